@@ -1,0 +1,1 @@
+"""Launch plans for our CUDA kernels. Only `gpu`, `compiler` and `backend` import CuPy."""
