@@ -18,16 +18,6 @@ from tests.cpu.samples import (
 )
 
 
-@pytest.fixture
-def small_tiles(monkeypatch):
-    monkeypatch.setattr(tiling, "TILE", 48)
-    monkeypatch.setattr(tiling, "MIN_LENGTH", 4)
-    monkeypatch.setattr(tiling, "MIN_RUN", 3)
-    tiling.plan.cache_clear()
-    yield
-    tiling.plan.cache_clear()
-
-
 def output(x, dims, dtype):
     return dirty([n for axis, n in enumerate(x.shape) if axis not in dims], dtype)
 

@@ -20,6 +20,11 @@ def compute_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype in HALVES else dtype
 
 
+def computable(x: Array) -> Array:
+    """`x` as a contiguous array of its `compute_dtype`. That may be `x` itself."""
+    return widen(x, compute_dtype(x.dtype))
+
+
 def widen(x: Array, dtype: DTypeLike, *, copy: bool = False) -> Array:
     """`x` as a contiguous array of `dtype`. Without `copy`, that may be `x` itself."""
     if x.dtype == np.float16:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from teletensor_worker.cpu.blocks import Array
-from teletensor_worker.cpu.elements import compute_dtype, is_nonzero, widen
+from teletensor_worker.cpu.elements import computable, is_nonzero, widen
 from teletensor_worker.cpu.tiling import plan
 
 # For each op: how two partial results combine, and the result for an empty group.
@@ -38,7 +38,7 @@ def reduce(x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
     if op in ("count_nonzero", "any", "all"):
         convert = is_nonzero
     elif op in ("amin", "amax"):
-        convert = functools.partial(widen, dtype=compute_dtype(x.dtype))
+        convert = computable
     else:
         convert = functools.partial(widen, dtype=_accumulator(out.dtype))
 
@@ -61,20 +61,19 @@ def arg_reduce(
     """Find each group's first NaN or else its first extreme, counting in row-major order."""
     if x.size == 0:
         return
-    convert = functools.partial(widen, dtype=compute_dtype(x.dtype))
     tiling = plan(x.shape, x.strides, dims, ordered=True)
     for batch in tiling.batches():
-        best, position = _first_extreme(tiling.tiles(x, batch, convert), largest)
+        best, position = first_extreme(tiling.tiles(x, batch, computable), largest)
         tiling.store(indices, batch, position)
         if values is not None:
             tiling.store(values, batch, best)
 
 
-def _first_extreme(tiles: Iterator[Array], largest: bool) -> tuple[Array, Array]:
+def first_extreme(tiles: Iterator[Array], largest: bool) -> tuple[Array, Array]:
+    """The value and position of each row's first NaN, or else of its first extreme."""
     seen = 0
     for tile in tiles:
-        column = tile.argmax(axis=1) if largest else tile.argmin(axis=1)
-        value = tile[np.arange(len(tile)), column]
+        value, column = _extreme_of_tile(tile, largest)
         if seen == 0:
             best, position = value, column
         else:
@@ -84,6 +83,22 @@ def _first_extreme(tiles: Iterator[Array], largest: bool) -> tuple[Array, Array]
             position = np.where(wins, column + seen, position)
         seen += tile.shape[1]
     return best, position
+
+
+def _extreme_of_tile(tile: Array, largest: bool) -> tuple[Array, Array]:
+    groups, width = tile.shape
+    if tile.flags.c_contiguous:
+        column = tile.argmax(axis=1) if largest else tile.argmin(axis=1)
+        return tile.take(np.arange(0, tile.size, width) + column), column
+    # `argmax` would transpose a column-major tile. Instead, find the extreme, mark the elements
+    # that equal it with their distance from the end, and take the greatest mark.
+    extreme = tile.max(axis=1) if largest else tile.min(axis=1)
+    hits = extreme == tile.T
+    if np.isnan(extreme).any():
+        hits |= np.isnan(tile.T)
+    marks = np.arange(width, 0, -1, dtype=np.min_scalar_type(width))
+    column = (width - (hits.view(np.uint8) * marks[:, None]).max(axis=0)).astype(np.int64)
+    return tile.T.take(column * groups + np.arange(groups)), column
 
 
 def moments(

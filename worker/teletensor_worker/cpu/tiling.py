@@ -47,6 +47,10 @@ class Tiling:
                 tile = x[batch + part]
                 yield convert(tile).reshape(math.prod(tile.shape[: len(batch)]), -1)
 
+    def load(self, source: Array, batch: Block) -> Array:
+        """One element per group of the batch, from an array of the output's shape."""
+        return source.transpose(self.output_axes)[batch].ravel()
+
     def store(self, out: Array, batch: Block, results: Array) -> None:
         """Write one result per group of the batch, rounding it to the dtype of `out`."""
         target = out.reshape(self.output_shape).transpose(self.output_axes)
