@@ -1,0 +1,132 @@
+"""The launch plan of topk. Values stay right under many wrong plans, so it is tested itself."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from teletensor_worker.cuda import topk_plan as plans
+
+H100 = plans.Device(multiprocessors=132, max_shared_bytes=227 * 1024)
+T4 = plans.Device(multiprocessors=40, max_shared_bytes=64 * 1024)
+
+
+def plan_of(x, k, dim):
+    return plans.plan_topk(x.shape, x.strides, x.itemsize, True, k, dim, H100)
+
+
+def plan_contiguous(shape, k, dim=1, itemsize=4, aligned=True, device=H100):
+    strides = tuple(itemsize * math.prod(shape[d + 1 :]) for d in range(len(shape)))
+    return plans.plan_topk(shape, strides, itemsize, aligned, k, dim, device)
+
+
+def offsets(layout):
+    """Where each element of each slice is, as the kernels work it out."""
+    starts = [
+        sum(i * stride for i, (_, stride) in zip(reversed(place), layout.dims, strict=True))
+        for place in itertools.product(*(range(size) for size, _ in reversed(layout.dims)))
+    ]
+    return np.add.outer(starts, np.arange(layout.length) * layout.step)
+
+
+def selections(plan):
+    selection = plan.selection
+    while selection:
+        yield selection
+        selection = selection.pruning and selection.pruning.chunks
+
+
+def test_slices_are_counted_after_merging():
+    plan = plan_of(np.empty((5, 3, 4)), k=2, dim=0)
+    assert plan.slices == 12
+    assert plan.source == plans.Layout(length=5, step=12, dims=((12, 1),))
+
+
+def test_dim_itself_is_never_merged():
+    plan = plan_of(np.empty((5, 3, 4)), k=2, dim=1)
+    assert plan.source == plans.Layout(length=3, step=4, dims=((4, 1), (5, 12)))
+    assert plan.target == plans.Layout(length=2, step=4, dims=((4, 1), (5, 8)))
+
+
+def test_operands_are_merged_separately():
+    sliced = plan_of(np.empty((5, 3, 4))[:, :, :3], k=2, dim=0)
+    assert (sliced.source.dims, sliced.target.dims) == (((3, 1), (3, 4)), ((9, 1),))
+    transposed = plan_of(np.empty((5, 3, 4)).swapaxes(1, 2), k=2, dim=0)
+    assert (transposed.source.dims, transposed.target.dims) == (((12, 1),), ((4, 3), (3, 1)))
+
+
+VIEWS = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.T,
+    "sliced": lambda x: x[1:, ::2, ..., :3],
+    "reversed": lambda x: x[::-1, ..., ::-1],
+    "expanded": lambda x: np.broadcast_to(x[:, :1], x.shape),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("shape", [(5, 3, 4), (3, 4, 1, 5), (2, 3, 4, 5)])
+def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
+    x = VIEWS[view](np.arange(math.prod(shape)).reshape(shape))  # Each element is its own offset.
+    for dim, length in enumerate(x.shape):
+        plan = plan_of(x, length, dim)
+        assert plan.slices == plan.target.slices == x.size // length
+        source, target = offsets(plan.source), offsets(plan.target)
+        assert sorted(target.ravel()) == list(range(x.size))
+        np.testing.assert_array_equal(x.ravel()[target], x.flat[0] + source)
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "dim", "selection", "sort"),
+    [
+        ((2**20, 128), 8, 1, None, plans.Tournament),
+        ((9, 512), 128, 1, None, plans.Tournament),
+        ((9, 513), 128, 1, "block", plans.Tournament),
+        ((9, 512), 129, 1, "block", plans.BlockSort),
+        ((9, 512), 512, 1, None, plans.BlockSort),
+        ((16384, 8192), 10, 0, "pruned", plans.Tournament),
+        ((64, 2**21), 2048, 1, "pruned", plans.BlockSort),
+        ((1, 2**15), 8192, 1, "block", plans.BlockSort),
+        ((1, 2**15 + 1), 8193, 1, "grid", plans.GridSort),
+        ((1000, 2**15 + 1), 8193, 1, "block", plans.GridSort),
+        ((1, 2**20), 2**20, 1, None, plans.GridSort),
+    ],
+)
+def test_methods(shape, k, dim, selection, sort):
+    plan = plan_contiguous(shape, k, dim)
+    chosen = plan.selection and (
+        "pruned" if plan.selection.pruning else "grid" if plan.selection.parts[0] > 1 else "block"
+    )
+    assert (chosen, type(plan.sort)) == (selection, sort)
+
+
+def test_indices_widen_with_the_slice_not_with_the_tensor():
+    assert plan_contiguous((2**10, 2**31), k=1).index_bytes == 4
+    assert plan_contiguous((1, 2**31 + 1), k=1).index_bytes == 8
+
+
+@pytest.mark.parametrize("device", [H100, T4])
+@pytest.mark.parametrize("itemsize", [1, 2, 4, 8])
+def test_plans_cover_their_input_within_the_limits(device, itemsize):
+    lengths = [513, 1024, 4099, 2**15 + 1, 1_000_003, 2**28, 2**33 + 1]
+    for length, slices, dim in itertools.product(lengths, [1, 7, 300, 2**16], [0, 1]):
+        for k in {1, 129, length // 100, length // 32, length // 2, length}:
+            shape = (slices, length) if dim else (length, slices)
+            plan = plan_contiguous(shape, k, dim, itemsize, False, device)
+            keys = 0
+            for selection in selections(plan):
+                assert selection.source.slices == slices
+                assert selection.threads <= plans.MAX_THREADS
+                assert selection.positions >= k
+                number, part_length = selection.parts
+                assert (number - 1) * part_length < selection.positions <= number * part_length
+                assert part_length <= 2**31
+                if selection.pruning:
+                    chunks = selection.pruning.chunks.source.length
+                    assert k < chunks
+                    assert chunks << selection.pruning.chunk_shift >= selection.source.length
+                    keys += chunks
+            assert keys <= length // 6
+            if not isinstance(plan.sort, plans.Tournament):
+                assert plan.sort.shared_bytes + 4096 <= device.max_shared_bytes
