@@ -1,0 +1,82 @@
+// Backward pooling, as a gather: each input cell adds up what the windows over it send, in row-major
+// order. Scattering from the windows would need a pass of zeros first, and atomics, whose order
+// varies. A gather also never uses a caller's index as an address, only compares it with its own.
+
+#include "pooling.cuh"
+
+// The windows `base + first` to `base + last` may cover a run of cells. The run starts `phase` cells
+// after window `base` does.
+template <class I>
+struct Reach {
+  I base, phase, first, last;
+};
+
+// The run is LENGTH cells from `start`, which counts the padding. For a compiled axis the bounds are
+// constants, so loops over them unroll, and may include windows that do not exist. There a run is
+// either one cell or a whole number of strides, and then starts where a window does.
+template <int LENGTH, class I, class Along>
+__device__ Reach<I> reach(const Along& axis, I start) {
+  I base = axis.strides_in(start), phase = start - base * axis.stride();
+  I first = -axis.strides_in(axis.span() - 1);
+  if constexpr (Along::COMPILED) {
+    return {base, LENGTH > 1 ? 0 : phase, first, (LENGTH - 1) / Along::STRIDE};
+  } else {
+    I last = min(axis.strides_in(phase + LENGTH - 1), axis.pooled - 1 - base);
+    return {base, phase, max(first, -base), last};
+  }
+}
+
+// A thread takes ROWS cells of one column. With PICKED, a window's gradient goes to the cell that
+// `indices` names. Without, it is shared out evenly.
+template <bool PICKED, class T, class I, class Down, class Across, int ROWS>
+__global__ void __launch_bounds__(THREADS)
+    gather_gradients(const T* __restrict__ grad, const i64* __restrict__ indices,
+                     T* __restrict__ out, const Layout<I, Down, Across> layout) {
+  using A = Wide<T>;
+  const Down& down = layout.down;
+  const Across& across = layout.across;
+  for (I item = I(blockIdx.x) * THREADS + threadIdx.x; item < layout.walk.items;
+       item += I(gridDim.x) * THREADS) {
+    Place<I> at = layout.walk.place(item);
+    if (at.column >= across.size) continue;
+    I top = at.strip * ROWS - down.padding;
+    Reach<I> rows = reach<ROWS>(down, at.strip * ROWS);
+    Reach<I> columns = reach<1>(across, at.column + across.padding);
+
+    A sums[ROWS] = {};
+#pragma unroll
+    for (I i = rows.first; i <= rows.last; ++i) {
+      I row = clamped(rows.base + i, down.pooled);
+#pragma unroll
+      for (I j = columns.first; j <= columns.last; ++j) {
+        I column = clamped(columns.base + j, across.pooled);
+        A share = grad[layout.input.plane(at) + row * layout.input.row + column * layout.input.column];
+        I picked = 0;
+        bool sends = row == rows.base + i && column == columns.base + j &&
+                     across.covers(columns.phase - j * across.stride());
+        if constexpr (PICKED) {
+          i64 index =
+              indices[layout.extra.plane(at) + row * layout.extra.row + column * layout.extra.column];
+          picked = index;
+          sends &= picked == index;
+        } else {
+          share = mean(share, A(down.counted_cells(row)) * A(across.counted_cells(column)));
+        }
+        if (!sends) share = 0;
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          bool covered = down.covers(rows.phase + r - i * down.stride());
+          if (covered && (!PICKED || picked == (top + r) * layout.pitch + at.column)) {
+            sums[r] += share;
+          }
+        }
+      }
+    }
+
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (top + r < 0 || top + r >= down.size) continue;
+      out[(at.plane * down.size + top + r) * across.size + at.column] = T(sums[r]);
+    }
+  }
+}
