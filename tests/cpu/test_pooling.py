@@ -241,12 +241,18 @@ def test_no_planes():
 
 
 @pytest.mark.parametrize("kernel", [8, 2048])
-def test_scratch_is_small(kernel):
+def test_forward_scratch_is_small(kernel):
     pool = Pool((2048, 2048), (kernel, kernel), (kernel, kernel))
-    x = np.ones((1, 3, 2048, 2048), np.float16)
+    x = np.ones((1, 1, 2048, 2048), np.float32)
     stochastic = functools.partial(pool.stochastic, uniform=0.5)
     for forward in (pool.max, pool.avg, stochastic, pool.stochastic_mean):
         assert scratch_bytes(functools.partial(forward, x)) < x.nbytes / 4
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_backward_scratch_is_a_few_times_the_output(dtype):
+    pool = Pool((2048, 2048), (2, 2), (1, 1))
+    x = np.ones((1, 1, 2048, 2048), dtype)
     grad, indices = pool.max(x)
-    assert scratch_bytes(lambda: pool.max_backward(grad, indices)) < 3 * x.nbytes
-    assert scratch_bytes(lambda: pool.avg_backward(grad)) < 3 * x.nbytes
+    assert scratch_bytes(lambda: pool.max_backward(grad, indices)) < 5 * x.nbytes
+    assert scratch_bytes(lambda: pool.avg_backward(grad)) < 5 * x.nbytes

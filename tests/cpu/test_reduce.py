@@ -80,6 +80,13 @@ def test_both_sides_of_each_threshold(size, offset):
         check_extremes(view, dims)
 
 
+@pytest.mark.parametrize("size", [module.SMALL_GROUP, module.SMALL_GROUP + 1])
+def test_both_sides_of_a_small_group(size):
+    for dtype in FLOATS:
+        check_moments(sample(size, dtype), (0,))
+    assert moments(np.full(size, 0.1), (0,)) == (0, 0.1)
+
+
 def test_rank_32_with_kept_dims_of_one():
     x = sample((3, *[1] * 29, 4, 5), np.float64)
     out = dirty((1, *x.shape[1:-1], 1), np.float64)
@@ -98,6 +105,12 @@ def test_extremes_and_counts_of_every_dtype(dtype, special, small_tiles):
             assert_same(reduce(x, "count_nonzero", dims, np.int64), truth.sum(dims))
             assert_same(reduce(x, "any", dims, bool), truth.any(dims))
             assert_same(reduce(x, "all", dims, bool), truth.all(dims))
+
+
+def test_positions_beyond_int32():
+    x = np.zeros((1 << 31) + 2, np.uint8)  # untouched pages take no memory
+    x[-1] = 7
+    assert arg_reduce(x, (0,), largest=True) == (7, (1 << 31) + 1)
 
 
 def test_positions_without_values():
@@ -197,10 +210,11 @@ def test_corrections():
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("position", [0, 99])
 def test_an_infinity_gives_an_infinite_mean_and_no_variance(dtype, position, small_tiles):
-    x = np.ones(100, dtype)
-    x[position] = np.inf
-    var, mean = moments(x, (0,))
-    assert np.isnan(var) and mean == np.inf
+    for groups in (1, 2):
+        x = np.ones((100, groups), dtype)
+        x[position] = np.inf
+        var, mean = moments(x, (0,))
+        assert np.isnan(var).all() and (mean == np.inf).all()
 
 
 @pytest.mark.parametrize("dims", [(0,), (1,), (0, 1)])

@@ -42,6 +42,12 @@ def test_the_lowest_index_wins_a_tie():
     assert topk(np.array([-0.0, 0.0, -0.0]), 3)[1].tolist() == [0, 1, 2]
 
 
+def test_indices_beyond_int32():
+    x = np.zeros((1 << 31) + 1000, np.uint8)  # untouched pages take no memory
+    x[[5, -900, -1]] = [1, 3, 2]
+    assert topk(x, 4)[1].tolist() == [x.size - 900, x.size - 1, 5, 0]
+
+
 def test_smallest_per_row():
     x = np.array([[1, 4, 2, 5, 3], [7, 1, 8, 0, 2]])
     assert topk(x, 3, 1, largest=False)[1].tolist() == [[0, 2, 4], [3, 1, 4]]
@@ -70,15 +76,24 @@ def test_chunks_in_every_layout(dim):
         check(x, [1, 3], dim)
 
 
-@pytest.mark.parametrize("size", [ranking.FEW_KEYS, module.MIN_CHUNKED_SIZE, module.BLOCK])
+@pytest.mark.parametrize(
+    "size", [ranking.FEW_KEYS, module.MAX_SORTED_SIZE, module.MIN_CHUNKED_SIZE, module.BLOCK]
+)
 @pytest.mark.parametrize("offset", [-1, 0, 1])
 def test_both_sides_of_each_size_threshold(size, offset):
     n = size + offset
-    check(sample(n, np.float32).round(1), [2, n // 3, n], 0)
+    check(sample(n, np.float32).round(1), [1, 2, n // 3, n], 0)
 
 
-def test_both_sides_of_the_shortest_chunk():
-    x = sample((8, 4096), np.float32).round(2)
+@pytest.mark.parametrize("n", [module.MAX_SORTED_LENGTH, module.MAX_SORTED_LENGTH + 1])
+def test_both_sides_of_the_longest_sorted_row(n):
+    for x in layouts(sample((10, 10, n), np.float32, special=True)):
+        check(x, [1, 2, n - 1], 2)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_both_sides_of_the_shortest_chunk(order):
+    x = sample((8, 4096), np.float32).round(2).copy(order)
     first = next(k for k in range(1, 4096) if module._chunk_length(x, k) == 1)
     assert first > 1
     check(x, [first - 1, first], 1)

@@ -1,7 +1,7 @@
 """Backward pooling: from a gradient of the pooled shape to `out`, of the input's shape.
 
-Both passes work on a few whole planes at a time, so their scratch memory is at most a few times
-the output.
+Windows overlap, so the 16-bit types are added up in float32 copies of whole planes and rounded
+once. All other scratch memory covers only a block of windows.
 """
 
 from collections.abc import Iterator
@@ -30,32 +30,36 @@ def max_backward(
     if out.size == 0:
         return
     down, across = axes_of(out, grad, kernel, stride, padding, dilation)
-    width, area = across.size, down.size * across.size
-    tops, heights = _extents(down)
-    lefts, widths = _extents(across)
-    # A cell of a window lies only a little after its first, so the division that splits that
-    # distance into rows and columns can be done in a narrow type, where it is much faster.
-    firsts = tops[:, None] * width + lefts
-    limits = np.repeat(heights * width, across.pooled).reshape(firsts.shape).view(np.uint64)
-    narrow = np.min_scalar_type(max(int(limits.max()), width, *dilation))
-    widths = np.tile(widths.astype(narrow), (down.pooled, 1))
-
     for planes, sums in _accumulate(out):
-        starts = np.arange(0, sums.size, area).reshape(*sums.shape[:2], 1, 1)
-        for part in blocks(firsts.shape, BLOCK):
-            cells, shares = indices[planes + part], computable(grad[planes + part])
-            distance = (cells - firsts[part]).view(np.uint64)  # wraps round if negative
-            valid = distance < limits[part]
-            column = distance.astype(narrow)
-            row = column // width
-            column -= row * width
-            valid &= column < widths[part]
-            if dilation != (1, 1):
-                valid &= (row % down.dilation == 0) & (column % across.dilation == 0)
+        starts = np.arange(0, sums.size, down.size * across.size).reshape(*sums.shape[:2], 1, 1)
+        for rows, columns in blocks(grad.shape[2:], BLOCK):
+            cells = indices[planes][:, :, rows, columns]
+            shares = computable(grad[planes][:, :, rows, columns])
+            valid = _in_own_window(cells, down.part(rows), across.part(columns))
             cells = cells + starts
             if not valid.all():
                 cells, shares = cells[valid], shares[valid]
             np.add.at(sums.ravel(), cells.ravel(), shares.ravel())
+
+
+def _in_own_window(indices: Array, down: Axis, across: Axis) -> Array:
+    width = across.size
+    tops, lefts, heights, widths = np.empty((4, down.pooled, across.pooled), np.int64)
+    tops.T[...], heights.T[...] = _extents(down)
+    lefts[...], widths[...] = _extents(across)
+    distance = (indices - (tops * width + lefts)).view(np.uint64)  # wraps round if negative
+    limits = (heights * width).view(np.uint64)
+    valid: Array = distance < limits
+    # The distances that pass are short, so a narrow type will do to split them into rows and
+    # columns. Division is much faster there.
+    narrow = np.min_scalar_type(max(int(limits.max()), width, down.dilation, across.dilation))
+    column = distance.astype(narrow)
+    row = column // width
+    column -= row * width
+    valid &= column < widths.astype(narrow)
+    if down.dilation > 1 or across.dilation > 1:
+        valid &= (row % down.dilation == 0) & (column % across.dilation == 0)
+    return valid
 
 
 def _extents(axis: Axis) -> tuple[Array, Array]:
@@ -87,15 +91,18 @@ def avg_backward(
         return
     down, across = axes_of(out, grad, kernel, stride, padding)
     dtype = compute_dtype(out.dtype)
-    areas = np.outer(*(_counted_cells(axis, count_include_pad, dtype) for axis in (down, across)))
-    moves_down, moves_across = _moves(down), _moves(across)
+    heights, widths = (_counted_cells(axis, count_include_pad, dtype) for axis in (down, across))
+    moves_across = _moves(across)
+    parts = blocks([down.pooled], BLOCK // across.size)
+    bands = [(rows, _moves(down.part(rows))) for (rows,) in parts]
     for planes, sums in _accumulate(out):
-        shares = computable(grad[planes]) / areas
-        rows = np.zeros((*shares.shape[:3], across.size), dtype)
-        for windows, cells in moves_across:
-            rows[..., cells] += shares[..., windows]
-        for windows, cells in moves_down:
-            sums[:, :, cells] += rows[:, :, windows]
+        for rows, moves_down in bands:
+            shares = computable(grad[planes][:, :, rows]) / np.outer(heights[rows], widths)
+            spread = np.zeros((*shares.shape[:3], across.size), dtype)
+            for windows, cells in moves_across:
+                spread[..., cells] += shares[..., windows]
+            for windows, cells in moves_down:
+                sums[:, :, cells] += spread[:, :, windows]
 
 
 def _counted_cells(axis: Axis, count_include_pad: bool, dtype: np.dtype[Any]) -> Array:

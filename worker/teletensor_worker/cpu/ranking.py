@@ -50,8 +50,9 @@ def best_mask(keys: Array, k: int) -> Array:
     if np.count_nonzero(mask) > k * last.size:
         # Some row has more keys equal to its k-th than it has room for. Keep the first ones.
         room = np.count_nonzero(scratch[..., :k] == last, axis=-1, keepdims=True)
-        ties = keys == last
-        mask ^= ties & (ties.cumsum(axis=-1) > room)
+        del scratch  # as large as what follows
+        ties, counter = keys == last, np.min_scalar_type(keys.shape[-1])
+        mask ^= ties & (ties.cumsum(axis=-1, dtype=counter) > room.astype(counter))
     return mask
 
 

@@ -14,6 +14,10 @@ from teletensor_worker.cpu.blocks import Array
 from teletensor_worker.cpu.elements import computable, is_nonzero, widen
 from teletensor_worker.cpu.tiling import plan
 
+# Up to this size, the moments of a single group cost less than planning and walking tiles would.
+# It also keeps `dot` below the length at which BLAS starts threads.
+SMALL_GROUP = 8192
+
 # For each op: how two partial results combine, and the result for an empty group.
 _OPS: dict[str, tuple[np.ufunc, float | None]] = {
     "sum": (np.add, 0),
@@ -116,14 +120,33 @@ def moments(
         if mean is not None:
             mean[...] = math.nan
         return
+    shift = x.dtype == np.float64
+    freedom = max(0.0, x.size // var.size - correction)
+    if var.size == 1 and x.size <= SMALL_GROUP:
+        centre, squares = _small_moments(x, shift=shift)
+        var[...] = math.sqrt(squares / freedom) if root else squares / freedom
+        if mean is not None:
+            mean[...] = centre
+        return
     tiling = plan(x.shape, x.strides, dims)
     for batch in tiling.batches():
-        tiles = tiling.tiles(x, batch, _float64_copy)
-        centre, squares = _merge_moments(tiles, shift=x.dtype == np.float64)
-        squares /= max(0.0, tiling.length - correction)
+        centre, squares = _merge_moments(tiling.tiles(x, batch, _float64_copy), shift=shift)
+        squares /= freedom
         tiling.store(var, batch, np.sqrt(squares) if root else squares)
         if mean is not None:
             tiling.store(mean, batch, centre)
+
+
+def _small_moments(x: Array, *, shift: bool) -> tuple[Array, Array]:
+    """`_merge_moments` of one small group, in the fewest calls of NumPy."""
+    values = x.astype(np.float64).ravel()
+    origin = 0.0
+    if shift and math.isfinite(values[0]):
+        origin = values[0]
+        values -= origin
+    mean = np.add.reduce(values) / values.size
+    values -= mean
+    return mean + origin, values.dot(values)
 
 
 def _float64_copy(x: Array) -> Array:
@@ -143,7 +166,7 @@ def _merge_moments(tiles: Iterator[Array], *, shift: bool) -> tuple[Array, Array
                 origin = np.where(np.isfinite(tile[:, 0]), tile[:, 0], 0.0)
             tile -= origin[:, None]
         width = tile.shape[1]
-        tile_sum = np.add.reduce(tile, axis=1)
+        tile_sum = np.einsum("ij->i", tile)  # faster than `sum` on short rows
         tile_mean = tile_sum / width
         tile -= tile_mean[:, None]
         tile_squares = np.einsum("ij,ij->i", tile, tile)

@@ -13,13 +13,16 @@ import numpy as np
 
 from teletensor_worker.cpu.blocks import Array, blocks, memory_order
 from teletensor_worker.cpu.elements import HALVES
-from teletensor_worker.cpu.ranking import FEW_KEYS, best_mask, keys_of, stable_order
+from teletensor_worker.cpu.ranking import best_mask, keys_of, stable_order
 
 BLOCK = 1 << 16
 # Chunks shorter than this save nothing.
-MIN_CHUNK = 8
+MIN_CHUNK = 6
 # Inputs smaller than this are not worth the extra calls of chunking.
 MIN_CHUNKED_SIZE = 1 << 14
+# Rows this short, and inputs this small, are sorted whole: selecting first would cost more.
+MAX_SORTED_LENGTH = 32
+MAX_SORTED_SIZE = 2048
 
 
 def topk(x: Array, values: Array, indices: Array, *, k: int, dim: int, largest: bool) -> None:
@@ -30,11 +33,15 @@ def topk(x: Array, values: Array, indices: Array, *, k: int, dim: int, largest: 
     x, values, indices = x.transpose(axes), values.transpose(axes), indices.transpose(axes)
     n = x.shape[-1]
     chunk = _chunk_length(x, k)
-    rows_per_block = BLOCK // n if chunk == 1 else 4 * BLOCK // (n // chunk + k * chunk)
+    rows_per_block = BLOCK // (n if chunk == 1 else n // chunk + k * chunk)
+    if chunk > 1 and not _rows_are_innermost(x):
+        rows_per_block *= 4  # neighbouring rows are then what makes a run of memory
 
     for block in blocks(x.shape[:-1], rows_per_block):
         rows = x[block]
-        if k == n or rows.size <= FEW_KEYS:
+        if k == 1 and chunk == 1:
+            best = keys_of(rows, largest).argmin(axis=-1, keepdims=True)
+        elif k == n or n <= MAX_SORTED_LENGTH or x.size <= MAX_SORTED_SIZE:
             best = stable_order(keys_of(rows, largest))[..., :k]
         else:
             if chunk == 1:
@@ -51,11 +58,10 @@ def _chunk_length(x: Array, k: int) -> int:
     if x.size < MIN_CHUNKED_SIZE:
         return 1
     ratio = x.shape[-1] // k
-    chunk = math.isqrt(ratio)
-    if _rows_are_innermost(x):
-        chunk *= 4  # NumPy then makes one call of its inner loop per chunk
-    chunk = min(chunk, ratio // 8)
-    return chunk if chunk >= MIN_CHUNK else 1
+    # Along the innermost axis, NumPy pays for one call of its inner loop per chunk.
+    stretch = 4 if _rows_are_innermost(x) else 1
+    chunk = min(stretch * math.isqrt(ratio), ratio // 8)
+    return chunk if chunk >= stretch * MIN_CHUNK else 1
 
 
 def _rows_are_innermost(x: Array) -> bool:
@@ -114,6 +120,8 @@ def _positions(mask: Array, k: int) -> Array:
 def _gather(rows: Array, positions: Array) -> Array:
     """Index each row by its own positions. `rows` may have further axes, which come along."""
     lead = positions.shape[:-1]
+    if not lead:
+        return rows[positions]
     if rows.flags.c_contiguous:
         n, *rest = rows.shape[len(lead) :]
         return rows.reshape(-1, *rest).take(positions + _row_starts(lead, n), axis=0)

@@ -6,7 +6,7 @@ to the border: one large region inside, and thin ones round the edge.
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from numpy.lib.stride_tricks import as_strided
@@ -47,6 +47,11 @@ class Axis:
         """From a window's first cell to its last, inclusive."""
         return (self.kernel - 1) * self.dilation + 1
 
+    def part(self, windows: slice) -> "Axis":
+        """Only these windows, renumbered from 0. Their cells stay; their `padded_cells` do not."""
+        first, stop, _ = windows.indices(self.pooled)
+        return replace(self, pooled=stop - first, padding=self.padding - first * self.stride)
+
     def runs(self) -> Iterator[Run]:
         """All whole windows as one run, and each clipped window as a run of its own."""
         window = 0
@@ -56,7 +61,9 @@ class Axis:
             offsets = range(0, min(start + self.span, self.size) - first, self.dilation)
             count = 1
             if len(offsets) == self.kernel:
-                count += (self.size - self.span - start) // self.stride
+                count = min(
+                    (self.size - self.span - start) // self.stride + 1, self.pooled - window
+                )
             yield Run(
                 windows=slice(window, window + count),
                 firsts=range(first, first + count * self.stride, self.stride),
