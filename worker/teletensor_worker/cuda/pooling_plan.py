@@ -78,7 +78,7 @@ class Strides(NamedTuple):
     column: int = 0
 
     def reach(self, *shape: int) -> int:
-        return sum(size * abs(stride) for size, stride in zip(shape, self, strict=True))
+        return sum((size - 1) * abs(stride) for size, stride in zip(shape, self, strict=True))
 
 
 class Axis(NamedTuple):
