@@ -1,0 +1,62 @@
+"""Where the token is found, and the CURVE keys that come from it."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import secrets
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import zmq
+from zmq.utils import z85
+
+TOKEN_VARIABLE = "TELETENSOR_TOKEN"
+
+
+class Keys(NamedTuple):
+    """Z85-encoded, as ZeroMQ takes them."""
+
+    worker_secret: bytes
+    worker_public: bytes
+    client_secret: bytes
+    client_public: bytes
+
+
+@functools.lru_cache(maxsize=64)
+def derive_keys(token: str) -> Keys:
+    # Anyone who records a handshake can test guesses offline, so each guess is made slow.
+    material = hashlib.pbkdf2_hmac("sha256", token.encode(), b"teletensor curve 1", 20_000, 64)
+    worker, client = z85.encode(material[:32]), z85.encode(material[32:])
+    return Keys(worker, zmq.curve_public(worker), client, zmq.curve_public(client))
+
+
+def default_token_path() -> Path:
+    return Path(os.path.expanduser("~/.config/teletensor/token"))
+
+
+def read_token(path: Path) -> str:
+    token = path.read_text(encoding="utf-8-sig").strip()
+    if not token:
+        raise ValueError(f"the token file {path} is empty")
+    return token
+
+
+def find_token() -> str | None:
+    """The token in the environment, else the one in the default file."""
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        return token
+    path = default_token_path()
+    return read_token(path) if path.exists() else None
+
+
+def create_token(path: Path) -> str:
+    """Writes a new token that only its owner can read. If another process wins, returns theirs."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as file:
+        file.write(secrets.token_hex(32) + "\n")
+        file.flush()
+        with contextlib.suppress(FileExistsError):
+            os.link(file.name, path)
+    return read_token(path)

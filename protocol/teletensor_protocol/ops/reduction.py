@@ -1,0 +1,83 @@
+"""Ops that reduce the elements along `dims` to one. Empty `dims` reduce nothing."""
+
+import math
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops.rules import require, require_dim
+from teletensor_protocol.ops.table import Family, Op, Spec, row
+
+
+def _reduced(x: Spec, dims: Shape, keepdim: bool) -> Shape:
+    for dim in dims:
+        require_dim(dim, x.shape)
+    if list(dims) != sorted(set(dims)):
+        raise ValueError(f"dims must be distinct and in order, not {dims}")
+    sizes = enumerate(x.shape)
+    return tuple(1 if dim in dims else size for dim, size in sizes if keepdim or dim not in dims)
+
+
+def _accumulate(x: Spec, *, dims: Shape, keepdim: bool, dtype: DType) -> Spec:
+    if x.dtype in dtypes.COMPLEX:
+        require(dtype, dtypes.COMPLEX, "the result of complex input")
+    return Spec(_reduced(x, dims, keepdim), dtype)
+
+
+def _extreme(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    require(x.dtype, dtypes.REAL)
+    shape = _reduced(x, dims, keepdim)
+    if any(x.shape[dim] == 0 for dim in dims):
+        raise ValueError("an empty dimension has no least or greatest element")
+    return Spec(shape, x.dtype)
+
+
+def _extreme_and_index(x: Spec, *, dims: Shape, keepdim: bool) -> tuple[Spec, Spec]:
+    values = _extreme(x, dims=dims, keepdim=keepdim)
+    return values, Spec(values.shape, dtypes.int64)
+
+
+def _truth(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    return Spec(_reduced(x, dims, keepdim), dtypes.bool_)
+
+
+sum_ = Op("sum", Family.REDUCTION, _accumulate)
+prod = Op("prod", Family.REDUCTION, _accumulate)
+amin = Op("amin", Family.REDUCTION, _extreme)
+amax = Op("amax", Family.REDUCTION, _extreme)
+min_ = Op("min", Family.REDUCTION, _extreme_and_index)
+max_ = Op("max", Family.REDUCTION, _extreme_and_index)
+any_ = Op("any", Family.REDUCTION, _truth)
+all_ = Op("all", Family.REDUCTION, _truth)
+
+
+@row(Family.REDUCTION)
+def mean(x: Spec, *, dims: Shape, keepdim: bool, dtype: DType) -> Spec:
+    require(dtype, dtypes.INEXACT)
+    return _accumulate(x, dims=dims, keepdim=keepdim, dtype=dtype)
+
+
+@row(Family.REDUCTION)
+def count_nonzero(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    return Spec(_reduced(x, dims, keepdim), dtypes.int64)
+
+
+@row(Family.REDUCTION)
+def var_mean(
+    x: Spec, *, dims: Shape, keepdim: bool, dtype: DType, correction: float, root: bool
+) -> tuple[Spec, Spec]:
+    """With `root`, the first result is the standard deviation."""
+    require(x.dtype, dtypes.INEXACT)
+    require(dtype, dtypes.COMPLEX if x.dtype in dtypes.COMPLEX else dtypes.FLOATING, "the result")
+    if not math.isfinite(correction):
+        raise ValueError(f"correction must be finite, not {correction}")
+    shape = _reduced(x, dims, keepdim)
+    return Spec(shape, dtypes.real_part(dtype)), Spec(shape, dtype)
+
+
+@row(Family.REDUCTION)
+def var(
+    x: Spec, *, dims: Shape, keepdim: bool, dtype: DType, correction: float, root: bool
+) -> Spec:
+    attrs = {"dims": dims, "keepdim": keepdim, "dtype": dtype, "correction": correction}
+    return var_mean.infer([x], attrs | {"root": root})[0]

@@ -1,0 +1,136 @@
+"""Turns a type annotation into a function that checks and types a value fresh from msgpack."""
+
+import functools
+import reprlib
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+
+Parser: TypeAlias = Callable[[Any], Any]
+
+
+class MalformedError(ValueError):
+    """A peer sent something that is not in the protocol."""
+
+
+def refuse(value: object, expected: str) -> NoReturn:
+    raise MalformedError(f"expected {expected}, not {reprlib.repr(value)}")
+
+
+def tag(message_type: type) -> str:
+    return message_type.__name__.lower()
+
+
+def _is_record(annotation: Any) -> bool:
+    return hasattr(annotation, "_fields")
+
+
+def is_tagged(annotation: Any) -> bool:
+    """A union of records is told apart by a name in front of the fields."""
+    members = typing.get_args(annotation)
+    return isinstance(annotation, types.UnionType) and all(map(_is_record, members))
+
+
+@functools.cache
+def parser(annotation: Any) -> Parser:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is float:
+        return lambda value: float(value) if type(value) in (int, float) else refuse(value, "float")
+    if annotation in (int, bool, str, bytes, types.NoneType):
+        return _exactly(annotation)
+    if origin is dict:
+        return _exactly(dict)
+    if origin is np.dtype:
+        return _dtype
+    if origin is Literal:
+        return lambda value: value if value in args else refuse(value, f"one of {args}")
+    if origin is tuple:
+        return _sequence(args[0]) if args[-1] is Ellipsis else _fixed(args)
+    if _is_record(annotation):
+        return _record(annotation, 0)
+    if is_tagged(annotation):
+        return _tagged(args)
+    if origin in (types.UnionType, typing.Union):
+        return _first_of(args)
+    raise TypeError(f"{annotation} has no form on the wire")
+
+
+def _exactly(kind: type) -> Parser:
+    return lambda value: value if type(value) is kind else refuse(value, kind.__name__)
+
+
+def _dtype(value: Any) -> dtypes.DType:
+    if type(value) is not str or value not in dtypes.BY_NAME:
+        refuse(value, "the name of a dtype")
+    return dtypes.BY_NAME[value]
+
+
+def _sequence(item: Any) -> Parser:
+    parse = parser(item)
+    plain = set(typing.get_args(item) or [item]) & {int, str, bytes}
+
+    def sequence(value: Any) -> tuple[Any, ...]:
+        if type(value) is not tuple:
+            refuse(value, "an array")
+        return value if plain.issuperset(map(type, value)) else tuple(map(parse, value))
+
+    return sequence
+
+
+def _fixed(items: tuple[Any, ...]) -> Parser:
+    parsers = [parser(item) for item in items]
+
+    def fixed(value: Any) -> tuple[Any, ...]:
+        if type(value) is not tuple or len(value) != len(parsers):
+            refuse(value, f"an array of {len(parsers)}")
+        return tuple([parse(item) for parse, item in zip(parsers, value, strict=True)])
+
+    return fixed
+
+
+def _record(record: Any, skip: int) -> Parser:
+    """Fields past the known ones are ignored, so that a later version can add some."""
+    kinds = list(typing.get_type_hints(record).values())
+    fields = [(skip + at, kind, parser(kind)) for at, kind in enumerate(kinds)]
+    length = skip + len(fields)
+
+    def parse_record(value: Any) -> Any:
+        if type(value) is not tuple or len(value) < length:
+            refuse(value, f"{tag(record)}({', '.join(record._fields)})")
+        items = [value[i] if type(value[i]) is kind else f(value[i]) for i, kind, f in fields]
+        return tuple.__new__(record, items)
+
+    return parse_record
+
+
+def _tagged(records: tuple[Any, ...]) -> Parser:
+    parsers = {tag(record): _record(record, 1) for record in records}
+
+    def tagged(value: Any) -> Any:
+        try:
+            parse = parsers[value[0]]
+        except (LookupError, TypeError):
+            refuse(value, f"one of {', '.join(parsers)}")
+        return parse(value)
+
+    return tagged
+
+
+def _first_of(choices: tuple[Any, ...]) -> Parser:
+    parsers = [parser(choice) for choice in choices]
+
+    def first_of(value: Any) -> Any:
+        problems = []
+        for parse in parsers:
+            try:
+                return parse(value)
+            except MalformedError as error:
+                problems.append(str(error))
+        raise MalformedError(", or ".join(problems))
+
+    return first_of
