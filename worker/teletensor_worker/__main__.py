@@ -1,0 +1,3 @@
+from teletensor_worker.cli import main
+
+main()

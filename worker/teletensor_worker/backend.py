@@ -1,0 +1,82 @@
+"""What a worker needs from the place where its tensors live."""
+
+import abc
+import logging
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.layout import Layout
+from teletensor_worker.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
+Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
+
+
+class Backend(abc.ABC):
+    name: str
+    hardware: str
+    gpus: int  # How many this machine has.
+    total_memory: int
+    xp: Any  # The numpy or the cupy module.
+
+    # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.
+    topk: Callable[..., None]
+    nonzero: Callable[..., None]
+    moments: Callable[..., None]
+    reduce: Callable[..., None]
+    arg_reduce: Callable[..., None]
+
+    def enter_thread(self) -> None:
+        """Prepares the calling thread to run ops."""
+        np.seterr(all="ignore")
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        """Raises MemoryError. Unless zeroed, the bytes may be another client's old data."""
+
+    @abc.abstractmethod
+    def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
+        """A function that lays `layout` over a buffer, which the caller knows to be big enough."""
+
+    @abc.abstractmethod
+    def upload(self, array: Array, data: HostArray) -> None: ...
+
+    @abc.abstractmethod
+    def download(self, array: Array) -> HostArray:
+        """The array's values, valid until the next op."""
+
+    @abc.abstractmethod
+    def random_generator(self, seed: int) -> Any:
+        """Something like `numpy.random.Generator`."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Waits for queued work. Raises DeviceLostError if the device is of no more use."""
+
+    @abc.abstractmethod
+    def trim(self, keep: int) -> None:
+        """Hands unused memory back to the system, if more than `keep` bytes are held."""
+
+
+def open_backend(name: str, gpu: int | None) -> Backend:
+    """`name` is "cupy", "numpy" or "auto", which falls back to NumPy unless a GPU was named."""
+    if name != "numpy":
+        try:
+            from teletensor_worker.cuda.backend import CupyBackend
+
+            return CupyBackend(gpu or 0)
+        except Exception as error:  # CuPy, the driver and the runtime each raise their own.
+            if name == "cupy" or gpu is not None:
+                raise StartupError(
+                    f"cannot use GPU {gpu or 0} through CuPy: {error}. It needs an NVIDIA driver "
+                    "and teletensor[cuda12] or teletensor[cuda13]."
+                ) from error
+            log.info("using the CPU, since CuPy finds no GPU: %s", error)
+    from teletensor_worker.cpu.backend import NumpyBackend
+
+    return NumpyBackend()

@@ -1,0 +1,161 @@
+"""The `teletensor-worker` command."""
+
+import argparse
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from teletensor_protocol import auth, limits
+from teletensor_protocol.address import Address
+from teletensor_worker.backend import open_backend
+from teletensor_worker.core import Policy
+from teletensor_worker.errors import StartupError
+from teletensor_worker.router import Router
+from teletensor_worker.server import Server
+
+log = logging.getLogger("teletensor_worker")
+
+T = TypeVar("T")
+
+
+def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Lets argparse show a parser's own message."""
+
+    def argument(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return argument
+
+
+def _endpoint(text: str) -> Address | str:
+    return text if text.startswith("ipc://") else Address.parse(text)
+
+
+def _seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise ValueError(f"{text} is not a number of seconds")
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="teletensor-worker", description="Hold tensors and run ops for teletensor clients."
+    )
+    add, size = parser.add_argument, _argument(limits.parse_size)
+    add(
+        "--bind",
+        type=_argument(_endpoint),
+        default=f"127.0.0.1:{limits.DEFAULT_PORT}",
+        metavar="HOST:PORT",
+        help="where to listen; port 0 picks a free one (default: %(default)s)",
+    )
+    add(
+        "--backend",
+        choices=["auto", "cupy", "numpy"],
+        default="auto",
+        help="auto is cupy if it finds a GPU, else numpy",
+    )
+    add("--gpu", type=int, metavar="N", help="which GPU to use (default: 0)")
+    add(
+        "--memory-limit",
+        type=size,
+        metavar="SIZE",
+        help="for all clients' tensors, such as 8GiB (default: 90%% of the GPU or the machine)",
+    )
+    add(
+        "--client-memory-limit",
+        type=size,
+        default=Policy.client_memory_limit,
+        metavar="SIZE",
+        help="for each client's tensors",
+    )
+    add(
+        "--max-lease",
+        type=_argument(_seconds),
+        default=Policy.max_lease,
+        metavar="SECONDS",
+        help="the longest that a vanished client's tensors are kept (default: 12 hours)",
+    )
+    add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
+    add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local: end when this process does.
+    access = parser.add_mutually_exclusive_group()
+    access.add_argument(
+        "--token-file",
+        type=Path,
+        metavar="FILE",
+        help=f"default: ${auth.TOKEN_VARIABLE}, else ~/.config/teletensor/token, made if missing",
+    )
+    access.add_argument("--insecure", action="store_true", help="admit anyone, unencrypted")
+    return parser
+
+
+def _keys(args: argparse.Namespace) -> auth.Keys | None:
+    if args.insecure:
+        if isinstance(args.bind, Address):
+            log.warning("--insecure: anyone who can reach the port can use this worker")
+        return None
+    try:
+        token = auth.read_token(args.token_file) if args.token_file else auth.find_token()
+        if token is None:
+            token = auth.create_token(auth.default_token_path())
+            log.info("wrote a new token to %s; clients need a copy", auth.default_token_path())
+    except (OSError, ValueError) as error:
+        raise StartupError(f"cannot get the token: {error}") from None
+    return auth.derive_keys(token)
+
+
+def _remove_socket_file(endpoint: str, *, and_folder: bool) -> None:
+    if endpoint.startswith("ipc://"):
+        path = Path(endpoint.removeprefix("ipc://"))
+        path.unlink(missing_ok=True)
+        if and_folder:
+            with contextlib.suppress(OSError):  # Other workers are still in it.
+                path.parent.rmdir()
+
+
+def _serve(args: argparse.Namespace) -> int:
+    keys = _keys(args)
+    backend = open_backend(args.backend, args.gpu)
+    limit = args.memory_limit or backend.total_memory * 9 // 10
+    router = Router(args.bind, keys)
+    server = Server(router, backend, Policy(limit, args.client_memory_limit, args.max_lease))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: server.stop("the worker was stopped"))
+
+    def watch_parent() -> None:
+        if args.parent is not None and os.getppid() != args.parent:
+            server.stop("the worker's master has ended")
+
+    log.info(
+        "running %s %s on %s, with %s for tensors",
+        *(backend.name, backend.xp.__version__, backend.hardware, limits.format_size(limit)),
+    )
+    with contextlib.suppress(BrokenPipeError):
+        print(f"listening on {router.endpoint}", flush=True)
+    status = server.run(watch_parent)
+    _remove_socket_file(router.endpoint, and_folder=args.parent is not None)
+    return status
+
+
+def main() -> NoReturn:
+    parser = _parser()
+    args = parser.parse_args()
+    if args.backend == "numpy" and args.gpu is not None:
+        parser.error("--gpu cannot go with --backend numpy")
+    logging.basicConfig(
+        level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s"
+    )
+    try:
+        status = _serve(args)
+    except StartupError as error:
+        sys.exit(f"teletensor-worker: {error}")
+    logging.shutdown()
+    os._exit(status)  # An op may still be running, and must not see the interpreter torn down.

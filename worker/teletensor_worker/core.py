@@ -1,0 +1,209 @@
+"""The worker without its sockets: frames in, frames out, and whose turn it is.
+
+Not thread-safe. `Job.run` alone touches tensors, and may run while another thread calls `receive`
+or `tick`. That is why a session that ends has its memory freed by a later `take`, not at once.
+"""
+
+import enum
+import itertools
+import logging
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from teletensor_protocol import codec, limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Frame
+from teletensor_protocol.ops import TABLE
+from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backend import Backend
+from teletensor_worker.memory import Allocator, Budget
+from teletensor_worker.plan import Planner
+from teletensor_worker.session import Queued, Session
+from teletensor_worker.workspace import Outcome, Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Policy:
+    memory_limit: int
+    client_memory_limit: int = limits.MAX_BYTES
+    max_lease: float = 12 * 3600.0
+
+
+class Delivery(enum.Enum):
+    SENT = enum.auto()
+    FULL = enum.auto()  # Connected, but not reading. Try again later.
+    GONE = enum.auto()
+
+
+class Job(NamedTuple):
+    session: Session
+    queued: Queued
+
+    def run(self) -> Outcome:
+        return self.session.workspace.run(self.queued.command, self.queued.payload)
+
+
+class Core:
+    def __init__(
+        self, backend: Backend, policy: Policy, send: Callable[[bytes, Frame], Delivery]
+    ) -> None:
+        self.backend = backend
+        self._policy = policy
+        self._send = send
+        self._planner = Planner(backend)
+        self._budget = Budget("the worker", policy.memory_limit)
+        self._incarnation = secrets.token_bytes(16)
+        self._names = (f"client {number}" for number in itertools.count(1))
+        self._by_key: dict[bytes, Session] = {}
+        self._by_route: dict[bytes, Session] = {}
+        self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
+        self._backed_up: set[Session] = set()
+        self._ended: list[Session] = []
+
+    def receive(self, route: bytes, frame: Frame) -> None:
+        """Takes one frame from the connection called `route`."""
+        session = self._by_route.get(route)
+        try:
+            message, payload = codec.decode_to_worker(frame)
+            if type(message) is m.Hello:
+                self._greet(route, message)
+            elif session is None:
+                pass  # Left over from a connection that has been replaced.
+            elif type(message) is m.Command:
+                session.acknowledge(message.ack)
+                session.accept(message, payload, len(frame))
+                self._turns[session] = None
+            elif type(message) is m.Ack:
+                session.acknowledge(message.ack)
+            else:
+                self._end(session, "bye", "the client closed it")
+        except MalformedError as error:
+            if session is None:
+                self._send(route, codec.encode(m.Closed(b"", "protocol", str(error))))
+            else:
+                self._end(session, "protocol", str(error))
+
+    def take(self) -> Job | None:
+        """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
+        while self._ended:
+            self._ended.pop().workspace.close()
+            self.backend.trim(self._budget.limit if self._by_key else 0)
+        for session in self._turns:
+            if session.runnable:
+                return Job(session, session.queue[0])
+        return None
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        session = job.session
+        if session not in self._turns:
+            return  # It ended while its command ran.
+        del self._turns[session]
+        session.finish(outcome)
+        if session.queue:
+            self._turns[session] = None
+        if session.outbox:
+            self._flush(session)
+
+    def retry_sends(self) -> bool:
+        """Offers frames again to connections that were full. Returns whether any still is."""
+        for session in list(self._backed_up):
+            self._flush(session)
+        return bool(self._backed_up)
+
+    def tick(self, now: float) -> None:
+        """Finds out who is still connected, and ends the sessions whose lease has run out."""
+        for session in list(self._by_key.values()):
+            if not session.outbox:
+                session.announce_progress()
+            if self._flush(session) is not Delivery.GONE:
+                session.gone_since = None
+            elif session.gone_since is None:
+                session.gone_since = now
+                log.info("%s is gone; its lease is %g s", session.name, session.lease)
+            elif now - session.gone_since >= session.lease:
+                self._end(session, "expired", "its lease ran out")
+
+    def close(self, code: m.ClosedCode, reason: str) -> None:
+        for session in list(self._by_key.values()):
+            self._end(session, code, reason)
+
+    def _greet(self, route: bytes, hello: m.Hello) -> None:
+        if refusal := self._refusal(route, hello):
+            self._send(route, codec.encode(m.Closed(hello.session, *refusal)))
+            return
+        session = self._by_key.get(hello.session) or self._open(hello.session)
+        self._by_route.pop(session.route, None)
+        self._by_route[route] = session
+        session.lease = min(hello.lease, self._policy.max_lease)
+        session.acknowledge(hello.ack)
+        welcome = m.Welcome(
+            version=min(hello.versions[1], limits.VERSIONS[1]),
+            session=session.key,
+            incarnation=self._incarnation,
+            received=session.received,
+            lease=session.lease,
+            limits=m.Limits(limits.MAX_HEADER_BYTES, limits.MAX_PAYLOAD_BYTES, limits.WINDOW_BYTES),
+            ops=tuple(TABLE),
+            backend=self.backend.name,
+            hardware=self.backend.hardware,
+            gpus=self.backend.gpus,
+        )
+        session.resume(route, codec.encode(welcome))
+        self._flush(session)
+
+    def _refusal(self, route: bytes, hello: m.Hello) -> tuple[m.ClosedCode, str] | None:
+        (oldest, newest), (our_oldest, our_newest) = hello.versions, limits.VERSIONS
+        if max(oldest, our_oldest) > min(newest, our_newest):
+            return "version", (
+                f"the client speaks protocol versions {oldest} to {newest} and the worker "
+                f"{our_oldest} to {our_newest}; upgrade teletensor on the older side"
+            )
+        secrets_fit = all(limits.SECRET_BYTES <= len(s) <= 255 for s in (route, hello.session))
+        if not secrets_fit or not hello.lease >= 0:
+            raise MalformedError(
+                f"the routing id and the session key need {limits.SECRET_BYTES} to 255 random "
+                "bytes each, and the lease must not be negative"
+            )
+        if route in self._by_route and self._by_route[route].key != hello.session:
+            return "protocol", "this connection has a session already"
+        if hello.session in self._by_key:
+            return None
+        if hello.incarnation == self._incarnation:
+            return "expired", "the lease ran out while the client was away"
+        if hello.incarnation is not None:
+            return "restarted", "the worker was restarted"
+        if len(self._by_key) >= limits.MAX_CLIENTS:
+            return "busy", f"the worker has {limits.MAX_CLIENTS} clients already"
+        return None
+
+    def _open(self, key: bytes) -> Session:
+        budget = Budget("this client", self._policy.client_memory_limit)
+        workspace = Workspace(self._planner, Allocator(self.backend, self._budget, budget))
+        session = self._by_key[key] = Session(key, next(self._names), workspace)
+        log.info("%s connected", session.name)
+        return session
+
+    def _end(self, session: Session, code: m.ClosedCode, reason: str) -> None:
+        log.info("the session of %s ended: %r", session.name, reason)
+        del self._by_key[session.key], self._by_route[session.route]
+        self._turns.pop(session, None)
+        self._backed_up.discard(session)
+        self._ended.append(session)
+        self._send(session.route, codec.encode(m.Closed(session.key, code, reason)))
+
+    def _flush(self, session: Session) -> Delivery:
+        delivery = Delivery.SENT
+        while session.outbox and delivery is Delivery.SENT:
+            delivery = self._send(session.route, session.outbox[0])
+            if delivery is Delivery.SENT:
+                session.outbox.popleft()
+        if delivery is Delivery.FULL:
+            self._backed_up.add(session)
+        else:
+            self._backed_up.discard(session)
+            session.outbox.clear()  # Replies are kept elsewhere, for when the client resumes.
+        return delivery

@@ -1,0 +1,39 @@
+"""What can go wrong in a command, split by whose fault it is."""
+
+from teletensor_protocol.messages import FailureKind
+
+
+class RefusedError(Exception):
+    """A command was given up before it wrote anything."""
+
+    kind: FailureKind
+
+
+class InvalidError(RefusedError):
+    """The client broke a rule that it could have checked itself."""
+
+    kind = "invalid"
+
+
+class NoRoomError(RefusedError):
+    kind = "memory"
+
+
+class BadIndexError(RefusedError):
+    """An index tensor points outside its dimension."""
+
+    kind = "index"
+
+
+class BadValueError(RefusedError):
+    """The op is not defined for the values in its inputs."""
+
+    kind = "value"
+
+
+class DeviceLostError(Exception):
+    """The CUDA context is ruined, and every tensor with it."""
+
+
+class StartupError(Exception):
+    """The worker cannot start. The message tells the operator why."""

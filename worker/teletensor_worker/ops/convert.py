@@ -1,0 +1,24 @@
+"""Conversions between dtypes that mean the same on both backends."""
+
+from typing import Any
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType, Number
+from teletensor_worker.backend import Array, Backend
+
+
+def store(backend: Backend, out: Array, source: Array) -> None:
+    """Broadcasts and converts `source` into `out`."""
+    if source.dtype.kind == "c" and out.dtype.kind != "c":
+        source = source != 0 if out.dtype == dtypes.bool_ else source.real
+    backend.xp.copyto(out, source, casting="unsafe")
+
+
+def number_as(value: Number, dtype: DType) -> Any:
+    """A NumPy scalar. An integer that does not fit wraps round, as it would in arithmetic."""
+    try:
+        return dtype.type(value)
+    except (OverflowError, TypeError, ValueError):
+        return np.array(value if dtype in dtypes.COMPLEX else value.real).astype(dtype)[()]

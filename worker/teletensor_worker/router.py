@@ -1,0 +1,118 @@
+"""The worker's one listening socket, and who may connect to it."""
+
+import hmac
+import logging
+import socket
+import threading
+
+import zmq
+from zmq.utils import z85
+
+from teletensor_protocol import limits
+from teletensor_protocol.address import Address
+from teletensor_protocol.auth import Keys
+from teletensor_protocol.codec import Frame
+from teletensor_worker.core import Delivery
+from teletensor_worker.errors import StartupError
+
+log = logging.getLogger(__name__)
+
+# Plain ints: arithmetic on pyzmq's enums takes a microsecond each time.
+_POLLIN, _NOBLOCK = int(zmq.POLLIN), int(zmq.NOBLOCK)
+_NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
+
+_OPTIONS = {
+    zmq.ROUTER_MANDATORY: 1,  # Say so when a client is gone or full, rather than drop the frame.
+    zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
+    zmq.SNDHWM: 64,
+    zmq.RCVHWM: 0,  # With heartbeats, libzmq aborts on a full queue. The window bounds it instead.
+    zmq.BACKLOG: 1024,
+    zmq.LINGER: 500,
+    # Our pings reassure a master whose own are stuck behind an upload. We never time a master out,
+    # since a stopped one must lose nothing: only TCP tells us that it is gone.
+    zmq.HEARTBEAT_IVL: 250,
+    zmq.HEARTBEAT_TIMEOUT: 0,
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 30,
+    zmq.TCP_KEEPALIVE_INTVL: 10,
+    zmq.TCP_KEEPALIVE_CNT: 3,
+}
+
+
+def _authenticate(zap: "zmq.Socket[bytes]", client_key: bytes) -> None:
+    """Answers ZAP requests. CURVE alone would admit anyone who knows our public key."""
+    with zap:
+        try:
+            while True:
+                version, request, _, peer, _, mechanism, *credentials = zap.recv_multipart()
+                known = mechanism == b"CURVE" and hmac.compare_digest(credentials[0], client_key)
+                if not known:
+                    log.warning("refused a client at %r: it has the wrong key", peer.decode())
+                zap.send_multipart([version, request, b"200" if known else b"400", b"", b"", b""])
+        except zmq.ContextTerminated:
+            pass
+
+
+class Router:
+    """Not thread-safe. `bind` is an Address, or an ipc:// endpoint."""
+
+    def __init__(self, bind: Address | str, keys: Keys | None) -> None:
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        for option, value in _OPTIONS.items():
+            self._socket.set(option, value)
+        if keys is not None:
+            self._require(keys)
+        try:
+            if isinstance(bind, Address):
+                self._socket.set(zmq.IPV6, bind.is_ipv6)
+                if not bind.is_ipv6 and bind.host != "*":
+                    bind = bind._replace(host=socket.gethostbyname(bind.host))
+            self._socket.bind(str(bind))
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            raise StartupError(f"cannot listen on {bind}: {error}") from None
+        self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
+
+    def _require(self, keys: Keys) -> None:
+        zap = self._context.socket(zmq.REP)
+        zap.bind("inproc://zeromq.zap.01")
+        args = (zap, z85.decode(keys.client_public))
+        threading.Thread(target=_authenticate, args=args, name="zap", daemon=True).start()
+        self._socket.set(zmq.CURVE_SERVER, 1)
+        self._socket.set(zmq.CURVE_SECRETKEY, keys.worker_secret)
+        self._socket.set(zmq.ZAP_DOMAIN, b"teletensor")
+        self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # Without the handler, refuse everyone.
+
+    def wait(self, seconds: float) -> None:
+        """Returns early if a frame is ready."""
+        zmq.zmq_poll([(self._socket, _POLLIN)], int(seconds * 1000))
+
+    def receive(self) -> tuple[bytes, Frame] | None:
+        """The next route and frame, if any. A multipart message comes as an empty frame."""
+        try:
+            route = self._socket.recv(_NOBLOCK)
+        except zmq.Again:
+            return None
+        frame = self._socket.recv(copy=False)
+        if not frame.more:
+            return route, frame.buffer
+        while self._socket.recv(copy=False).more:
+            pass
+        return route, b""
+
+    def send(self, route: bytes, frame: Frame) -> Delivery:
+        try:
+            self._socket.send(route, _NOBLOCK_MORE)
+        except zmq.Again:
+            return Delivery.FULL
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return Delivery.GONE
+        self._socket.send(frame, _NOBLOCK, copy=isinstance(frame, bytes))
+        return Delivery.SENT
+
+    def close(self) -> None:
+        self._socket.close()
+        self._context.term()

@@ -1,0 +1,101 @@
+"""The daemon's two threads.
+
+The serving thread does everything: it receives, runs and replies, with no hand-over between threads
+to add latency. It holds one lock except while a command runs. The main thread stands by, and tends
+the socket whenever it finds that lock free. So however long an op takes, clients are greeted,
+commands are queued, leases are kept and signals are heeded.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from teletensor_protocol.messages import ClosedCode
+from teletensor_worker.backend import Backend
+from teletensor_worker.core import Core, Policy
+from teletensor_worker.errors import DeviceLostError
+from teletensor_worker.router import Router
+
+log = logging.getLogger(__name__)
+
+_BURST = 64  # Frames received, or commands run, before the other gets its turn.
+_STANDBY_SECONDS = 0.05
+_TICK_SECONDS = 0.25
+_RETRY_SECONDS = 0.002
+
+
+class Server:
+    def __init__(self, router: Router, backend: Backend, policy: Policy) -> None:
+        self._router = router
+        self._core = Core(backend, policy, router.send)
+        self._lock = threading.Lock()
+        self._next_tick = 0.0
+        self._ending: tuple[ClosedCode, str] | None = None
+
+    def stop(self, reason: str) -> None:
+        """Safe in a signal handler."""
+        self._ending = self._ending or ("stopped", reason)
+
+    def run(self, watch: Callable[[], None]) -> int:
+        """Serves until stopped, calling `watch` now and then. Returns the exit status.
+
+        A command may still be running afterwards, and nothing can interrupt it but exit.
+        """
+        threading.Thread(target=self._serve, name="serve", daemon=True).start()
+        while self._ending is None:
+            time.sleep(_STANDBY_SECONDS)
+            watch()
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._tend(seconds=_STANDBY_SECONDS)
+                finally:
+                    self._lock.release()
+        self._lock.acquire()  # For good: the serving thread must not touch the socket again.
+        code, reason = self._ending
+        log.log(logging.INFO if code == "stopped" else logging.CRITICAL, "exiting: %s", reason)
+        self._core.close(code, reason)
+        self._router.close()
+        return 0 if code == "stopped" else 1
+
+    def _serve(self) -> None:
+        try:
+            self._core.backend.enter_thread()
+            with self._lock:
+                while self._ending is None:
+                    self._tend(seconds=0)
+                    if not self._work():
+                        backed_up = self._core.retry_sends()
+                        if self._core.take() is None:
+                            self._router.wait(_RETRY_SECONDS if backed_up else _TICK_SECONDS)
+        except DeviceLostError as error:
+            self._ending = "broken", f"the worker's CUDA context was ruined ({error})"
+        except BaseException as error:
+            log.exception("the worker has a bug")
+            self._ending = "broken", f"the worker crashed ({error!r})"
+
+    def _tend(self, seconds: float) -> None:
+        """Receives a burst of frames, and more bursts for as long as `seconds`."""
+        deadline = time.monotonic() + seconds
+        count = 0
+        while (count < _BURST or time.monotonic() < deadline) and (got := self._router.receive()):
+            self._core.receive(*got)
+            count += 1
+        self._core.retry_sends()
+        if deadline >= self._next_tick:
+            self._core.tick(time.monotonic())
+            self._next_tick = deadline + _TICK_SECONDS
+
+    def _work(self) -> bool:
+        """Runs a burst of commands. Returns whether there may be more."""
+        for _ in range(_BURST):
+            job = self._core.take()
+            if job is None:
+                return False
+            self._lock.release()
+            try:
+                outcome = job.run()
+            finally:
+                self._lock.acquire()
+            self._core.finish(job, outcome)
+        return True
