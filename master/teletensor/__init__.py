@@ -1,0 +1,35 @@
+"""Tensors that live on GPUs elsewhere, used as if they were local.
+
+Everything public is in this namespace. Modules that start with an underscore are private.
+"""
+
+# ruff: noqa: F403
+
+# Tensor's methods are the ops, and the ops return Tensors. That cycle must be entered here.
+from teletensor._tensor import Tensor as Tensor
+
+# isort: split
+from teletensor._cluster import Cluster as Cluster
+from teletensor._connect import connect as connect
+from teletensor._device import Device as Device
+from teletensor._errors import AuthenticationError as AuthenticationError
+from teletensor._errors import ConnectError as ConnectError
+from teletensor._errors import Error as Error
+from teletensor._errors import OutOfMemoryError as OutOfMemoryError
+from teletensor._errors import ProtocolError as ProtocolError
+from teletensor._errors import RemoteError as RemoteError
+from teletensor._errors import WorkerLostError as WorkerLostError
+from teletensor._local import local as local
+from teletensor._ops.arithmetic import *
+from teletensor._ops.comparison import *
+from teletensor._ops.creation import *
+from teletensor._ops.indexing import *
+from teletensor._ops.linalg import *
+from teletensor._ops.memory import *
+from teletensor._ops.order import *
+from teletensor._ops.random import *
+from teletensor._ops.reduction import *
+from teletensor._ops.views import *
+from teletensor._types import *
+
+__version__ = "0.1.0"

@@ -1,0 +1,103 @@
+"""Reads the arguments of public functions, and words their errors."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from teletensor import _tensor
+from teletensor._errors import Error
+from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Shape
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Dims: TypeAlias = int | Sequence[int] | None
+Size: TypeAlias = int | Sequence[int]
+
+_MAX_SHAPES_SHOWN = 6
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes errors start with the op that the user called, and end with its tensors' shapes.
+
+    So the code underneath says only what is wrong.
+    """
+    name = function.__name__.removeprefix("__").removesuffix("__")
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            if isinstance(error, Error):
+                raise
+            reason = vars(error).setdefault("_reason", str(error))
+            error.args = (f"{name}: {reason}{_shapes([*args, *kwargs.values()])}",)
+            if isinstance(error, OverflowError):
+                raise ValueError(*error.args) from None
+            raise
+        except AttributeError as error:
+            if error.name != "_data":
+                raise
+            kind = type(error.obj).__name__
+            raise TypeError(f"{name}: expected a Tensor, not {kind}; see tt.tensor()") from None
+
+    return wrapper
+
+
+def _shapes(args: list[Any]) -> str:
+    flat = [each for arg in args for each in (arg if isinstance(arg, list | tuple) else [arg])]
+    shown = [f"{x.dtype} {x.shape}" for x in flat if isinstance(x, _tensor.Tensor)]
+    if len(shown) > _MAX_SHAPES_SHOWN:
+        shown[_MAX_SHAPES_SHOWN:] = ["..."]
+    return f" [got {', '.join(shown)}]" if shown else ""
+
+
+def as_int(value: Any, what: str) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    return operator.index(value)
+
+
+def as_float(value: Any, what: str) -> float:
+    if not isinstance(value, float | int | numbers.Real):
+        raise TypeError(f"{what} must be a real number, not {type(value).__name__}")
+    return float(value)
+
+
+def as_bool(value: Any, what: str) -> bool:
+    if value is True or value is False:
+        return value
+    if not isinstance(value, int) and getattr(value, "dtype", None) != dtypes.bool_:
+        raise TypeError(f"{what} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def as_ints(values: Any, what: str) -> Shape:
+    """Takes `2`, `(2, 3)` or `((2, 3),)`, the last being what `*size` makes of a tuple."""
+    if isinstance(values, tuple) and len(values) == 1:
+        values = values[0]
+    if isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) == 1:
+        return tuple([as_int(value, what) for value in values])
+    return (as_int(values, what),)
+
+
+def as_dim(dim: Any, rank: int) -> int:
+    """Counted from the front. As in PyTorch, rank 0 has a dim 0 and a dim -1."""
+    number, count = as_int(dim, "dim"), max(rank, 1)
+    if not -count <= number < count:
+        raise IndexError(f"dim must be from {-count} to {count - 1}, not {number}")
+    return number % count
+
+
+def as_dims(dims: Dims, rank: int) -> Shape:
+    """The dims to reduce, in order. As in PyTorch, None and () both mean all of them."""
+    found = () if dims is None else [as_dim(dim, rank) for dim in as_ints(dims, "dim")]
+    if len(set(found)) < len(found):
+        raise ValueError(f"a dim is repeated in {dims}")
+    return tuple(sorted(found)) if found and rank else tuple(range(rank))

@@ -1,0 +1,71 @@
+"""What stands behind a Tensor, and where one can be put. Each kind of tensor implements both."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.ops import Attrs, Op
+
+# A basic index with no Ellipsis: one in-range, non-negative int or one slice for every dimension,
+# and None for each new one.
+Key: TypeAlias = tuple[int | slice | None, ...]
+Operand: TypeAlias = "Backing | np.generic"
+
+
+class Placement(abc.ABC):
+    """Anything that `device=` accepts."""
+
+    @abc.abstractmethod
+    def _create(self, op: Op, scalars: Sequence[np.generic], attrs: Attrs) -> list[Backing]:
+        """Runs an op that has no tensor among its inputs."""
+
+    @abc.abstractmethod
+    def _upload(self, data: HostArray, dtype: DType) -> Backing:
+        """Returns once `data` is no longer needed."""
+
+    @abc.abstractmethod
+    def _adopt(self, source: Backing) -> Backing:
+        """A copy, here, of a tensor that is somewhere else."""
+
+
+class Backing(abc.ABC):
+    """Never changes: views and resizes make new ones. Dims passed in count from the front."""
+
+    __slots__ = ()
+
+    # Among the operands of one call, the kind with the highest priority runs it.
+    priority: ClassVar[int]
+    layout: Layout
+    device: Placement
+
+    @abc.abstractmethod
+    def run(
+        self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
+    ) -> list[Backing]:
+        """Runs an op of which this is an operand or the target. In place, it returns nothing."""
+
+    @abc.abstractmethod
+    def read(self) -> HostArray: ...
+
+    @abc.abstractmethod
+    def index(self, key: Key) -> Backing: ...
+
+    @abc.abstractmethod
+    def permute(self, dims: Shape) -> Backing: ...
+
+    @abc.abstractmethod
+    def expand(self, shape: Shape) -> Backing: ...
+
+    @abc.abstractmethod
+    def view(self, shape: Shape) -> Backing | None:
+        """The same elements in another shape, or None if that needs a copy."""
+
+    @abc.abstractmethod
+    def resize(self, shape: Shape, strides: Shape | None) -> Backing: ...

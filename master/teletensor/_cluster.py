@@ -1,0 +1,110 @@
+"""A set of workers, and which set is the default."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+from teletensor._device import Device
+from teletensor_protocol import messages as m
+
+WORKERS_VARIABLE = "TELETENSOR_WORKERS"
+
+_open: list[Cluster] = []  # Oldest first.
+_starting_default = threading.Lock()
+
+
+class Stats(NamedTuple):
+    """Running totals over a cluster's workers. A round trip is one wait for one worker's reply."""
+
+    round_trips: int
+    bytes_sent: int
+    bytes_received: int
+
+
+class Cluster:
+    """Workers that this process is attached to. Get one from `tt.local` or `tt.connect`.
+
+    The newest open cluster is the default, and its first device is where tensors go by default.
+    """
+
+    def __init__(self, devices: Sequence[Device], stop: Callable[[], None] | None = None) -> None:
+        self._devices = tuple(devices)
+        self._stop = stop
+        _open.append(self)
+
+    @property
+    def devices(self) -> list[Device]:
+        return list(self._devices)
+
+    def synchronize(self) -> None:
+        """Waits for all earlier calls. Raises the oldest failure that has not been raised yet."""
+        asked = []
+        for device in self._devices:
+            session = device._link.live_session()
+            asked.append((device, session, device._send(session, m.Synchronize())))
+            device._link.round_trips += 1
+        for device, session, pending in asked:
+            device._receive(session, pending, m.Done)
+
+    def stats(self) -> Stats:
+        links = [device._link for device in self._devices]
+        return Stats(*(sum(getattr(link, name) for link in links) for name in Stats._fields))
+
+    def close(self) -> None:
+        """Frees our tensors and detaches. Workers from `tt.local` are stopped."""
+        try:
+            _open.remove(self)
+        except ValueError:
+            return
+        try:
+            for device in self._devices:
+                device._link.close()
+            for device in self._devices:
+                device._link.join()
+        finally:
+            if self._stop:
+                self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Cluster({self.devices}{'' if self in _open else ', closed'})"
+
+
+def default_cluster() -> Cluster:
+    """The newest open cluster. With none, attaches to $TELETENSOR_WORKERS or starts local ones."""
+    for cluster in _open[-1:]:
+        return cluster
+    from teletensor._connect import connect
+    from teletensor._local import local
+
+    with _starting_default:
+        for cluster in _open[-1:]:
+            return cluster
+        return connect() if os.environ.get(WORKERS_VARIABLE, "").strip() else local()
+
+
+@atexit.register
+def _close_all() -> None:
+    for cluster in _open[::-1]:
+        cluster.close()
+
+
+def _forget_all() -> None:
+    global _starting_default
+    _starting_default = threading.Lock()
+    while _open:
+        for device in _open.pop()._devices:
+            device._link.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,138 @@
+"""An ordinary tensor: a view of one storage on one worker."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from teletensor import _sites, _strides, _transfer
+from teletensor._backing import Backing, Key, Operand
+from teletensor._errors import ProtocolError
+from teletensor._link.session import Storage
+from teletensor_protocol import codec
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
+
+if TYPE_CHECKING:
+    from teletensor._device import Device
+
+
+class Dense(Backing):
+    __slots__ = ("device", "layout", "storage")
+    priority = 0
+    device: Device
+
+    def __init__(self, device: Device, storage: Storage, layout: Layout) -> None:
+        self.device = device
+        self.storage = storage
+        self.layout = layout
+
+    def run(
+        self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
+    ) -> list[Backing]:
+        assert target is None or isinstance(target, Dense)
+        return run(self.device, op, operands, attrs, target)
+
+    def read(self) -> HostArray:
+        return _transfer.download([self])[0]
+
+    def index(self, key: Key) -> Dense:
+        return Dense(self.device, self.storage, _strides.index(self.layout, key))
+
+    def permute(self, dims: Shape) -> Dense:
+        return Dense(self.device, self.storage, _strides.permute(self.layout, dims))
+
+    def expand(self, shape: Shape) -> Dense:
+        return Dense(self.device, self.storage, _strides.expand(self.layout, shape))
+
+    def view(self, shape: Shape) -> Dense | None:
+        layout = _strides.view(self.layout, shape)
+        return None if layout is None else Dense(self.device, self.storage, layout)
+
+    def resize(self, shape: Shape, strides: Shape | None) -> Dense:
+        layout = _strides.resize(self.layout, shape, strides)
+        storage, needs = self.storage, layout.check()
+        if needs > storage.capacity:
+            capacity = self.device._ask_count(storage.session, m.Resize(storage.id, needs))
+            storage.capacity = max(storage.capacity, capacity)
+        storage.nbytes = max(storage.nbytes, needs)
+        return Dense(self.device, storage, layout)
+
+
+class _Plan(NamedTuple):
+    signature: bytes
+    outputs: tuple[Spec, ...]
+    fresh: tuple[tuple[Layout, int], ...] | None  # With their bytes, unless the data decides.
+
+
+def _fresh(outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[tuple[Layout, int], ...]:
+    layouts = [spec.layout(unknown) for spec in outputs]
+    return tuple((layout, layout.nbytes) for layout in layouts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(
+    op: Op,
+    inputs: tuple[Layout | DType, ...],
+    target: Layout | None,
+    attrs: tuple[tuple[str, Any], ...],
+) -> _Plan:
+    outputs = op.infer([Spec.of(each) for each in inputs], dict(attrs))
+    if target is not None:
+        op.check_target(outputs, target)
+    signature = codec.pack(m.Signature(op.name, inputs, target, dict(attrs)))
+    known = not any(UNKNOWN in spec.shape for spec in outputs)
+    return _Plan(signature, outputs, _fresh(outputs) if known else None)
+
+
+def run(
+    device: Device, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Dense | None
+) -> list[Backing]:
+    """Checks a call, sends it and returns. It waits only if a size depends on the data."""
+    kinds: list[Layout | DType] = []
+    values: list[int | bytes] = []
+    tensors = [] if target is None else [target]
+    for operand in operands:
+        if type(operand) is Dense:
+            tensors.append(operand)
+            kinds.append(operand.layout)
+            values.append(operand.storage.id)
+        else:
+            assert not isinstance(operand, Backing)
+            kinds.append(operand.dtype)
+            values.append(operand.tobytes())
+    plan = _plan(op, tuple(kinds), target and target.layout, tuple(attrs.items()))
+
+    link = device._link
+    session = tensors[0].storage.session if tensors else link.live_session()
+    for tensor in tensors:
+        if tensor.storage.session is not session:
+            session.raise_if_lost()
+            tensor.storage.session.raise_if_lost()
+            raise ValueError(
+                f"the operands are on different devices, {tensors[0].device} and {tensor.device}; "
+                "move one with .to(device)"
+            )
+    if op.name not in link.ops:
+        raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")
+
+    if target is not None:
+        call = m.Call(plan.signature, tuple(values), (target.storage.id,), _sites.current())
+        link.submit(session, call)
+        return []
+    storages = [Storage(session) for _ in plan.outputs]
+    call = m.Call(plan.signature, tuple(values), tuple([s.id for s in storages]), _sites.current())
+    fresh = plan.fresh
+    if fresh is None:
+        fresh = _fresh(plan.outputs, device._ask_count(session, call))
+    else:
+        link.submit(session, call)
+    results: list[Backing] = []
+    for storage, (layout, nbytes) in zip(storages, fresh, strict=True):
+        storage.nbytes = storage.capacity = nbytes
+        results.append(Dense(device, storage, layout))
+    return results

@@ -1,0 +1,49 @@
+"""What the service raises. Bad arguments raise ValueError, TypeError or IndexError instead."""
+
+
+class Error(Exception):
+    """The base of all errors that come from the service."""
+
+
+class ConnectError(Error):
+    """A worker could not be reached or started."""
+
+
+class AuthenticationError(Error):
+    """The token is missing or is not the worker's."""
+
+
+class WorkerLostError(Error):
+    """A worker cannot be reached, or no longer has the tensors it was given."""
+
+
+class ProtocolError(Error):
+    """Master and worker do not understand each other."""
+
+
+class RemoteError(Error):
+    """An op failed on a worker. Only the tensors that depend on it are spoiled."""
+
+
+class OutOfMemoryError(RemoteError, MemoryError):
+    """A worker has no room for a tensor."""
+
+
+class RemoteIndexError(RemoteError, IndexError):
+    """An index that only the worker could see was out of range."""
+
+
+class RemoteValueError(RemoteError, ValueError):
+    """An op was not defined for values that only the worker could see."""
+
+
+for _public in (
+    Error,
+    ConnectError,
+    AuthenticationError,
+    WorkerLostError,
+    ProtocolError,
+    RemoteError,
+    OutOfMemoryError,
+):
+    _public.__module__ = "teletensor"  # So that a traceback shows the name to catch.

@@ -1,0 +1,123 @@
+"""Workers that are children of this process."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+from teletensor._args import as_int
+from teletensor._cluster import Cluster
+from teletensor._connect import attach
+from teletensor._device import Device
+from teletensor._errors import ConnectError
+from teletensor._link.link import Target
+from teletensor_protocol.limits import parse_size
+
+_TIMEOUT = 10.0
+_LEASE = float("inf")  # They end with us, so there is nobody to keep tensors from.
+_STOP_SECONDS = 3.0
+_MAX_FOLDER_LENGTH = 70  # A socket's path must fit about 100 bytes.
+
+
+class _Child:
+    def __init__(self, path: str, arguments: list[str]) -> None:
+        self.endpoint = f"ipc://{path}"
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `reap`)
+        # The private folder keeps others out, so the socket needs no token.
+        command = [sys.executable, "-P", "-m", "teletensor_worker", "--bind", self.endpoint]
+        command += ["--insecure", "--parent", str(os.getpid()), "--log-level", "warning"]
+        self.process = subprocess.Popen(
+            command + arguments,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
+        )
+
+    def wait_until_ready(self) -> Target:
+        assert self.process.stdout is not None
+        if not any(line.startswith(b"listening on") for line in self.process.stdout):
+            self.process.wait()
+            raise ConnectError(f"a local worker did not start: it {self.exited()}")
+        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited)
+
+    def exited(self) -> str | None:
+        status = self.process.poll()
+        if status is None:
+            return None
+        how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
+        with contextlib.suppress(ValueError):  # The file is closed.
+            self._errors.seek(0)
+            how = ": ".join([how, *self._errors.read().decode(errors="replace").splitlines()[-1:]])
+        return how
+
+    def reap(self) -> None:
+        with self.process, self._errors:
+            try:
+                self.process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+
+
+class _Children:
+    def __init__(self, arguments: list[str]) -> None:
+        roomy = len(os.fsencode(tempfile.gettempdir())) <= _MAX_FOLDER_LENGTH
+        self._folder = tempfile.mkdtemp(prefix="teletensor-", dir=None if roomy else "/tmp")
+        self._arguments = arguments
+        self._children: list[_Child] = []
+        self.devices: list[Device] = []
+
+    def start(self, extras: list[list[str]]) -> None:
+        """Starts one worker for each list of further arguments, all at once."""
+        first = len(self._children)
+        for extra in extras:
+            path = os.path.join(self._folder, str(len(self._children)))
+            self._children.append(_Child(path, self._arguments + extra))
+        self.devices += attach({c.endpoint: c.wait_until_ready() for c in self._children[first:]})
+
+    def stop(self) -> None:
+        for device in self.devices:
+            device._link.close()
+        for child in self._children:
+            child.process.terminate()
+        for child in self._children:
+            child.reap()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def local(
+    workers: int | None = None, *, backend: str = "auto", memory_limit: int | str | None = None
+) -> Cluster:
+    """Starts workers on this machine, which become the default cluster and end with this process.
+
+    Args:
+        workers: How many. The default is one for each GPU, or one on the CPU. They take the GPUs
+            in turn.
+        backend: "cupy", "numpy", or "auto" for CuPy wherever it finds a GPU.
+        memory_limit: For each worker's tensors: bytes, or a size like "8GiB".
+    """
+    if workers is not None and as_int(workers, "local: workers") < 1:
+        raise ValueError(f"local: workers must be at least 1, not {workers}")
+    if backend not in ("auto", "cupy", "numpy"):
+        raise ValueError(f'local: backend must be "auto", "cupy" or "numpy", not {backend!r}')
+    limit = [] if memory_limit is None else ["--memory-limit", str(parse_size(str(memory_limit)))]
+    children = _Children(["--backend", backend, *limit])
+    try:
+        # Only a worker can count the GPUs, so the first goes ahead unless there are none to count.
+        on_cpu = backend == "numpy" or not _has_cupy()
+        children.start([[]] * ((workers or 1) if on_cpu else 1))
+        gpus = children.devices[0]._welcome.gpus
+        rest = range(len(children.devices), workers or gpus)
+        children.start([["--gpu", str(n % gpus)] if gpus else [] for n in rest])
+    except BaseException:
+        children.stop()
+        raise
+    return Cluster(children.devices, children.stop)
+
+
+def _has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None

@@ -1,0 +1,134 @@
+"""Copying, converting, moving and resizing."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from teletensor import _host, _tensor
+from teletensor._args import Size, as_ints, public
+from teletensor._backing import Placement
+from teletensor._dispatch import Value, call, like, placement, wrap
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Number
+from teletensor_protocol.ops import elementwise
+
+if TYPE_CHECKING:
+    from teletensor._tensor import Tensor
+
+__all__ = ["clone"]
+
+
+@public
+def clone(input: Tensor) -> Tensor:
+    """A contiguous copy, in a storage of its own."""
+    dtype, _, shape, _ = input._data.layout
+    return call(elementwise.copy, [input], {"shape": shape, "dtype": dtype})[0]
+
+
+def as_source(value: Value, target: Tensor) -> Tensor | Number:
+    """Makes ready a value that is to be stored in `target`."""
+    if isinstance(value, _tensor.Tensor):
+        return value
+    if isinstance(value, Number | np.generic):
+        return _host.as_element(value, target.dtype)
+    return wrap(target.device._upload(*_host.as_array(value, target.dtype)))
+
+
+class Methods:
+    __slots__ = ()
+
+    clone = clone
+
+    def contiguous(self: Tensor) -> Tensor:
+        """This tensor if it is in row-major order, else a copy that is."""
+        return self if self.is_contiguous() else self.clone()
+
+    @public
+    def copy_(self: Tensor, src: Value) -> Tensor:
+        """Overwrites the elements with `src`, broadcast and converted as needed."""
+        call(elementwise.copy, [as_source(src, self)], like(self), target=self)
+        return self
+
+    @public
+    def fill_(self: Tensor, value: Number | Tensor) -> Tensor:
+        """Sets every element to a number, or to the value of a tensor of rank 0."""
+        if not isinstance(value, _tensor.Tensor):
+            return self.copy_(_host.as_number(value))
+        if value.ndim:
+            raise ValueError("the value must be a number or a tensor of rank 0")
+        return self.copy_(value)
+
+    def zero_(self: Tensor) -> Tensor:
+        return self.fill_(0)
+
+    @public
+    def resize_(self: Tensor, *size: Size, strides: Sequence[builtins.int] | None = None) -> Tensor:
+        """Lays a new shape over the same storage, from the same offset. No data moves.
+
+        The storage grows if it must, and never shrinks; new bytes are zero, and other views follow
+        it. A missing or negative stride is filled in as for a contiguous tensor. It waits only when
+        the storage outgrows its spare capacity, and if it raises then nothing has changed.
+        """
+        given = None if strides is None else as_ints(strides, "a stride")
+        self._data = self._data.resize(as_ints(size, "a size"), given)
+        return self
+
+    @public
+    def resize_as_(self: Tensor, other: Tensor) -> Tensor:
+        """Resizes to the shape of `other`."""
+        return self.resize_(other._data.layout.shape)
+
+    @public
+    def to(
+        self: Tensor,
+        *where: Placement | DTypeLike | Tensor,
+        device: Placement | None = None,
+        dtype: DTypeLike | None = None,
+        copy: builtins.bool = False,
+    ) -> Tensor:
+        """Moves to a device, converts to a dtype, or both; given a tensor, matches it in both.
+
+        If there is nothing to do it returns this tensor, unless `copy` is set.
+        """
+        place: Any = device
+        for each in where:
+            if isinstance(each, _tensor.Tensor):
+                place, dtype = each.device, each.dtype
+            elif isinstance(each, Placement) or (
+                isinstance(each, str) and each[:3] in ("cpu", "cud")
+            ):
+                place = each
+            else:
+                dtype = each
+        new_dtype = self.dtype if dtype is None else _host.as_dtype(dtype)
+        moves = place is not None and placement(place) != self.device
+        result = self
+        if new_dtype != self.dtype or (copy and not moves):
+            result = call(elementwise.copy, [self], {"shape": self.shape, "dtype": new_dtype})[0]
+        return wrap(placement(place)._adopt(result._data)) if moves else result
+
+    def half(self: Tensor) -> Tensor:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self: Tensor) -> Tensor:
+        return self.to(dtypes.bfloat16)
+
+    def float(self: Tensor) -> Tensor:
+        return self.to(dtypes.float32)
+
+    def double(self: Tensor) -> Tensor:
+        return self.to(dtypes.float64)
+
+    def int(self: Tensor) -> Tensor:
+        return self.to(dtypes.int32)
+
+    def long(self: Tensor) -> Tensor:
+        return self.to(dtypes.int64)
+
+    def bool(self: Tensor) -> Tensor:
+        return self.to(dtypes.bool_)

@@ -1,0 +1,51 @@
+"""Builds the operators and in-place methods of an elementwise row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from teletensor import _tensor
+from teletensor._args import public
+from teletensor._dispatch import Value, call
+from teletensor_protocol.ops import Op
+
+if TYPE_CHECKING:
+    from teletensor._tensor import Tensor
+
+Unary: TypeAlias = "Callable[[Tensor], Tensor]"
+Binary: TypeAlias = "Callable[[Tensor, Value], Tensor]"
+
+_OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple)
+
+
+def _named(function: Callable[..., Any], name: str, doc: str | None = None) -> Callable[..., Any]:
+    function.__name__, function.__qualname__, function.__doc__ = name, f"Tensor.{name}", doc
+    return public(function)
+
+
+def unary_in_place(op: Op) -> Unary:
+    def method(self: Tensor) -> Tensor:
+        call(op, (self,), target=self)
+        return self
+
+    return _named(method, f"{op.name}_", f"`{op.name}`, in place.")
+
+
+def in_place(op: Op) -> Binary:
+    def method(self: Tensor, other: Value) -> Tensor:
+        call(op, (self, other), target=self)
+        return self
+
+    return _named(method, f"{op.name}_", f"`{op.name}`, in place.")
+
+
+def operator(op: Op, *, reflected: bool = False) -> Binary:
+    def method(self: Tensor, other: Value) -> Any:
+        if not isinstance(other, (_tensor.Tensor, _OPERANDS)):
+            return NotImplemented
+        return call(op, (other, self) if reflected else (self, other))[0]
+
+    return _named(method, op.name)

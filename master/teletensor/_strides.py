@@ -1,0 +1,100 @@
+"""The arithmetic of views: from one layout to another, with no data in sight."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from teletensor._backing import Key
+from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_strides
+
+
+def index(layout: Layout, key: Key) -> Layout:
+    offset, shape, strides = layout.offset, [], []
+    dim = 0
+    for item in key:
+        if item is None:
+            shape.append(1)
+            strides.append(
+                layout.shape[dim] * layout.strides[dim] if dim < len(layout.shape) else 1
+            )
+            continue
+        size, stride = layout.shape[dim], layout.strides[dim]
+        dim += 1
+        if isinstance(item, slice):
+            picked = range(size)[item]
+            offset += max(picked.start, 0) * stride
+            shape.append(len(picked))
+            # A step past the end picks one element at most, and must not overflow the stride.
+            strides.append(stride * picked.step if abs(picked.step) <= size else stride)
+        else:
+            offset += item * stride
+    check_shape(tuple(shape), layout.dtype)
+    return Layout(layout.dtype, max(offset, 0), tuple(shape), tuple(strides))
+
+
+def permute(layout: Layout, dims: Shape) -> Layout:
+    shape, strides = (tuple([old[dim] for dim in dims]) for old in (layout.shape, layout.strides))
+    return Layout(layout.dtype, layout.offset, shape, strides)
+
+
+def expand(layout: Layout, shape: Shape) -> Layout:
+    added = len(shape) - len(layout.shape)
+    old = zip(layout.shape, layout.strides, shape[added:], strict=True)
+    strides = (0,) * added + tuple(stride if size == new else 0 for size, stride, new in old)
+    return Layout(layout.dtype, layout.offset, shape, strides)
+
+
+def view(layout: Layout, shape: Shape) -> Layout | None:
+    """Each run of dimensions whose strides line up can be cut anew; a cut across runs cannot."""
+    if shape == layout.shape:
+        return layout
+    if layout.is_contiguous():
+        return Layout(layout.dtype, layout.offset, shape, contiguous_strides(shape))
+    runs: list[tuple[int, int]] = []  # (length, stride), outermost first
+    for size, stride in zip(layout.shape, layout.strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * stride:
+            runs[-1] = runs[-1][0] * size, stride
+        elif size > 1:
+            runs.append((size, stride))
+    strides = []
+    left, stride = runs.pop()
+    for size in reversed(shape):
+        if left == 1 and size > 1:
+            left, stride = runs.pop()
+        if left % size:
+            return None
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return Layout(layout.dtype, layout.offset, shape, tuple(reversed(strides)))
+
+
+def resize(layout: Layout, shape: Shape, strides: Shape | None) -> Layout:
+    """Torch's raw resize: a missing or negative stride is filled in from the back."""
+    check_shape(shape, layout.dtype)
+    given = (-1,) * len(shape) if strides is None else strides
+    if len(given) != len(shape):
+        raise ValueError(f"strides {given} do not fit size {shape}")
+    if shape == layout.shape and all(
+        new < 0 or new == old for new, old in zip(given, layout.strides, strict=True)
+    ):
+        return layout
+    filled = list(given)
+    for dim in reversed(range(len(shape))):
+        if filled[dim] < 0:
+            filled[dim] = 1 if dim == len(shape) - 1 else max(shape[dim + 1], 1) * filled[dim + 1]
+    return Layout(layout.dtype, layout.offset, shape, tuple(filled))
+
+
+def blocks(shape: Shape, limit: int) -> Iterator[Key]:
+    """Cuts a shape, in row-major order, into boxes of at most `limit` elements."""
+    if math.prod(shape) <= limit:
+        if 0 not in shape:
+            yield (slice(None),) * len(shape)
+        return
+    dim = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= limit)
+    step = limit // math.prod(shape[dim + 1 :])
+    rest = (slice(None),) * (len(shape) - dim - 1)
+    for outer in np.ndindex(shape[:dim]):
+        for start in range(0, shape[dim], step):
+            yield (*outer, slice(start, start + step), *rest)

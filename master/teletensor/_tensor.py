@@ -1,0 +1,190 @@
+"""The Tensor: what it knows by itself, and how its values are read. Its ops are in _ops/."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NoReturn, overload
+
+import numpy as np
+
+from teletensor import _printing
+from teletensor._args import as_dim, public
+from teletensor._backing import Backing, Placement
+from teletensor._ops import (
+    arithmetic,
+    comparison,
+    indexing,
+    linalg,
+    memory,
+    order,
+    reduction,
+    views,
+)
+from teletensor_protocol import dtypes
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Shape
+
+
+class Tensor(
+    arithmetic.Methods,
+    comparison.Methods,
+    indexing.Methods,
+    linalg.Methods,
+    memory.Methods,
+    order.Methods,
+    reduction.Methods,
+    views.Methods,
+):
+    """A proxy for an array that lives on a worker. Make one with `tt.tensor`, `tt.zeros` and so on.
+
+    Ops return at once and run in order. Only reading values waits for them.
+    """
+
+    __module__ = "teletensor"
+    __slots__ = ("__weakref__", "_data")
+    __array_priority__ = 1000  # So that `array + tensor` is ours to compute.
+
+    _data: Backing
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a Tensor with tt.tensor(data), tt.zeros(size) and the like")
+
+    @staticmethod
+    def _wrap(data: Backing) -> Tensor:
+        tensor = object.__new__(Tensor)
+        tensor._data = data
+        return tensor
+
+    # What the master knows. None of this waits.
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.layout.dtype
+
+    @property
+    def device(self) -> Placement:
+        return self._data.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.layout.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, as in NumPy."""
+        return math.prod(self._data.layout.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._data.layout.nbytes
+
+    def numel(self) -> int:
+        return self.size
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    @overload
+    def stride(self) -> Shape: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> Shape | int:
+        """In elements, not bytes."""
+        strides = self._data.layout.strides
+        return strides if dim is None else strides[as_dim(dim, self.ndim)]
+
+    def storage_offset(self) -> int:
+        return self._data.layout.offset
+
+    def is_contiguous(self) -> bool:
+        return self._data.layout.is_contiguous()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Tensor belongs to its connection and cannot be pickled; use .numpy()")
+
+    def __copy__(self) -> Tensor:
+        return Tensor._wrap(self._data)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.clone()
+
+    # Reading. All of this waits, and raises any failure that the tensor depends on.
+
+    def numpy(self) -> HostArray:
+        """A copy of the values, which the caller owns."""
+        return self._data.read()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    @public
+    def scalar(self) -> np.generic:
+        """The one element, as a NumPy scalar of the tensor's dtype."""
+        if self.size != 1:
+            raise ValueError(f"only a tensor of one element is a number, and this has {self.size}")
+        element: np.generic = self.numpy().flat[0]
+        return element
+
+    @public
+    def item(self) -> Number:
+        """The one element, as a Python number."""
+        number: Number = self.scalar().item()
+        return number
+
+    @public
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    @public
+    def __int__(self) -> int:
+        return int(self.item())  # type: ignore[arg-type]
+
+    @public
+    def __float__(self) -> float:
+        return float(self.item())  # type: ignore[arg-type]
+
+    @public
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype not in dtypes.INTEGER or self.size != 1:
+            raise TypeError(f"only one integer is an index, not {self.dtype} of shape {self.shape}")
+        return int(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a tensor lives on a worker, so NumPy cannot have it without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __str__(self) -> str:
+        return _printing.summary(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self.shape else str(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))

@@ -1,0 +1,70 @@
+"""Tests that take `cluster` or `device` run against a real worker process on each backend here."""
+
+import gc
+import os
+from pathlib import Path
+
+import pytest
+
+import teletensor as tt
+from tests.support.machine import has_gpu
+from tests.support.workers import Workers
+
+pytest.register_assert_rewrite("tests.support.arrays", "tests.ops.harness")
+
+
+def pytest_collection_modifyitems(items):
+    if not has_gpu():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs CuPy and a GPU"))
+
+
+@pytest.fixture(autouse=True)
+def private_settings(tmp_path_factory, monkeypatch):
+    """No test sees the token or the workers of whoever runs it. Compiled kernels are shared."""
+    for variable, folder in [
+        ("XDG_CACHE_HOME", ".cache"),
+        ("CUPY_CACHE_DIR", ".cupy/kernel_cache"),
+    ]:
+        monkeypatch.setenv(variable, os.environ.get(variable) or str(Path.home() / folder))
+    home = tmp_path_factory.getbasetemp() / "home"
+    home.mkdir(exist_ok=True)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("TELETENSOR_TOKEN", raising=False)
+    monkeypatch.delenv("TELETENSOR_WORKERS", raising=False)
+
+
+@pytest.fixture(scope="session", params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(backend):
+    with tt.local(1, backend=backend) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """The default cluster. The test must leave no tensor and no unraised failure behind."""
+    device = shared_cluster.devices[0]
+    before = device.memory().allocated
+    yield shared_cluster
+    shared_cluster.synchronize()
+    if device.memory().allocated > before:
+        gc.collect()
+        assert device.memory().allocated <= before, "a tensor has leaked"
+
+
+@pytest.fixture
+def device(cluster):
+    return cluster.devices[0]
+
+
+@pytest.fixture
+def workers(tmp_path):
+    """Starts worker daemons on TCP, and ends them after the test."""
+    with Workers(tmp_path) as workers:
+        yield workers

@@ -1,0 +1,83 @@
+"""One `Case` says how to test one public function on one row of the op table.
+
+The reference is NumPy on double-precision copies. A float that it returns is expected in the
+precision of the case's dtype (float32 for integers), or as the sample's `dtype=` says. Integers and
+bools are expected as they come.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+import teletensor as tt
+from teletensor_protocol import dtypes
+from tests.support.arrays import assert_same, wide
+
+
+class Sample(NamedTuple):
+    args: tuple
+    kwargs: dict
+
+
+def sample(*args, **kwargs):
+    """Arrays among `args`, also inside a list, become tensors."""
+    return Sample(args, kwargs)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str  # As in `tt.<name>`, or else a Tensor method.
+    row: str | None  # The row that it must run, or None for a composition of others.
+    dtypes: tuple
+    samples: Callable  # From a Maker to Samples.
+    reference: Callable
+    ulps: float = 0  # The error allowed in floats: relative, or at the size of `scale`.
+    scale: float = 0
+    refuses: tuple = ()  # The dtypes that are a TypeError.
+    bad: Callable = field(default=lambda make: ())  # From a Maker to (error, Sample) pairs.
+
+    def __str__(self):
+        return self.name
+
+    def function(self, library=tt):
+        found = library
+        for part in self.name.split("."):
+            found = getattr(found, part, None) or getattr(library.Tensor, part)
+        return found
+
+
+def others(allowed):
+    return tuple(dtype for dtype in dtypes.ALL if dtype not in allowed)
+
+
+def map_arrays(function, args):
+    def convert(arg):
+        if isinstance(arg, list):
+            return [convert(each) for each in arg]
+        return function(arg) if isinstance(arg, np.ndarray) else arg
+
+    return [convert(arg) for arg in args]
+
+
+def as_tuple(results):
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def expected(case, dtype, one):
+    with np.errstate(all="ignore"):
+        results = case.reference(*map_arrays(wide, one.args), **one.kwargs)
+        precision = np.dtype(one.kwargs.get("dtype", dtype))
+        real = dtypes.real_part(precision) if precision in dtypes.INEXACT else dtypes.float32
+        narrow = {dtypes.float64: real, dtypes.complex128: dtypes.promote(real, dtypes.complex64)}
+        arrays = map(np.asarray, as_tuple(results))
+        return tuple(array.astype(narrow.get(array.dtype, array.dtype)) for array in arrays)
+
+
+def check(case, results, wanted):
+    results = as_tuple(results)
+    assert len(results) == len(wanted)
+    for result, array in zip(results, wanted, strict=True):
+        result = result if isinstance(result, tt.Tensor) else np.asarray(result)
+        assert_same(result, array, ulps=case.ulps, scale=case.scale)

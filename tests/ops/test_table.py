@@ -1,0 +1,92 @@
+"""Runs every row of the op table on its samples, against a real worker."""
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from teletensor import _dense
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import TABLE
+from teletensor_worker.ops.registry import PREPARERS
+from tests.ops import harness
+from tests.ops.cases import CASES
+from tests.ops.test_random import DISTRIBUTIONS
+from tests.support.arrays import LAYOUTS, Maker, assert_same, place
+
+IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
+
+
+@pytest.fixture
+def rows_run(monkeypatch):
+    names, run = set(), _dense.run
+
+    def spy(device, op, *rest):
+        names.add(op.name)
+        return run(device, op, *rest)
+
+    monkeypatch.setattr(_dense, "run", spy)
+    return names
+
+
+def usual_dtype(case):
+    return dtypes.float32 if dtypes.float32 in case.dtypes else case.dtypes[-1]
+
+
+def upload(args, layout="contiguous"):
+    return harness.map_arrays(lambda array: place(array, layout), args)
+
+
+def check_samples(case, dtype, layout):
+    samples = list(case.samples(Maker(dtype)))
+    assert samples
+    for one in samples:
+        try:
+            results = case.function()(*upload(one.args, layout), **one.kwargs)
+            harness.check(case, results, harness.expected(case, dtype, one))
+        except Exception as error:
+            error.add_note(f"for {dtype}, {layout}: {one}")
+            raise
+
+
+def test_every_row_has_samples_and_an_implementation():
+    assert {case.row for case in CASES} - {None} | set(DISTRIBUTIONS) == set(TABLE)
+    assert set(PREPARERS) == set(TABLE.values())
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_dtype(case, cluster, rows_run):
+    for dtype in case.dtypes:
+        check_samples(case, dtype, "contiguous")
+    assert case.row in rows_run | {None}
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_every_layout(case, cluster):
+    for layout in LAYOUTS[1:]:
+        check_samples(case, usual_dtype(case), layout)
+
+
+@pytest.mark.parametrize("case", IN_PLACE, ids=str)
+def test_in_place(case, cluster):
+    dtype, checked = usual_dtype(case), 0
+    for one in case.samples(Maker(dtype)):
+        first, wanted = one.args[0], harness.expected(case, dtype, one)[0]
+        if isinstance(first, np.ndarray) and first.shape == wanted.shape:
+            target, *rest = upload(one.args, "sliced")
+            assert getattr(target, f"{case.name}_")(*rest, **one.kwargs) is target
+            assert_same(target, wanted.astype(first.dtype), ulps=case.ulps, scale=case.scale)
+            checked += 1
+    assert checked
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_bad_arguments_raise_at_the_call_and_name_the_op_and_shapes(case, cluster):
+    attempts = list(case.bad(Maker(usual_dtype(case))))
+    attempts += [(TypeError, next(iter(case.samples(Maker(dtype))))) for dtype in case.refuses]
+    for error, one in attempts:
+        args = upload(one.args)
+        round_trips = cluster.stats().round_trips
+        with pytest.raises(error, match=f"^{case.name.split('.')[-1]}: ") as caught:
+            case.function()(*args, **one.kwargs)
+        assert cluster.stats().round_trips == round_trips
+        assert all(str(x.shape) in str(caught.value) for x in args if isinstance(x, tt.Tensor))

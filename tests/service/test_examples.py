@@ -1,0 +1,33 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_digits
+
+from tests.support.machine import has_gpu
+from tests.support.workers import run_program
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_digits_agree_with_numpy_in_float64():
+    images, digits = load_digits(return_X_y=True)
+    distances = cdist(images, images, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    pixels, right = (images.var(0) > 0).sum(), (digits[distances.argmin(1)] == digits).sum()
+    assert (pixels, right) == (61, 1776)
+
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/digits.py"], text=True)
+    assert f"running on the {'GPU' if has_gpu() else 'CPU'}" in printed
+    assert f"pixels that vary: np.int64({pixels})" in printed
+    assert f"classified right: np.int64({right}) of 1797" in printed
+
+
+def test_the_readmes_first_program_prints_what_it_says():
+    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    promised = re.findall(r"print\(.*\)  # (.*)", program)
+    assert promised
+    assert run_program(program).splitlines() == promised

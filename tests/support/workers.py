@@ -1,0 +1,74 @@
+"""Real worker daemons and client programs, as child processes."""
+
+import subprocess
+import sys
+import textwrap
+import time
+
+import teletensor as tt
+
+TOKEN = "a token for tests"
+
+
+class Worker:
+    def __init__(self, log_path, arguments, env=None):
+        self._log_path = log_path
+        command = [sys.executable, "-m", "teletensor_worker", *map(str, arguments)]
+        with open(log_path, "w") as log:
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, env=env
+            )
+        self.address = None
+
+    def wait_until_ready(self):
+        line = self.process.stdout.readline()
+        assert line.startswith("listening on "), self.log()
+        self.address = line.split()[-1]
+
+    def log(self):
+        return self._log_path.read_text()
+
+    def connect(self, **options):
+        return tt.connect(self.address, **{"token": TOKEN} | options)
+
+    def kill(self):
+        with self.process:
+            self.process.kill()
+
+
+class Workers:
+    def __init__(self, folder):
+        self._folder = folder
+        self._started = []
+        self.token_file = folder / "token"
+        self.token_file.write_text(TOKEN)
+
+    def start(self, *arguments, backend="numpy", bind="127.0.0.1:0", token=True, env=None):
+        access = ["--token-file", self.token_file] if token else []
+        log_path = self._folder / f"worker{len(self._started)}.log"
+        worker = Worker(log_path, ["--bind", bind, "--backend", backend, *access, *arguments], env)
+        self._started.append(worker)
+        worker.wait_until_ready()
+        return worker
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for worker in self._started:
+            worker.kill()
+
+
+def run_program(source, *arguments, **options):
+    """Runs Python source in a new interpreter, which must end cleanly. Returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
+
+
+def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
