@@ -27,8 +27,16 @@ from teletensor._ops.indexing import *
 from teletensor._ops.linalg import *
 from teletensor._ops.memory import *
 from teletensor._ops.order import *
+from teletensor._ops.pooling import *
 from teletensor._ops.random import *
 from teletensor._ops.reduction import *
+from teletensor._ops.scan import *
+from teletensor._ops.scatter import *
+from teletensor._ops.shaping import *
+from teletensor._ops.sparse import *
+from teletensor._ops.statistics import *
+from teletensor._ops.subscript import *
+from teletensor._ops.unary import *
 from teletensor._ops.views import *
 from teletensor._types import *
 

@@ -68,4 +68,8 @@ class Backing(abc.ABC):
         """The same elements in another shape, or None if that needs a copy."""
 
     @abc.abstractmethod
+    def restride(self, layout: Layout) -> Backing:
+        """Any view of the same storage, perhaps of another dtype."""
+
+    @abc.abstractmethod
     def resize(self, shape: Shape, strides: Shape | None) -> Backing: ...

@@ -53,6 +53,11 @@ class Dense(Backing):
         layout = _strides.view(self.layout, shape)
         return None if layout is None else Dense(self.device, self.storage, layout)
 
+    def restride(self, layout: Layout) -> Dense:
+        if (needs := layout.check()) > self.storage.nbytes:
+            raise ValueError(f"the view needs {needs} bytes of a storage of {self.storage.nbytes}")
+        return Dense(self.device, self.storage, layout)
+
     def resize(self, shape: Shape, strides: Shape | None) -> Dense:
         layout = _strides.resize(self.layout, shape, strides)
         storage, needs = self.storage, layout.check()

@@ -18,7 +18,15 @@ from teletensor._ops import (
     linalg,
     memory,
     order,
+    random,
     reduction,
+    scan,
+    scatter,
+    shaping,
+    sparse,
+    statistics,
+    subscript,
+    unary,
     views,
 )
 from teletensor_protocol import dtypes
@@ -34,7 +42,15 @@ class Tensor(
     linalg.Methods,
     memory.Methods,
     order.Methods,
+    random.Methods,
     reduction.Methods,
+    scan.Methods,
+    scatter.Methods,
+    shaping.Methods,
+    sparse.Methods,
+    statistics.Methods,
+    subscript.Methods,
+    unary.Methods,
     views.Methods,
 ):
     """A proxy for an array that lives on a worker. Make one with `tt.tensor`, `tt.zeros` and so on.

@@ -37,6 +37,11 @@ class Case:
     scale: float = 0
     refuses: tuple = ()  # The dtypes that are a TypeError.
     bad: Callable = field(default=lambda make: ())  # From a Maker to (error, Sample) pairs.
+    # For results that are not unique, such as signs in a factorisation: takes the results as NumPy
+    # arrays and returns arrays that are. It is applied to ours and to the reference's alike.
+    canonical: Callable = field(default=lambda *results: results)
+    pytorch: Callable | None = None  # Takes torch first. Only if torch.<name> is not the same call.
+    differs: str = ""  # The heading in docs/differences.md that says why PyTorch is no oracle.
 
     def __str__(self):
         return self.name
@@ -76,8 +81,10 @@ def expected(case, dtype, one):
 
 
 def check(case, results, wanted):
-    results = as_tuple(results)
-    assert len(results) == len(wanted)
-    for result, array in zip(results, wanted, strict=True):
-        result = result if isinstance(result, tt.Tensor) else np.asarray(result)
-        assert_same(result, array, ulps=case.ulps, scale=case.scale)
+    arrays = [np.asarray(result) for result in as_tuple(results)]
+    for result, array in zip(as_tuple(results), arrays, strict=True):
+        if isinstance(result, tt.Tensor):
+            assert (result.shape, result.dtype) == (array.shape, array.dtype), "wrongly inferred"
+    assert [(x.shape, x.dtype) for x in arrays] == [(x.shape, x.dtype) for x in wanted]
+    for ours, theirs in zip(case.canonical(*arrays), case.canonical(*wanted), strict=True):
+        assert_same(np.asarray(ours), theirs, ulps=case.ulps, scale=case.scale)

@@ -30,6 +30,12 @@ class Backend(abc.ABC):
     moments: Callable[..., None]
     reduce: Callable[..., None]
     arg_reduce: Callable[..., None]
+    max_pool: Callable[..., None]
+    max_pool_backward: Callable[..., None]
+    avg_pool: Callable[..., None]
+    avg_pool_backward: Callable[..., None]
+    stochastic_pool: Callable[..., None]
+    stochastic_mean: Callable[..., None]
 
     def enter_thread(self) -> None:
         """Prepares the calling thread to run ops."""

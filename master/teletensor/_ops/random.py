@@ -76,3 +76,7 @@ def randn(
 ) -> Tensor:
     """Draws from the standard normal distribution."""
     return call(creation.randn, [next_seed(generator)], new(size, dtype), device=device)[0]
+
+
+class Methods:
+    __slots__ = ()

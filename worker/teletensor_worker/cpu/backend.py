@@ -11,7 +11,7 @@ import numpy as np
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backend import Array, Backend, Buffer
-from teletensor_worker.cpu import nonzero, reduce, topk
+from teletensor_worker.cpu import nonzero, pooling, reduce, topk
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -37,6 +37,12 @@ class NumpyBackend(Backend):
         self.moments = reduce.moments
         self.reduce = reduce.reduce
         self.arg_reduce = reduce.arg_reduce
+        self.max_pool = pooling.max_forward
+        self.max_pool_backward = pooling.max_backward
+        self.avg_pool = pooling.avg_forward
+        self.avg_pool_backward = pooling.avg_backward
+        self.stochastic_pool = pooling.stochastic_forward
+        self.stochastic_mean = pooling.stochastic_mean
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
         return (np.zeros if zeroed else np.empty)(nbytes, np.uint8)

@@ -10,7 +10,7 @@ import numpy as np
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backend import Array, Backend, Buffer
-from teletensor_worker.cuda import nonzero, reduce, topk
+from teletensor_worker.cuda import nonzero, pooling, reduce, topk
 from teletensor_worker.cuda.gpu import Gpu
 from teletensor_worker.errors import DeviceLostError
 
@@ -31,6 +31,12 @@ class CupyBackend(Backend):
         self.moments = partial(reduce.moments, gpu)
         self.reduce = partial(reduce.reduce, gpu)
         self.arg_reduce = partial(reduce.arg_reduce, gpu)
+        self.max_pool = partial(pooling.max_forward, gpu)
+        self.max_pool_backward = partial(pooling.max_backward, gpu)
+        self.avg_pool = partial(pooling.avg_forward, gpu)
+        self.avg_pool_backward = partial(pooling.avg_backward, gpu)
+        self.stochastic_pool = partial(pooling.stochastic_forward, gpu)
+        self.stochastic_mean = partial(pooling.stochastic_mean, gpu)
 
     def enter_thread(self) -> None:
         super().enter_thread()

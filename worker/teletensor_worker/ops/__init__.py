@@ -1,15 +1,11 @@
-"""How each row of the op table runs, on either backend. One module for each family."""
+"""How each row of the op table runs, on either backend. Each module here registers one family."""
 
-from teletensor_worker.ops import creation, elementwise, indexing, linalg, order, reduction
+import importlib
+import pkgutil
+
 from teletensor_worker.ops.registry import Kernel, prepare
 
-__all__ = [
-    "Kernel",
-    "creation",
-    "elementwise",
-    "indexing",
-    "linalg",
-    "order",
-    "prepare",
-    "reduction",
-]
+__all__ = ["Kernel", "prepare"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

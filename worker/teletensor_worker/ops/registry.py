@@ -9,10 +9,12 @@ RefusedError it must not have written anything yet.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from teletensor_protocol.ops import Attrs, Op, Spec
+from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
 from teletensor_worker.backend import Array, Backend
+from teletensor_worker.ops.convert import store
 
 F = TypeVar("F", bound=Callable[..., None])
+G = TypeVar("G", bound=Callable[..., Any])
 
 # Given instead of the outputs when a size depends on the data. Call it once, with that size.
 Allocate: TypeAlias = Callable[[int], list[Array]]
@@ -35,6 +37,35 @@ def implements(op: Op, *, zeroed: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
         def preparer(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
             return Kernel(lambda out, inputs: function(backend, out, *inputs, **attrs), zeroed)
+
+        PREPARERS[op] = preparer
+        return function
+
+    return register
+
+
+def computes(op: Op) -> Callable[[G], G]:
+    """Registers `function(xp, *inputs, **attrs)`, which returns its result, or a tuple of them.
+
+    This suits library calls that allocate for themselves. It costs a copy into the outputs.
+    """
+
+    def register(function: G) -> G:
+        def preparer(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
+            shapes = [spec.shape for spec in op.infer(specs, attrs)]
+            unknown = [(at, s.index(UNKNOWN)) for at, s in enumerate(shapes) if UNKNOWN in s]
+
+            def run(outputs: Any, inputs: list[Any]) -> None:
+                got = function(backend.xp, *inputs, **attrs)
+                results = [
+                    backend.xp.asarray(x) for x in (got if isinstance(got, tuple) else [got])
+                ]
+                for at, dim in unknown[:1]:
+                    outputs = outputs(results[at].shape[dim])
+                for out, result in zip(outputs, results, strict=True):
+                    store(backend, out, result.reshape(out.shape))
+
+            return Kernel(run)
 
         PREPARERS[op] = preparer
         return function

@@ -1,0 +1,7 @@
+"""Running totals."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    __slots__ = ()

@@ -1,0 +1,7 @@
+"""Sparse COO tensors."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    __slots__ = ()

@@ -1,0 +1,7 @@
+"""Functions of one element."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    __slots__ = ()
