@@ -36,7 +36,12 @@ def _headers() -> dict[str, str]:
 
 
 def _options(capability: int) -> list[str]:
-    return ["--std=c++17", f"--gpu-architecture=sm_{capability}", "--generate-line-info"]
+    return [
+        "--std=c++17",
+        f"--gpu-architecture=sm_{capability}",
+        "--generate-line-info",
+        "--device-as-default-execution-space",  # NVRTC 13.0 takes generic lambdas for host code.
+    ]
 
 
 def compile_entries(
