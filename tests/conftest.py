@@ -50,6 +50,8 @@ def shared_cluster(backend):
 def cluster(shared_cluster):
     """The default cluster. The test must leave no tensor and no unraised failure behind."""
     device = shared_cluster.devices[0]
+    if device.memory().allocated:
+        gc.collect()  # A test that failed keeps its tensors, but need not fail the next.
     before = device.memory().allocated
     yield shared_cluster
     shared_cluster.synchronize()
