@@ -1,11 +1,13 @@
 """Attaching to workers that are already running."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from teletensor._args import as_float
 from teletensor._cluster import WORKERS_VARIABLE, Cluster
 from teletensor._device import Device
+from teletensor._errors import AuthenticationError
 from teletensor._link import preflight
 from teletensor._link.link import Link, Target
 from teletensor_protocol import auth
@@ -23,41 +25,73 @@ def connect(
 
     Args:
         addresses: Each is `host`, `host:port` or `tcp://host:port`. With none, the comma-separated
-            `TELETENSOR_WORKERS`.
+            `TELETENSOR_WORKERS`. A host name that resolves to several workers attaches to them
+            all, in the order of their IP addresses. No worker is attached twice.
         token: One for all workers, or a mapping from address to token. The default is
-            `TELETENSOR_TOKEN`, else the contents of `~/.config/teletensor/token`.
+            `TELETENSOR_TOKEN`, else the contents of the file `TELETENSOR_TOKEN_FILE`, else those of
+            `~/.config/teletensor/token`.
         insecure: Use no token and no encryption, for workers started with `--insecure`.
         timeout: How many seconds a call waits for an unreachable worker. It does not limit an op.
         lease: How many seconds workers keep our tensors while our connection is gone.
     """
-    if not as_float(timeout, "timeout") > 0 or not as_float(lease, "lease") >= 0:
+    timeout, lease = as_float(timeout, "timeout"), as_float(lease, "lease")
+    if not timeout > 0 or not lease >= 0:
         raise ValueError(f"connect: timeout must be > 0 and lease >= 0, not {timeout} and {lease}")
     if insecure and token is not None:
         raise ValueError("connect: pass a token or insecure=True, not both")
-    targets = {}
-    for address in _parse(addresses):
-        secret = None if insecure else _token_for(address, token)
-        found = preflight.check(address, has_token=secret is not None, timeout=timeout)
+    tokens = {name: None if insecure else _token_for(name, token) for name in _parse(addresses)}
+    searches = {
+        name: preflight.in_background(
+            partial(preflight.find_workers, name, has_token=secret is not None, timeout=timeout)
+        )
+        for name, secret in tokens.items()
+    }
+    targets: dict[str, Target] = {}
+    for name, secret in tokens.items():
         keys = None if secret is None else auth.derive_keys(secret)
-        endpoint = str(found if found.is_ipv6 else address)
-        targets[str(address)] = Target(endpoint, keys, float(timeout), float(lease))
+        for address, endpoint in _routes(name, searches[name].result()):
+            targets.setdefault(str(address), Target(str(endpoint), keys, timeout, lease))
     return Cluster(attach(targets))
 
 
 def attach(targets: Mapping[str, Target]) -> list[Device]:
-    """Greets all workers at once. If one fails, lets go of them all."""
+    """Greets all workers at once. If one fails, lets go of them all.
+
+    A worker that answers at several addresses is kept once, under the first of them.
+    """
     links: dict[str, Link] = {}
+    kept: dict[bytes | None, str] = {}
     try:
         for address, target in targets.items():
             links[address] = Link(target)
-        for link in links.values():
-            link.live_session()
+        for address, link in links.items():
+            kept.setdefault(link.live_session().incarnation, address)
     except BaseException:
-        for link in links.values():
-            link.close()
-            link.join()
+        _drop(list(links.values()))
         raise
-    return [Device(link, address) for address, link in links.items()]
+    _drop([link for address, link in links.items() if address not in kept.values()])
+    return [Device(links[address], address) for address in kept.values()]
+
+
+def _drop(links: list[Link]) -> None:
+    for link in links:
+        link.close()
+    for link in links:
+        link.join()
+
+
+def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Address]]:
+    """What to call each worker that was found, and where to connect to it.
+
+    A name that stands for one machine is kept, and over IPv4 it is looked up again for each new
+    connection, which follows a worker that moves. Several machines are told apart by number.
+    """
+    one_machine = len({address.is_ipv6 for address in found}) == len(found)
+    for address in found:
+        if one_machine and address == found[0]:
+            yield name, address if address.is_ipv6 else name
+        else:
+            yield address, address
 
 
 def _parse(addresses: Iterable[object]) -> list[Address]:
@@ -75,7 +109,10 @@ def _token_for(address: Address, token: str | Mapping[str, str] | None) -> str |
     if isinstance(token, Mapping):
         token = {Address.parse(text): secret for text, secret in token.items()}.get(address)
     if token is None:
-        return auth.find_token()
+        try:
+            return auth.find_token()
+        except (OSError, ValueError) as error:
+            raise AuthenticationError(f"cannot get the token: {error}") from None
     if not isinstance(token, str):
         raise TypeError(f"connect: a token must be a string, not {type(token).__name__}")
     return token.strip() or None

@@ -13,6 +13,7 @@ import zmq
 from zmq.utils import z85
 
 TOKEN_VARIABLE = "TELETENSOR_TOKEN"
+TOKEN_FILE_VARIABLE = "TELETENSOR_TOKEN_FILE"  # For secrets that are mounted as files.
 
 
 class Keys(NamedTuple):
@@ -22,6 +23,13 @@ class Keys(NamedTuple):
     worker_public: bytes
     client_secret: bytes
     client_public: bytes
+
+    def client_options(self) -> dict[int, bytes]:
+        return {
+            zmq.CURVE_SERVERKEY: self.worker_public,
+            zmq.CURVE_PUBLICKEY: self.client_public,
+            zmq.CURVE_SECRETKEY: self.client_secret,
+        }
 
 
 @functools.lru_cache(maxsize=64)
@@ -44,9 +52,11 @@ def read_token(path: Path) -> str:
 
 
 def find_token() -> str | None:
-    """The token in the environment, else the one in the default file."""
+    """The token in the environment, else in the file that it names, else in the default file."""
     if token := os.environ.get(TOKEN_VARIABLE, "").strip():
         return token
+    if named := os.environ.get(TOKEN_FILE_VARIABLE):
+        return read_token(Path(named))
     path = default_token_path()
     return read_token(path) if path.exists() else None
 
