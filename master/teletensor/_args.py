@@ -95,9 +95,15 @@ def as_dim(dim: Any, rank: int) -> int:
     return number % count
 
 
-def as_dims(dims: Dims, rank: int) -> Shape:
-    """The dims to reduce, in order. As in PyTorch, None and () both mean all of them."""
-    found = () if dims is None else [as_dim(dim, rank) for dim in as_ints(dims, "dim")]
+def as_distinct_dims(dims: Size, rank: int) -> Shape:
+    """Counted from the front, in the order given."""
+    found = tuple([as_dim(dim, rank) for dim in as_ints(dims, "dim")])
     if len(set(found)) < len(found):
         raise ValueError(f"a dim is repeated in {dims}")
+    return found
+
+
+def as_dims(dims: Dims, rank: int) -> Shape:
+    """The dims to reduce, in order. As in PyTorch, None and () both mean all of them."""
+    found = () if dims is None else as_distinct_dims(dims, rank)
     return tuple(sorted(found)) if found and rank else tuple(range(rank))

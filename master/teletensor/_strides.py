@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from teletensor._backing import Key
+from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_strides
 
 
@@ -43,6 +44,31 @@ def expand(layout: Layout, shape: Shape) -> Layout:
     old = zip(layout.shape, layout.strides, shape[added:], strict=True)
     strides = (0,) * added + tuple(stride if size == new else 0 for size, stride, new in old)
     return Layout(layout.dtype, layout.offset, shape, strides)
+
+
+def diagonal(layout: Layout, offset: int, rows: int, columns: int) -> Layout:
+    dtype, start, shape, strides = layout
+    down, across = max(-offset, 0), max(offset, 0)
+    length = max(min(shape[rows] - down, shape[columns] - across), 0)
+    if length:
+        start += down * strides[rows] + across * strides[columns]
+    kept = [dim for dim in range(len(shape)) if dim not in (rows, columns)]
+    _, _, kept_shape, kept_strides = permute(layout, tuple(kept))
+    step = strides[rows] + strides[columns]
+    return Layout(dtype, start, (*kept_shape, length), (*kept_strides, step))
+
+
+def unfold(layout: Layout, dim: int, size: int, step: int) -> Layout:
+    shape, strides = [*layout.shape, size], [*layout.strides, layout.strides[dim]]
+    shape[dim] = (shape[dim] - size) // step + 1
+    strides[dim] *= step
+    return Layout(layout.dtype, layout.offset, tuple(shape), tuple(strides))
+
+
+def part(layout: Layout, which: int) -> Layout:
+    """The real (0) or the imaginary (1) halves of complex elements."""
+    strides = tuple(2 * stride for stride in layout.strides)
+    return Layout(dtypes.real_part(layout.dtype), 2 * layout.offset + which, layout.shape, strides)
 
 
 def view(layout: Layout, shape: Shape) -> Layout | None:

@@ -8,23 +8,49 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from teletensor import _host, _tensor
-from teletensor._args import Size, as_ints, public
+from teletensor._args import Size, as_float, as_int, as_ints, public
 from teletensor._backing import Placement
 from teletensor._dispatch import call, placement, wrap
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Layout, check_shape
 from teletensor_protocol.ops import Attrs, creation, elementwise
+from teletensor_protocol.ops.rules import require
 
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
 
-__all__ = ["arange", "empty", "full", "ones", "tensor", "zeros"]
+__all__ = [
+    "arange",
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "logspace",
+    "ones",
+    "ones_like",
+    "tensor",
+    "zeros",
+    "zeros_like",
+]
 
 
 def new(size: Any, dtype: DTypeLike | None, default: DType = dtypes.float32) -> Attrs:
     """The attributes that describe a new tensor."""
     chosen = default if dtype is None else _host.as_dtype(dtype)
     return {"shape": as_ints(size, "a size"), "dtype": chosen}
+
+
+def options_like(input: Tensor, dtype: DTypeLike | None, device: Placement | None) -> Attrs:
+    """`dtype=` and `device=` for a new tensor, each taken from `input` unless given."""
+    data = input._data
+    return {
+        "dtype": data.layout.dtype if dtype is None else dtype,
+        "device": data.device if device is None else device,
+    }
 
 
 def _default_dtype(*numbers: Number) -> DType:
@@ -103,3 +129,136 @@ def arange(
     if chosen in dtypes.FLOATING:
         first, by = float(first), float(by)
     return call(creation.arange, [first, by], {"count": count, "dtype": chosen}, device=device)[0]
+
+
+@public
+def linspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    ends = [_host.as_number(start), _host.as_number(end)]
+    chosen = _default_dtype(0.0, *ends) if dtype is None else _host.as_dtype(dtype)
+    attrs = {"count": as_int(steps, "steps"), "dtype": chosen}
+    ends = [_host.as_element(each, chosen) for each in ends]
+    return call(creation.linspace, ends, attrs, device=device)[0]
+
+
+@public
+def logspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """`base` to the power of `linspace(start, end, steps)`."""
+    natural = _default_dtype(0.0, _host.as_number(start), _host.as_number(end))
+    chosen = natural if dtype is None else _host.as_dtype(dtype)
+    require(chosen, dtypes.COMPLEX if natural in dtypes.COMPLEX else dtypes.NUMERIC)
+    wide = dtypes.promote(natural, dtypes.float64)
+    exponents = linspace(start, end, steps, dtype=wide, device=device)
+    return (as_float(base, "base") ** exponents).to(chosen)
+
+
+@public
+def eye(
+    n: int, m: int | None = None, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """A matrix of `n` rows and `m` or `n` columns, with ones on its diagonal and else zeros."""
+    attrs = new((n, n if m is None else m), dtype)
+    check_shape(**attrs)
+    rows, columns = (arange(size, device=device) for size in attrs["shape"])
+    return rows.unsqueeze(1).eq(columns).to(attrs["dtype"])
+
+
+@public
+def empty_strided(
+    size: Size, stride: Size, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """Like `empty`, with the strides given, in a storage just large enough for them."""
+    attrs, strides = new(size, dtype), as_ints(stride, "a stride")
+    nbytes = Layout(attrs["dtype"], 0, attrs["shape"], strides).check()
+    storage = empty(nbytes // attrs["dtype"].itemsize, dtype=dtype, device=device)
+    return storage.as_strided(attrs["shape"], strides)
+
+
+@public
+def empty_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """`empty`, with the shape of `input` and by default its dtype and device."""
+    return empty(input._data.layout.shape, **options_like(input, dtype, device))
+
+
+@public
+def zeros_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """`zeros`, with the shape of `input` and by default its dtype and device."""
+    return zeros(input._data.layout.shape, **options_like(input, dtype, device))
+
+
+@public
+def ones_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
+) -> Tensor:
+    """`ones`, with the shape of `input` and by default its dtype and device."""
+    return ones(input._data.layout.shape, **options_like(input, dtype, device))
+
+
+@public
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Placement | None = None,
+) -> Tensor:
+    """`full`, with the shape of `input` and by default its dtype and device."""
+    return full(input._data.layout.shape, fill_value, **options_like(input, dtype, device))
+
+
+class Methods:
+    __slots__ = ()
+
+    def new_empty(
+        self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
+    ) -> Tensor:
+        """`tt.empty`, by default with this tensor's dtype and device."""
+        return empty(*size, **options_like(self, dtype, device))
+
+    def new_zeros(
+        self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
+    ) -> Tensor:
+        """`tt.zeros`, by default with this tensor's dtype and device."""
+        return zeros(*size, **options_like(self, dtype, device))
+
+    def new_ones(
+        self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
+    ) -> Tensor:
+        """`tt.ones`, by default with this tensor's dtype and device."""
+        return ones(*size, **options_like(self, dtype, device))
+
+    def new_full(
+        self: Tensor,
+        size: Size,
+        fill_value: Number,
+        *,
+        dtype: DTypeLike | None = None,
+        device: Placement | None = None,
+    ) -> Tensor:
+        """`tt.full`, by default with this tensor's dtype and device."""
+        return full(size, fill_value, **options_like(self, dtype, device))
+
+    def new_tensor(
+        self: Tensor, data: Any, *, dtype: DTypeLike | None = None, device: Placement | None = None
+    ) -> Tensor:
+        """`tt.tensor`, by default with this tensor's dtype and device."""
+        return tensor(data, **options_like(self, dtype, device))

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor import _host, _tensor
-from teletensor._args import Size, as_ints, public
+from teletensor._args import Size, as_int, as_ints, public
 from teletensor._backing import Placement
 from teletensor._dispatch import Value, call, like, placement, wrap
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import elementwise
 
 if TYPE_CHECKING:
@@ -34,9 +35,10 @@ def as_source(value: Value, target: Tensor) -> Tensor | Number:
     """Makes ready a value that is to be stored in `target`."""
     if isinstance(value, _tensor.Tensor):
         return value
+    dtype = target._data.layout.dtype
     if isinstance(value, Number | np.generic):
-        return _host.as_element(value, target.dtype)
-    return wrap(target.device._upload(*_host.as_array(value, target.dtype)))
+        return _host.as_element(value, dtype)
+    return wrap(target.device._upload(*_host.as_array(value, dtype)))
 
 
 class Methods:
@@ -64,6 +66,7 @@ class Methods:
         return self.copy_(value)
 
     def zero_(self: Tensor) -> Tensor:
+        """Sets every element to zero."""
         return self.fill_(0)
 
     @public
@@ -82,6 +85,35 @@ class Methods:
     def resize_as_(self: Tensor, other: Tensor) -> Tensor:
         """Resizes to the shape of `other`."""
         return self.resize_(other._data.layout.shape)
+
+    @public
+    def set_(
+        self: Tensor,
+        source: Tensor | None = None,
+        storage_offset: builtins.int = 0,
+        size: Size | None = None,
+        stride: Sequence[builtins.int] | None = None,
+    ) -> Tensor:
+        """Makes this tensor a view of the storage of `source`, or with no source an empty tensor.
+
+        Without a `size` it is the same view as `source`. With one, it starts `storage_offset`
+        elements after `source` does, and the storage grows if it must, as for `resize_`.
+        """
+        data = (self.new_empty(0) if source is None else source)._data
+        dtype, start, _, _ = data.layout
+        if dtype != self.dtype:
+            raise TypeError(f"the source must have dtype {self.dtype}, not {dtype}")
+        if data.device != self.device:
+            raise ValueError(f"the source is on {data.device}, not {self.device}")
+        if (offset := as_int(storage_offset, "storage_offset")) < 0:
+            raise ValueError(f"storage_offset cannot be negative, as {offset} is")
+        if size is not None:
+            moved = wrap(data.restride(Layout(dtype, start + offset, (0,), (1,))))
+            data = moved.resize_(size, strides=stride)._data
+        elif offset or stride is not None:
+            raise TypeError("a storage_offset or a stride needs a size")
+        self._data = data
+        return self
 
     @public
     def to(

@@ -1,4 +1,4 @@
-"""Builds the operators and in-place methods of an elementwise row."""
+"""Builds the functions, operators and in-place methods of an elementwise row."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from teletensor import _tensor
 from teletensor._args import public
-from teletensor._dispatch import Value, call
+from teletensor._dispatch import Value, call, deliver
 from teletensor_protocol.ops import Op
 
 if TYPE_CHECKING:
@@ -19,6 +19,16 @@ Unary: TypeAlias = "Callable[[Tensor], Tensor]"
 Binary: TypeAlias = "Callable[[Tensor, Value], Tensor]"
 
 _OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple)
+
+
+def compute(op: Op, *operands: Value, out: Tensor | None = None) -> Tensor:
+    return deliver(call(op, operands), out)[0]
+
+
+def update(op: Op, target: Tensor, *operands: Value) -> Tensor:
+    """Runs `op` in place, with `target` as its first operand."""
+    call(op, (target, *operands), target=target)
+    return target
 
 
 def _named(function: Callable[..., Any], name: str, doc: str | None = None) -> Callable[..., Any]:

@@ -2,17 +2,40 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from teletensor._args import Dims, Size, as_dim, as_int, as_ints, public
-from teletensor._dispatch import wrap
-from teletensor_protocol.layout import Shape, check_shape
+from teletensor import _strides
+from teletensor._args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
+from teletensor._dispatch import Value, wrap
+from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Layout, Shape, check_shape
 
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
 
-__all__ = ["narrow", "permute", "reshape", "select", "squeeze", "transpose", "unsqueeze"]
+__all__ = [
+    "as_strided",
+    "broadcast_to",
+    "chunk",
+    "diagonal",
+    "flatten",
+    "imag",
+    "movedim",
+    "narrow",
+    "permute",
+    "real",
+    "reshape",
+    "select",
+    "split",
+    "squeeze",
+    "t",
+    "transpose",
+    "unbind",
+    "unsqueeze",
+]
 
 _ALL = slice(None)
 
@@ -58,6 +81,39 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 
 @public
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of all the slices along `dim`, which they lack."""
+    dim, size = _sized_dim(input, dim)
+    return tuple(_along(input, dim, index) for index in range(size))
+
+
+@public
+def split(tensor: Tensor, split_size_or_sections: Size, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of pieces along `dim`: of the sizes listed, or of one size with the last cut short."""
+    dim, size = _sized_dim(tensor, dim)
+    if isinstance(split_size_or_sections, Sequence) or getattr(split_size_or_sections, "ndim", 0):
+        sizes = as_ints(split_size_or_sections, "a size")
+        if sum(sizes) != size or min(sizes, default=0) < 0:
+            raise ValueError(f"sizes {sizes} do not make up dim {dim}, of size {size}")
+    else:
+        step = as_int(split_size_or_sections, "the size")
+        if step < min(size, 1):
+            raise ValueError(f"dim {dim}, of size {size}, cannot be cut into pieces of {step}")
+        sizes = (step,) * (-(-size // step) if size else 1)
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return tuple(_along(tensor, dim, slice(*each)) for each in bounds)
+
+
+@public
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of at most `chunks` pieces along `dim`, of one size with the last cut short."""
+    dim, size = _sized_dim(input, dim)
+    if (chunks := as_int(chunks, "chunks")) < 1:
+        raise ValueError(f"chunks must be positive, not {chunks}")
+    return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+@public
 def permute(input: Tensor, *dims: Size) -> Tensor:
     """A view with the dimensions in the order given."""
     rank = len(input._data.layout.shape)
@@ -76,14 +132,31 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 
 @public
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix, as a view. Vectors and tensors of rank 0 stay as they are."""
+    if len(input._data.layout.shape) > 2:
+        raise ValueError("expected at most 2 dimensions; use transpose()")
+    return input.T
+
+
+@public
+def movedim(input: Tensor, source: Size, destination: Size) -> Tensor:
+    """A view with the dimensions `source` moved to `destination`, and the others kept in order."""
+    rank = len(input._data.layout.shape)
+    sources, destinations = as_distinct_dims(source, rank), as_distinct_dims(destination, rank)
+    if len(sources) != len(destinations):
+        raise ValueError(f"source {source} and destination {destination} differ in length")
+    order = [dim for dim in range(rank) if dim not in sources]
+    for at, dim in sorted(zip(destinations, sources, strict=True)):
+        order.insert(at, dim)
+    return permute(input, order[:rank])
+
+
+@public
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the dimensions of size 1, or without those of them that `dim` names."""
     shape = input._data.layout.shape
-    named = (
-        range(len(shape)) if dim is None else [as_dim(d, len(shape)) for d in as_ints(dim, "dim")]
-    )
-    if len(set(named)) < len(named):
-        raise ValueError(f"a dim is repeated in {dim}")
+    named = range(len(shape)) if dim is None else as_distinct_dims(dim, len(shape))
     key = tuple(0 if size == 1 and at in named else _ALL for at, size in enumerate(shape))
     return wrap(input._data.index(key))
 
@@ -114,16 +187,104 @@ def reshape(input: Tensor, *shape: Size) -> Tensor:
     return wrap(data)
 
 
+@public
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim`: a view if possible, else a copy."""
+    shape = input._data.layout.shape
+    start, stop = as_dim(start_dim, len(shape)), as_dim(end_dim, len(shape)) + 1
+    if start >= stop:
+        raise ValueError(f"start_dim {start_dim} comes after end_dim {end_dim}")
+    return reshape(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+@public
+def broadcast_to(input: Tensor, size: Size) -> Tensor:
+    """A view that repeats dimensions of size 1, and may add some in front. -1 keeps a size."""
+    dtype, _, old_shape, _ = input._data.layout
+    given = as_ints(size, "a size")
+    added = len(given) - len(old_shape)
+    kept = list(zip(old_shape, given[added:], strict=False))
+    if added < 0 or any(old != 1 and new not in (old, -1) for old, new in kept):
+        raise ValueError(f"cannot expand to {given}")
+    shape = (*given[:added], *(old if new == -1 else new for old, new in kept))
+    check_shape(shape, dtype)
+    return wrap(input._data.expand(shape))
+
+
+@public
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view in which a diagonal of `dim1` and `dim2` replaces them, as the last dimension.
+
+    A positive `offset` picks one above the main diagonal.
+    """
+    layout = input._data.layout
+    rows, columns = as_distinct_dims((dim1, dim2), len(layout.shape))
+    picked = _strides.diagonal(layout, as_int(offset, "offset"), rows, columns)
+    return wrap(input._data.restride(picked))
+
+
+@public
+def as_strided(
+    input: Tensor, size: Size, stride: Size, storage_offset: int | None = None
+) -> Tensor:
+    """Any view that lies within the storage. The offset counts from the start of the storage."""
+    dtype, offset, _, _ = input._data.layout
+    if storage_offset is not None and (offset := as_int(storage_offset, "storage_offset")) < 0:
+        raise ValueError(f"storage_offset cannot be negative, as {offset} is")
+    layout = Layout(dtype, offset, as_ints(size, "a size"), as_ints(stride, "a stride"))
+    return wrap(input._data.restride(layout))
+
+
+@public
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts. A real tensor is returned as it is."""
+    if input._data.layout.dtype not in dtypes.COMPLEX:
+        return input
+    return wrap(input._data.restride(_strides.part(input._data.layout, 0)))
+
+
+@public
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
+    if input._data.layout.dtype not in dtypes.COMPLEX:
+        raise TypeError(f"the dtype must be complex, not {input.dtype}")
+    return wrap(input._data.restride(_strides.part(input._data.layout, 1)))
+
+
 class Methods:
     __slots__ = ()
 
+    as_strided = as_strided
+    broadcast_to = broadcast_to
+    chunk = chunk
+    diagonal = diagonal
+    flatten = flatten
+    movedim = movedim
     narrow = narrow
     permute = permute
     reshape = reshape
     select = select
     squeeze = squeeze
+    t = t
     transpose = transpose
+    unbind = unbind
     unsqueeze = unsqueeze
+
+    def split(self: Tensor, split_size: Size, dim: int = 0) -> tuple[Tensor, ...]:
+        """Views of pieces along `dim`, as from `tt.split`."""
+        return split(self, split_size, dim)
+
+    @public
+    def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+        """A view of windows of `size`, `step` apart along `dimension`. Each is a new last one."""
+        dim = as_dim(dimension, self.ndim)
+        size, step = as_int(size, "size"), as_int(step, "step")
+        length = self.shape[dim] if self.ndim else 1
+        if step < 1 or not 0 <= size <= length:
+            raise ValueError(f"no windows of {size}, {step} apart, fit dim {dim}, of size {length}")
+        if not self.ndim:
+            return self.reshape(1)[:size]
+        return wrap(self._data.restride(_strides.unfold(self._data.layout, dim, size, step)))
 
     @public
     def view(self: Tensor, *shape: Size) -> Tensor:
@@ -136,15 +297,8 @@ class Methods:
 
     @public
     def expand(self: Tensor, *sizes: Size) -> Tensor:
-        """A view that repeats dimensions of size 1, and may add some in front. -1 keeps a size."""
-        given = as_ints(sizes, "a size")
-        added = len(given) - self.ndim
-        kept = list(zip(self.shape, given[added:], strict=False))
-        if added < 0 or any(old != 1 and new not in (old, -1) for old, new in kept):
-            raise ValueError(f"cannot expand to {given}")
-        shape = (*given[:added], *(old if new == -1 else new for old, new in kept))
-        check_shape(shape, self.dtype)
-        return wrap(self._data.expand(shape))
+        """`broadcast_to`, with the sizes as separate arguments or as one."""
+        return broadcast_to(self, as_ints(sizes, "a size"))
 
     def expand_as(self: Tensor, other: Tensor) -> Tensor:
         return self.expand(other.shape)
@@ -161,3 +315,26 @@ class Methods:
     def mT(self: Tensor) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def mH(self: Tensor) -> Tensor:
+        """The conjugate of `mT`: a view if real, else a copy."""
+        return self.mT.conj()
+
+    @property
+    def real(self: Tensor) -> Tensor:
+        """A view of the real parts."""
+        return real(self)
+
+    @real.setter
+    def real(self: Tensor, value: Value) -> None:
+        real(self).copy_(value)
+
+    @property
+    def imag(self: Tensor) -> Tensor:
+        """A view of the imaginary parts of a complex tensor."""
+        return imag(self)
+
+    @imag.setter
+    def imag(self: Tensor, value: Value) -> None:
+        imag(self).copy_(value)

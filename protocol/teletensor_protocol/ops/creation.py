@@ -30,6 +30,13 @@ def arange(start: Spec, step: Spec, *, count: int, dtype: DType) -> Spec:
     return _new((count,), dtype)
 
 
+@row(Family.CREATION, scalars=range(2))
+def linspace(start: Spec, end: Spec, *, count: int, dtype: DType) -> Spec:
+    _require_scalars(start, end)
+    require(dtype, dtypes.NUMERIC)
+    return _new((count,), dtype)
+
+
 def _random(seed: Spec, shape: Shape, dtype: DType) -> Spec:
     _require_scalars(seed)
     require(seed.dtype, dtypes.INTEGER, "the seed")

@@ -14,6 +14,7 @@ _GROUP_NAMES: dict[tuple[DType, ...], str] = {
     dtypes.EXACT: "integer or bool",
     dtypes.INTEGER: "integer",
     dtypes.NUMERIC: "numeric",
+    dtypes.INTEGER + dtypes.FLOATING: "integer or real floating-point",
     dtypes.FLOATING: "real floating-point",
     dtypes.INEXACT: "floating-point or complex",
 }

@@ -22,3 +22,14 @@ def number_as(value: Number, dtype: DType) -> Any:
         return dtype.type(value)
     except (OverflowError, TypeError, ValueError):
         return np.array(value if dtype in dtypes.COMPLEX else value.real).astype(dtype)[()]
+
+
+def array_as(backend: Backend, value: Array | Number, dtype: DType) -> Array:
+    """An array of `dtype`, which may be `value` itself. A number becomes one of rank 0."""
+    if isinstance(value, Number):
+        return backend.xp.asarray(np.asarray(number_as(value, dtype)))
+    if value.dtype == dtype:
+        return value
+    converted = backend.xp.empty(value.shape, dtype)
+    store(backend, converted, value)
+    return converted

@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import creation as rows
 from teletensor_worker.backend import Array, Backend
 from teletensor_worker.ops.convert import number_as, store
@@ -31,6 +32,26 @@ def arange(backend: Backend, outputs: list[Array], start: float, step: float, **
     for first, block in _blocks(outputs[0]):
         counts = backend.xp.arange(first, first + block.size, dtype=dtype)
         store(backend, block, counts * number_as(step, dtype) + number_as(start, dtype))
+
+
+@implements(rows.linspace)
+def linspace(
+    backend: Backend, outputs: list[Array], start: Number, end: Number, *, count: int, dtype: DType
+) -> None:
+    """Measures from the nearer end, so that both ends are exact."""
+    xp, (out,) = backend.xp, outputs
+    wide = dtypes.promote(dtype, dtypes.float64)
+    low, high = number_as(start, wide), number_as(end, wide)
+    step = high / max(count - 1, 1) - low / max(count - 1, 1)
+    if np.isfinite(high - low):
+        step = (high - low) / max(count - 1, 1)
+    for first in range(0, count, _BLOCK):
+        at = xp.arange(first, min(first + _BLOCK, count), dtype=dtypes.float64)
+        values = xp.where(at < count // 2, low + at * step, high - (count - 1 - at) * step)
+        store(backend, out[first : first + _BLOCK], values)
+    # A double cannot hold every integer, and one step is `start` alone.
+    out[-1:].fill(number_as(end, dtype))
+    out[:1].fill(number_as(start, dtype))
 
 
 @implements(rows.rand)

@@ -1,4 +1,4 @@
-"""Elementwise rows run the ufunc that they name, unless they have a formula here."""
+"""Elementwise rows run the ufunc that they name, unless they have a formula."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,55 +12,74 @@ from teletensor_protocol.ops import TABLE, Attrs, Op, Spec
 from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
 from teletensor_worker.backend import Array, Backend
-from teletensor_worker.ops.convert import number_as, store
+from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops.convert import array_as, number_as, store
+from teletensor_worker.ops.formulas import FORMULAS, Formula
 from teletensor_worker.ops.registry import PREPARERS, Kernel, implements
 
-# Takes the array module and operands of one dtype, of which some may be NumPy scalars.
-Formula = Callable[..., Array]
+_DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
+_BOUNDS = (rows.maximum, rows.minimum, rows.clamp)
+_BLOCK = 1 << 24
+
+Convert = Callable[[Number, DType], Any]
 
 
 @implements(rows.copy)
 def copy(backend: Backend, outputs: list[Array], source: Array | Number, **attrs: Any) -> None:
     (out,) = outputs
-    if isinstance(source, Number):
-        out.fill(number_as(source, out.dtype))
-    else:
+    if not isinstance(source, Number):
         store(backend, out, source)
+    elif (element := number_as(source, out.dtype)) == 0 and any(element.tobytes()):
+        store(backend, out, array_as(backend, source, out.dtype))  # CuPy fills -0.0 as 0.0.
+    else:
+        out.fill(element)
 
 
-def _integer_power(xp: Any, base: Array, exponent: Array) -> Array:
-    """A negative power is 0, unless the base is 1 or -1. NumPy would refuse it."""
-    base, exponent = xp.asarray(base), xp.asarray(exponent)
-    power = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
-    return power * ((exponent >= 0) | (xp.abs(base) == 1))
+@implements(rows.masked_fill)
+def masked_fill(
+    backend: Backend, outputs: list[Array], x: Array | Number, mask: Array, value: Array | Number
+) -> None:
+    (out,) = outputs
+    value = array_as(backend, value, out.dtype)
+    copy(backend, outputs, x)
+    backend.xp.copyto(out, value, where=mask)
 
 
-def _formula(op: Op, dtype: DType) -> Formula | None:
-    return _integer_power if op is rows.pow_ and dtype in dtypes.SIGNED else None
+@implements(rows.where)
+def where(
+    backend: Backend,
+    outputs: list[Array],
+    condition: Array,
+    chosen: Array | Number,
+    other: Array | Number,
+) -> None:
+    masked_fill(backend, outputs, other, condition, chosen)
+
+
+def _saturated(value: Number, dtype: DType) -> Any:
+    """As a bound, a number beyond an integer dtype's range is the nearer end of that range."""
+    if isinstance(value, int) and dtype in dtypes.INTEGER:
+        limits = np.iinfo(dtype)
+        value = min(max(value, limits.min), limits.max)
+    return number_as(value, dtype)
 
 
 def _comparable(value: Number, dtype: DType) -> Any:
     """A number beyond an integer dtype's range compares with its elements as infinity does."""
-    if isinstance(value, int) and dtype in dtypes.INTEGER:
-        limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max:
-            return np.float64(math.copysign(math.inf, value))
-    return number_as(value, dtype)
+    element = _saturated(value, dtype)
+    if isinstance(value, int) and dtype in dtypes.INTEGER and int(element) != value:
+        return np.float64(math.copysign(math.inf, value))
+    return element.astype(dtypes.widen_half(dtype))
 
 
-def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
-    rule = op.rule
-    assert isinstance(rule, Ufunc)
-    dtype = rule.operand_dtype(specs)
-    if rule.gives is not Gives.BOOL:
-        dtype = dtypes.widen_half(dtype)
-    convert = _comparable if rule.gives is Gives.BOOL else number_as
-    formula = _formula(op, dtype)
-    ufunc: Any = None if formula else getattr(backend.xp, rule.function)
+def _by_ufunc(
+    backend: Backend, rule: Ufunc, specs: Sequence[Spec], dtype: DType, convert: Convert
+) -> Kernel:
+    ufunc = getattr(backend.xp, rule.function)
     scalars = [at for at, spec in enumerate(specs) if spec.scalar]
     others = [at for at, spec in enumerate(specs) if not spec.scalar and spec.dtype != dtype]
     options: dict[str, Any] = {"casting": "unsafe"}
-    if others and not formula and rule.gives in (Gives.SAME, Gives.INEXACT):
+    if others and rule.gives is not Gives.BOOL:
         options["dtype"], others = dtype, []  # The ufunc converts as it goes, with no copies.
 
     def run(outputs: list[Array], inputs: list[Any]) -> None:
@@ -68,12 +87,68 @@ def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> K
             inputs[at] = convert(inputs[at], dtype)
         for at in others:
             inputs[at] = inputs[at].astype(dtype)
-        if formula:
-            store(backend, outputs[0], formula(backend.xp, *inputs))
-        else:
-            ufunc(*inputs, out=outputs[0], **options)
+        ufunc(*inputs, out=outputs[0], **options)
 
     return Kernel(run)
+
+
+def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Convert) -> Kernel:
+    xp = backend.xp
+
+    def evaluate(out: Array, operands: list[Array]) -> None:
+        if out.size <= _BLOCK:
+            store(backend, out, formula(xp, *(x.astype(dtype, copy=False) for x in operands)))
+            return
+        # A formula makes several temporaries of its result's size, so that is halved until small.
+        dim = next(dim for dim, size in enumerate(out.shape) if size > 1)
+        middle = out.shape[dim] // 2
+        for half in (slice(middle), slice(middle, None)):
+            key = (..., half, *[slice(None)] * (out.ndim - dim - 1))
+            cut = [x.ndim >= out.ndim - dim and x.shape[dim - out.ndim] > 1 for x in operands]
+            evaluate(out[key], [x[key] if c else x for x, c in zip(operands, cut, strict=True)])
+
+    def run(outputs: list[Array], inputs: list[Any]) -> None:
+        operands = [xp.asarray(convert(x, dtype)) if isinstance(x, Number) else x for x in inputs]
+        evaluate(outputs[0], operands)
+
+    return Kernel(run)
+
+
+def _refusing_zero_divisors(backend: Backend, kernel: Kernel, dtype: DType) -> Kernel:
+    """No integer can stand for the result, and each processor would make up its own."""
+
+    def all_nonzero(divisor: Array | Number) -> bool:
+        if isinstance(divisor, Number):
+            return bool(number_as(divisor, dtype))
+        verdict = backend.xp.empty((), dtypes.bool_)
+        backend.reduce(divisor, verdict, op="all", dims=tuple(range(divisor.ndim)))
+        return bool(backend.download(verdict))
+
+    def run(outputs: list[Array], inputs: list[Any]) -> None:
+        if outputs[0].size and not all_nonzero(inputs[1]):
+            raise BadValueError("integer division by zero")
+        kernel.run(outputs, inputs)
+
+    return Kernel(run)
+
+
+def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
+    rule = op.rule
+    assert isinstance(rule, Ufunc)
+    dtype = rule.operand_dtype(specs)
+    formula = FORMULAS.get((op, dtype))
+    convert: Convert = _saturated if op in _BOUNDS else number_as
+    if rule.gives is Gives.BOOL:
+        convert = _comparable
+    elif op is not rows.nextafter:  # Its step is the dtype's own.
+        dtype = dtypes.widen_half(dtype)
+    if formula:
+        kernel = _by_formula(backend, formula, dtype, convert)
+    else:
+        kernel = _by_ufunc(backend, rule, specs, dtype, convert)
+    if op in _DIVISIONS and dtype in dtypes.INTEGER:
+        return _refusing_zero_divisors(backend, kernel, dtype)
+    return kernel
 
 
 PREPARERS.update({op: _prepare for op in TABLE.values() if isinstance(op.rule, Ufunc)})

@@ -1,0 +1,172 @@
+"""Elementwise rows that no ufunc computes, or that NumPy's and CuPy's compute differently.
+
+A formula takes the array module and arrays of one dtype, which broadcast, and returns the result.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol.dtypes import ALL, COMPLEX, EXACT, FLOATING, INTEGER, REAL, SIGNED, DType
+from teletensor_protocol.ops import Op
+from teletensor_protocol.ops import elementwise as rows
+from teletensor_worker.backend import Array
+
+Formula: TypeAlias = Callable[..., Array]
+
+FORMULAS: dict[tuple[Op, DType], Formula] = {}
+
+
+def formula(*ops: Op, of: tuple[DType, ...] = ALL) -> Callable[[Formula], Formula]:
+    """Registers a formula for operands whose common dtype is one of those given."""
+
+    def register(function: Formula) -> Formula:
+        FORMULAS.update({(op, dtype): function for op in ops for dtype in of})
+        return function
+
+    return register
+
+
+@formula(rows.ceil, rows.floor, rows.trunc, rows.round_, of=EXACT)
+def already_whole(xp: Any, x: Array) -> Array:
+    return x
+
+
+@formula(rows.frac)
+def frac(xp: Any, x: Array) -> Array:
+    return x - xp.trunc(x)
+
+
+@formula(rows.sign, rows.sgn, of=REAL)
+def sign(xp: Any, x: Array) -> Array:
+    """0 for NaN, as in PyTorch."""
+    return (x > 0).astype(np.int8) - (x < 0)
+
+
+@formula(rows.sgn, of=COMPLEX)
+def direction(xp: Any, x: Array) -> Array:
+    return x / xp.where(x == 0, 1, xp.abs(x))
+
+
+@formula(rows.rsqrt)
+def rsqrt(xp: Any, x: Array) -> Array:
+    return xp.reciprocal(xp.sqrt(x))
+
+
+@formula(rows.sigmoid)
+def sigmoid(xp: Any, x: Array) -> Array:
+    return xp.reciprocal(1 + xp.exp(-x))
+
+
+# Division. CuPy floors the rounded quotient of floats, so that 1 // 0.1 is 10, and takes the fmod
+# of integers in double precision. But fmod of floats and floor_divide of integers are exact.
+
+
+def _straddle(a: Array, b: Array, rest: Array) -> Array:
+    """Where the quotient is negative and not whole, so that its floor and its truncation differ."""
+    return (rest != 0) & ((a < 0) != (b < 0))
+
+
+@formula(rows.remainder, of=FLOATING)
+def remainder(xp: Any, a: Array, b: Array) -> Array:
+    rest = xp.fmod(a, b)
+    return xp.copysign(xp.where(_straddle(a, b, rest), rest + b, rest), b)
+
+
+@formula(rows.floor_divide, of=FLOATING)
+def floor_divide(xp: Any, a: Array, b: Array) -> Array:
+    rest, quotient = xp.fmod(a, b), a / b
+    nearly_whole = (a - rest) / b - _straddle(a, b, rest)
+    whole = xp.floor(nearly_whole)
+    whole = whole + (nearly_whole - whole > 0.5)
+    return xp.where(b == 0, quotient, xp.copysign(whole, quotient))
+
+
+@formula(rows.fmod, of=INTEGER)
+def integer_fmod(xp: Any, a: Array, b: Array) -> Array:
+    rest = a % b
+    return rest - b * _straddle(a, b, rest)
+
+
+@formula(rows.trunc_divide, of=INTEGER)
+def integer_trunc_divide(xp: Any, a: Array, b: Array) -> Array:
+    return a // b + _straddle(a, b, a % b)
+
+
+@formula(rows.trunc_divide, of=FLOATING)
+def trunc_divide(xp: Any, a: Array, b: Array) -> Array:
+    return xp.trunc(a / b)
+
+
+@formula(rows.pow_, of=SIGNED)
+def integer_power(xp: Any, base: Array, exponent: Array) -> Array:
+    """A negative power is 0, unless the base is 1 or -1. NumPy would refuse it."""
+    power = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
+    return power * ((exponent >= 0) | (xp.abs(base) == 1))
+
+
+@formula(rows.nextafter)
+def nextafter(xp: Any, x: Array, towards: Array) -> Array:
+    """By the bits, which count the floats outwards from zero. CuPy would skip the subnormals."""
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    start, goal = x.view(integer), towards.view(integer)
+    top = np.iinfo(integer).max
+    start_size, goal_size = start & top, goal & top
+    inwards = ((start ^ goal) < 0) | (goal_size < start_size)
+    bits = xp.where(inwards, start - 1, start + 1)
+    bits = xp.where(start_size == 0, goal & ~top | 1, bits)
+    bits = xp.where((start == goal) | (start_size | goal_size == 0), goal, bits)
+    return xp.where(xp.isnan(x) | xp.isnan(towards), integer.type(top), bits).view(x.dtype)
+
+
+@formula(rows.add_scaled)
+def add_scaled(xp: Any, x: Array, y: Array, alpha: Array) -> Array:
+    return x + alpha * y
+
+
+@formula(rows.lerp)
+def lerp(xp: Any, start: Array, end: Array, weight: Array) -> Array:
+    """Measures from the nearer end, so that weights 0 and 1 give the ends exactly."""
+    near = xp.abs(weight) < 0.5
+    return xp.where(near, start, end) + xp.where(near, weight, weight - 1) * (end - start)
+
+
+@formula(rows.addcmul)
+def addcmul(xp: Any, x: Array, y: Array, z: Array, value: Array) -> Array:
+    return x + value * y * z
+
+
+@formula(rows.addcdiv)
+def addcdiv(xp: Any, x: Array, y: Array, z: Array, value: Array) -> Array:
+    return x + value * y / z
+
+
+@formula(rows.clamp)
+def clamp(xp: Any, x: Array, low: Array, high: Array) -> Array:
+    """CuPy's clip would ignore a bound that is NaN."""
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+# C leaves a shift by a negative count, or by the whole width, undefined. Here every bit falls out.
+
+
+@formula(rows.bitwise_left_shift)
+def left_shift(xp: Any, x: Array, count: Array) -> Array:
+    kept = count & (8 * x.dtype.itemsize - 1)
+    return (x << kept) * (kept == count)
+
+
+@formula(rows.bitwise_right_shift)
+def right_shift(xp: Any, x: Array, count: Array) -> Array:
+    kept = count & (8 * x.dtype.itemsize - 1)
+    return xp.where(kept == count, x >> kept, -(x < 0).astype(x.dtype))
+
+
+def _on_truths(function: str) -> Formula:
+    return lambda xp, *operands: getattr(xp, function)(*(x != 0 for x in operands))
+
+
+# CuPy's logical functions take no complex numbers.
+for _op in (rows.logical_not, rows.logical_and, rows.logical_or, rows.logical_xor):
+    formula(_op, of=COMPLEX)(_on_truths(_op.name))
