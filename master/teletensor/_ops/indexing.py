@@ -8,20 +8,44 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from teletensor import _tensor
-from teletensor._args import as_bool, as_dim, as_int, public
-from teletensor._backing import Key
-from teletensor._dispatch import Value, call, deliver, wrap
-from teletensor._ops.memory import as_source
-from teletensor._ops.views import position
-from teletensor_protocol.layout import Shape
+from teletensor._args import as_bool, as_dim, public
+from teletensor._dispatch import Value, call, deliver
+from teletensor._ops.creation import tensor
+from teletensor._ops.views import reshape
+from teletensor_protocol.codec import HostArray
 from teletensor_protocol.limits import MAX_OPERANDS
 from teletensor_protocol.ops import indexing
-from teletensor_protocol.ops.rules import resized
+from teletensor_protocol.ops.rules import broadcast, resized
 
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
 
-__all__ = ["cat", "index_select", "nonzero"]
+__all__ = ["cat", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
+
+
+def with_dim(input: Tensor, dim: int) -> tuple[Tensor, int]:
+    """The tensor and `dim` as a row takes them: rank 0 acts as a vector of one element."""
+    rank = len(input._data.layout.shape)
+    return input if rank else input.reshape(1), as_dim(dim, rank)
+
+
+def host_index(index: Any) -> HostArray:
+    """An index that is not a tensor, as an array. An empty list is one of integers."""
+    array = np.asarray(index)
+    return array if array.size or hasattr(index, "dtype") else array.astype(np.int64)
+
+
+def as_index(index: Value, input: Tensor, dim: int, *, from_end: bool = False) -> Tensor:
+    """An index into `dim` of `input`. If its values are here, they are checked and uploaded."""
+    if isinstance(index, _tensor.Tensor):
+        return index
+    array, size = host_index(index), input.shape[dim]
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"the index must be integer, not {array.dtype}")
+    for value in map(int, [array.min(), array.max()] if array.size else []):
+        if not (-size if from_end else 0) <= value < size:
+            raise IndexError(f"index {value} is out of range for dim {dim}, of size {size}")
+    return tensor(array, device=input.device)
 
 
 @overload
@@ -51,16 +75,62 @@ def index_select(input: Tensor, dim: int, index: Value) -> Tensor:
     If `index` is a tensor, only the worker can see one out of range. The IndexError then comes
     when the result is read.
     """
-    shape = input._data.layout.shape
-    dim = as_dim(dim, len(shape))
-    if not isinstance(index, _tensor.Tensor):
-        index = np.asarray(index, None if np.size(index) else np.int64)
-        if shape and index.dtype.kind in "iu":
-            for bad in index[(index < 0) | (index >= shape[dim])][:1]:
-                raise IndexError(f"index {bad} is out of range for dim {dim}, of size {shape[dim]}")
-    if not shape:
-        return index_select(input.reshape(1), 0, index).reshape(())
-    return call(indexing.index_select, [input, index], {"dim": dim})[0]
+    lifted, dim = with_dim(input, dim)
+    index = as_index(index, lifted, dim)
+    result = call(indexing.index_select, [lifted, index], {"dim": dim})[0]
+    return result if lifted is input else result.reshape(())
+
+
+def _gather(input: Tensor, dim: int, index: Tensor, from_end: bool) -> Tensor:
+    lifted = index if index.ndim else index.reshape(1)
+    result = call(indexing.gather, [input, lifted], {"dim": dim, "from_end": from_end})[0]
+    return result if lifted is index else result.reshape(())
+
+
+@public
+def gather(input: Tensor, dim: int, index: Value, *, out: Tensor | None = None) -> Tensor:
+    """One element for each of `index`. On dim 1, `result[i][j]` is `input[i][index[i][j]]`.
+
+    `index` has the rank of `input`, is no larger in the other dimensions, and is not negative.
+    """
+    input, dim = with_dim(input, dim)
+    return deliver([_gather(input, dim, as_index(index, input, dim), from_end=False)], out)[0]
+
+
+@public
+def take_along_dim(
+    input: Tensor, indices: Value, dim: int | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """Like `gather`, but the other dimensions broadcast and a negative index counts from the end.
+
+    It applies what `argsort` or `argmax` found. With no `dim`, both tensors are flattened.
+    """
+    source, at = with_dim(input, dim) if dim is not None else (reshape(input, -1), 0)
+    index = as_index(indices, source, at, from_end=True)
+    if dim is None:
+        index = index.reshape(-1)
+    if index.ndim != source.ndim and input.ndim:
+        raise ValueError(f"the indices must have {source.ndim} dimensions, not {index.ndim}")
+    if source.ndim > 1:
+        shape = broadcast(resized(source.shape, at, 1), resized(index.shape, at, 1))
+        source, index = (each.expand(resized(shape, at, -1)) for each in (source, index))
+    return deliver([_gather(source, at, index, from_end=True)], out)[0]
+
+
+@public
+def take(input: Tensor, index: Value) -> Tensor:
+    """The elements at `index`, counting through `input` in row-major order, or from its end."""
+    flat = reshape(input, -1)
+    return call(indexing.index, [flat, as_index(index, flat, 0, from_end=True)], {"dim": 0})[0]
+
+
+@public
+def masked_select(input: Tensor, mask: Value, *, out: Tensor | None = None) -> Tensor:
+    """A vector of the elements where `mask` is true, after both are broadcast.
+
+    It waits for their number.
+    """
+    return deliver(call(indexing.masked_select, [input, mask]), out)[0]
 
 
 @public
@@ -79,38 +149,12 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return call(indexing.cat, parts, {"dim": dim})[0]
 
 
-def basic_key(key: Any, shape: Shape) -> Key:
-    """Checks an index of integers, slices, None and Ellipsis, and spells it out in full."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
-    used = sum(item is not None for item in items) - len(ellipses)
-    if len(ellipses) > 1 or used > len(shape):
-        raise IndexError(f"too many indices for {len(shape)} dimensions")
-    at = ellipses[0] if ellipses else len(items)
-    items[at : at + 1] = [slice(None)] * (len(shape) - used)
-    dims = iter(enumerate(shape))
-    for at, item in enumerate(items):
-        if item is not None:
-            dim, size = next(dims)
-            if not isinstance(item, slice):
-                items[at] = position(as_int(item, "an index"), size, dim)
-    return tuple(items)
-
-
 class Methods:
     __slots__ = ()
 
+    gather = gather
     index_select = index_select
+    masked_select = masked_select
     nonzero = nonzero
-
-    @public
-    def __getitem__(self: Tensor, key: Any) -> Tensor:
-        return wrap(self._data.index(basic_key(key, self.shape)))
-
-    @public
-    def __setitem__(self: Tensor, key: Any, value: Value) -> None:
-        target = self[key]
-        source = as_source(value, target)
-        while isinstance(source, _tensor.Tensor) and source.ndim > target.ndim and len(source) == 1:
-            source = source[0]
-        target.copy_(source)
+    take = take
+    take_along_dim = take_along_dim

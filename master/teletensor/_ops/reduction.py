@@ -37,17 +37,17 @@ __all__ = [
 ]
 
 
-def _reduce(op: Op, input: Tensor, dim: Dims, keepdim: bool, **attrs: Any) -> list[Tensor]:
+def reduce(op: Op, input: Tensor, dim: Dims, keepdim: bool, **attrs: Any) -> list[Tensor]:
     dims = as_dims(dim, len(input._data.layout.shape))
     return call(op, [input], {"dims": dims, "keepdim": as_bool(keepdim, "keepdim"), **attrs})
 
 
-def _result_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
+def result_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
     return input._data.layout.dtype if dtype is None else _host.as_dtype(dtype)
 
 
-def _total_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
-    own = _result_dtype(input, dtype)
+def total_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
+    own = result_dtype(input, dtype)
     return dtypes.int64 if dtype is None and own in dtypes.EXACT and own != dtypes.uint64 else own
 
 
@@ -56,7 +56,7 @@ def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The sum, accumulated in a wide type. Integers and bools give int64; uint64 stays so."""
-    return _reduce(reduction.sum_, input, dim, keepdim, dtype=_total_dtype(input, dtype))[0]
+    return reduce(reduction.sum_, input, dim, keepdim, dtype=total_dtype(input, dtype))[0]
 
 
 @public
@@ -64,7 +64,7 @@ def prod(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The product, with the dtypes of `sum`."""
-    return _reduce(reduction.prod, input, dim, keepdim, dtype=_total_dtype(input, dtype))[0]
+    return reduce(reduction.prod, input, dim, keepdim, dtype=total_dtype(input, dtype))[0]
 
 
 @public
@@ -72,41 +72,41 @@ def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
 ) -> Tensor:
     """The mean. Integers and bools need a floating-point `dtype`."""
-    return _reduce(reduction.mean, input, dim, keepdim, dtype=_result_dtype(input, dtype))[0]
+    return reduce(reduction.mean, input, dim, keepdim, dtype=result_dtype(input, dtype))[0]
 
 
 @public
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are not zero, as int64. NaN and subnormals count; -0.0 does not."""
-    return _reduce(reduction.count_nonzero, input, dim, False)[0]
+    return reduce(reduction.count_nonzero, input, dim, False)[0]
 
 
 @public
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element is not zero."""
-    return _reduce(reduction.any_, input, dim, keepdim)[0]
+    return reduce(reduction.any_, input, dim, keepdim)[0]
 
 
 @public
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element is zero."""
-    return _reduce(reduction.all_, input, dim, keepdim)[0]
+    return reduce(reduction.all_, input, dim, keepdim)[0]
 
 
 @public
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The least element. NaN wins."""
-    return _reduce(reduction.amin, input, dim, keepdim)[0]
+    return reduce(reduction.amin, input, dim, keepdim)[0]
 
 
 @public
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The greatest element. NaN wins."""
-    return _reduce(reduction.amax, input, dim, keepdim)[0]
+    return reduce(reduction.amax, input, dim, keepdim)[0]
 
 
 def _locate(op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Selection:
-    return Selection(*_reduce(op, input, None if dim is None else as_int(dim, "dim"), keepdim))
+    return Selection(*reduce(op, input, None if dim is None else as_int(dim, "dim"), keepdim))
 
 
 @public
@@ -157,7 +157,7 @@ def _moments(
             raise ValueError("pass correction or unbiased, not both")
         correction = as_bool(unbiased, "unbiased")
     correction = 1.0 if correction is None else as_float(correction, "correction")
-    return {"dtype": _result_dtype(input, dtype), "correction": correction}
+    return {"dtype": result_dtype(input, dtype), "correction": correction}
 
 
 @public
@@ -177,7 +177,7 @@ def var(
     `unbiased=False` means `correction=0`. Integer input is a TypeError.
     """
     attrs = _moments(input, dtype, correction, unbiased)
-    return deliver(_reduce(reduction.var, input, dim, keepdim, root=False, **attrs), out)[0]
+    return deliver(reduce(reduction.var, input, dim, keepdim, root=False, **attrs), out)[0]
 
 
 @public
@@ -193,7 +193,7 @@ def std(
 ) -> Tensor:
     """The square root of `var`, taken before rounding."""
     attrs = _moments(input, dtype, correction, unbiased)
-    return deliver(_reduce(reduction.var, input, dim, keepdim, root=True, **attrs), out)[0]
+    return deliver(reduce(reduction.var, input, dim, keepdim, root=True, **attrs), out)[0]
 
 
 @public
@@ -208,7 +208,7 @@ def var_mean(
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`, in one pass."""
     attrs = _moments(input, dtype, correction, unbiased)
-    spread, centre = _reduce(reduction.var_mean, input, dim, keepdim, root=False, **attrs)
+    spread, centre = reduce(reduction.var_mean, input, dim, keepdim, root=False, **attrs)
     return spread, centre
 
 
@@ -224,7 +224,7 @@ def std_mean(
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`, in one pass."""
     attrs = _moments(input, dtype, correction, unbiased)
-    spread, centre = _reduce(reduction.var_mean, input, dim, keepdim, root=True, **attrs)
+    spread, centre = reduce(reduction.var_mean, input, dim, keepdim, root=True, **attrs)
     return spread, centre
 
 

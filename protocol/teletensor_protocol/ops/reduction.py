@@ -81,3 +81,20 @@ def var(
 ) -> Spec:
     attrs = {"dims": dims, "keepdim": keepdim, "dtype": dtype, "correction": correction}
     return var_mean.infer([x], attrs | {"root": root})[0]
+
+
+@row(Family.REDUCTION)
+def norm(x: Spec, *, dims: Shape, keepdim: bool, dtype: DType, p: float) -> Spec:
+    require(x.dtype, dtypes.INEXACT)
+    require(dtype, dtypes.FLOATING, "the result")
+    shape = _reduced(x, dims, keepdim)
+    if math.isnan(p):
+        raise ValueError("p must not be NaN")
+    if not 0 <= p < math.inf and any(x.shape[dim] == 0 for dim in dims):
+        raise ValueError(f"an empty dimension has no norm of order {p}")
+    return Spec(shape, dtype)
+
+
+@row(Family.REDUCTION)
+def logsumexp(x: Spec, *, dims: Shape, keepdim: bool) -> Spec:
+    return Spec(_reduced(x, dims, keepdim), dtypes.promote_number(x.dtype, dtypes.Kind.FLOATING))

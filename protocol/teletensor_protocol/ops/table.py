@@ -54,6 +54,8 @@ class Family(enum.Enum):
     ELEMENTWISE = enum.auto()
     REDUCTION = enum.auto()
     ORDER = enum.auto()
+    SCAN = enum.auto()
+    HISTOGRAM = enum.auto()
     INDEXING = enum.auto()
     LINALG = enum.auto()
     POOLING = enum.auto()

@@ -4,28 +4,66 @@ from functools import partial
 from typing import Any
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import reduction as rows
 from teletensor_worker.backend import Array, Backend
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 
+_CONVERTED_AT_ONCE = 1 << 22
+
+
+def reduced(backend: Backend, op: str, x: Array, dims: Shape, dtype: DType | None = None) -> Array:
+    """`backend.reduce` into a new array, which keeps `dims` with size 1."""
+    shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
+    out = backend.xp.empty(shape, x.dtype if dtype is None else dtype)
+    backend.reduce(x, out, op=op, dims=dims)
+    return out
+
+
+def extremes(backend: Backend, x: Array) -> list[Any]:
+    """The least and the greatest element, as Python numbers. It waits for the device."""
+    both = backend.xp.empty(2, x.dtype)
+    for at, op in enumerate(("amin", "amax")):
+        backend.reduce(x, both[at : at + 1], op=op, dims=tuple(range(x.ndim)))
+    return list(backend.download(both).tolist())
+
+
+def wide_total(backend: Backend, op: str, x: Array, dims: Shape) -> Array:
+    """The sum, mean or prod in double precision, keeping `dims`."""
+    if x.dtype.kind != "c":
+        return reduced(backend, op, x, dims, dtypes.float64)
+    if op == "prod":
+        return backend.xp.asarray(x.prod(axis=dims, dtype=dtypes.complex128, keepdims=True))
+    total = wide_total(backend, op, x.real, dims).astype(dtypes.complex128)
+    total.imag = wide_total(backend, op, x.imag, dims)
+    return total
+
+
+def _integer_total(backend: Backend, op: str, x: Array, dims: Shape, dtype: DType) -> Array:
+    """Floats must become integers before the arithmetic. Halving keeps that copy small."""
+    if x.size <= _CONVERTED_AT_ONCE:
+        return reduced(backend, op, x.astype(dtype), dims)
+    xp, dim = backend.xp, x.shape.index(max(x.shape))
+    halves = [_integer_total(backend, op, half, dims, dtype) for half in xp.array_split(x, 2, dim)]
+    if dim not in dims:
+        return xp.concatenate(halves, dim)
+    return (xp.multiply if op == "prod" else xp.add)(*halves)
+
 
 def _accumulate(
     op: str, backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, **attrs: Any
 ) -> None:
     (out,) = outputs
-    kind = dtypes.KINDS[out.dtype]
-    if kind > dtypes.Kind.BOOL and dtypes.KINDS[x.dtype] <= kind < dtypes.Kind.COMPLEX:
+    if out.dtype == dtypes.bool_:
+        backend.reduce(x, out, op="all" if op == "prod" else "any", dims=dims)
+    elif out.dtype.kind == "c":
+        store(backend, out, wide_total(backend, op, x, dims).reshape(out.shape))
+    elif dtypes.KINDS[x.dtype] > dtypes.KINDS[out.dtype]:
+        store(backend, out, _integer_total(backend, op, x, dims, out.dtype).reshape(out.shape))
+    else:
         backend.reduce(x, out, op=op, dims=dims)
-        return
-    # Complex results, and conversions to an earlier kind, which must come before the arithmetic.
-    dtype = dtypes.complex128 if kind is dtypes.Kind.COMPLEX else out.dtype
-    if x.dtype == dtypes.bfloat16:
-        x = x.astype(dtypes.float32)
-    function = backend.xp.prod if op == "prod" else backend.xp.sum
-    total = backend.xp.asarray(function(x, axis=dims, dtype=dtype)).reshape(out.shape)
-    store(backend, out, total / (x.size // max(out.size, 1)) if op == "mean" else total)
 
 
 def _select(

@@ -1,0 +1,66 @@
+"""Counting elements into bins."""
+
+import math
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.limits import MAX_BYTES
+from teletensor_protocol.ops import histogram as rows
+from teletensor_worker.backend import Array, Backend
+from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops.convert import store
+from teletensor_worker.ops.reduction import extremes
+from teletensor_worker.ops.registry import Allocate, implements
+
+# CuPy's bincount gives each block of threads its own counters. That spares a few bins the
+# contention of atomic adds, but for many bins it takes memory out of all proportion.
+_FEW_BINS = 1024
+
+
+def _tally(backend: Backend, bins: Array, size: int, weights: Array | None = None) -> Array:
+    """How often each int64 below `size` occurs in the vector `bins`, or its total weight."""
+    xp = backend.xp
+    if bins.size and weights is None and (xp is np or size <= _FEW_BINS):
+        return xp.bincount(bins, minlength=size)
+    totals = xp.zeros(size, dtypes.uint64 if weights is None else dtypes.float64)
+    if bins.size:
+        xp.add.at(totals, bins, 1 if weights is None else weights.astype(totals.dtype, copy=False))
+    return totals
+
+
+@implements(rows.bincount)
+def bincount(
+    backend: Backend, allocate: Allocate, x: Array, weights: Array | None = None, *, minlength: int
+) -> None:
+    least, greatest = extremes(backend, x) if x.size else (0, -1)
+    size = max(greatest + 1, minlength)
+    if least < 0:
+        raise BadValueError(f"the input must not be negative, and holds {least}")
+    if size * dtypes.int64.itemsize > MAX_BYTES:
+        raise BadValueError(f"no tensor holds {size} bins")
+    (out,) = allocate(size)
+    store(backend, out, _tally(backend, x.astype(dtypes.int64, copy=False), size, weights))
+
+
+@implements(rows.histc)
+def histc(
+    backend: Backend, outputs: list[Array], x: Array, *, bins: int, low: float, high: float
+) -> None:
+    xp = backend.xp
+    if low == high and x.size:
+        low, high = map(float, extremes(backend, x))
+    if not math.isfinite(high - low):
+        raise BadValueError(f"the range from {low} to {high} is not finite")
+    if low == high:
+        low, high = low - max(1, math.ulp(low)), high + max(1, math.ulp(high))
+    # As in PyTorch, narrow floats are binned in float32, so that 0.7 lies on the edge 0.7 and not
+    # just below it. That is, if float32 can tell the ends apart and hold the product below.
+    narrow = x.dtype in dtypes.FLOATING and x.dtype != dtypes.float64
+    narrow = narrow and 1e-30 < float(np.float32(high) - np.float32(low)) * bins < 1e38
+    dtype = dtypes.float32 if narrow else dtypes.float64
+    x, start, stop = x.reshape(-1).astype(dtype, copy=False), dtype.type(low), dtype.type(high)
+    places = ((x - start) * dtype.type(bins) / (stop - start)).astype(dtypes.int64)
+    # The last bin has its upper edge too. One more bin takes NaN and whatever is out of range.
+    places = xp.where((x >= start) & (x <= stop), places.clip(0, bins - 1), bins)
+    store(backend, outputs[0], _tally(backend, places, bins + 1)[:bins])

@@ -1,0 +1,153 @@
+"""Writing to elements that indices name, perhaps more than once.
+
+Among writes to one element CuPy picks any, and it can add atomically in only a few dtypes. For
+everything else, a stable sort brings such writes together, and each element is written once.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Number
+from teletensor_protocol.ops import indexing as rows
+from teletensor_protocol.ops.indexing import Combine
+from teletensor_worker.backend import Array, Backend
+from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops.convert import number_as, store
+from teletensor_worker.ops.indexing import (
+    bits,
+    checked_index,
+    checked_indices,
+    coordinates_along,
+    true_places,
+)
+from teletensor_worker.ops.registry import implements
+
+
+@implements(rows.index_put)
+def index_put(
+    backend: Backend,
+    outputs: list[Array],
+    x: Array,
+    source: Array | Number,
+    *indices: Array,
+    dim: int,
+    combine: Combine,
+    from_end: bool,
+) -> None:
+    checked = checked_indices(backend, x, indices, dim, from_end)
+    _write(backend, _start_from(backend, outputs[0], x), checked, source, dim, combine)
+
+
+@implements(rows.scatter)
+def scatter(
+    backend: Backend,
+    outputs: list[Array],
+    x: Array,
+    source: Array | Number,
+    index: Array,
+    *,
+    dim: int,
+    combine: Combine,
+) -> None:
+    index = checked_index(backend, index, x.shape[dim])
+    out = _start_from(backend, outputs[0], x)
+    if not isinstance(source, Number):
+        source = source[tuple(map(slice, index.shape))]
+    if index.size:
+        _write(backend, out, coordinates_along(backend, index, dim), source, 0, combine)
+
+
+@implements(rows.masked_scatter)
+def masked_scatter(
+    backend: Backend, outputs: list[Array], x: Array, source: Array, mask: Array
+) -> None:
+    xp, out = backend.xp, backend.xp.atleast_1d(outputs[0])
+    places = true_places(backend, xp.broadcast_to(mask, out.shape))
+    count = places.shape[1]
+    if count > source.size:
+        raise BadValueError(f"the mask picks {count} elements, and the source has {source.size}")
+    _start_from(backend, out, x)
+    if count:
+        bits(out)[tuple(places)] = bits(source.reshape(-1)[:count].astype(out.dtype, copy=False))
+
+
+def _start_from(backend: Backend, out: Array, x: Array) -> Array:
+    """Fills `out` with `x`, unless the op is in place and it is `x` already."""
+    if out.size and not backend.xp.may_share_memory(out, x):
+        store(backend, out, x)
+    return out
+
+
+def _write(
+    backend: Backend,
+    out: Array,
+    indices: Sequence[Array],
+    source: Array | Number,
+    dim: int,
+    combine: Combine,
+) -> None:
+    """Combines `source` into `out[:, ..., :, *indices]`, which has `dim` slices in front."""
+    xp, stop = backend.xp, dim + len(indices)
+    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    before, after, count = out.shape[:dim], out.shape[stop:], math.prod(shape)
+    if count == 0 or out.size == 0:
+        return
+    if isinstance(source, Number):
+        source = xp.asarray(np.asarray(number_as(source, out.dtype)))
+    # From here on, write number i combines values[i] into out[places[0][i], places[1][i], ...].
+    places = tuple(xp.broadcast_to(index, shape).reshape(-1) for index in indices)
+    values = xp.broadcast_to(source.astype(out.dtype, copy=False), before + shape + after)
+    values = xp.moveaxis(values.reshape(*before, count, *after), dim, 0)
+    out = out.transpose(*range(dim, stop), *range(dim), *range(stop, out.ndim))
+
+    all_alike = count == 1 or values.strides[0] == 0
+    if combine == "replace" and (all_alike or xp is np):  # NumPy writes in order.
+        bits(out)[places] = bits(values)
+    elif combine == "add" and out.dtype.itemsize >= 4:
+        _add_atomically(backend, out, places, values)
+    else:
+        _write_once_each(backend, out, places, values, combine)
+
+
+def _add_atomically(backend: Backend, out: Array, places: tuple[Array, ...], values: Array) -> None:
+    if out.dtype.kind == "c":
+        backend.xp.add.at(out.real, places, values.real)
+        backend.xp.add.at(out.imag, places, values.imag)
+    elif out.dtype.kind == "f":
+        backend.xp.add.at(out, places, values)
+    else:  # CUDA adds 64-bit integers only as unsigned ones, which gives the same bits.
+        backend.xp.add.at(bits(out), places, bits(values))
+
+
+def _write_once_each(
+    backend: Backend, out: Array, places: tuple[Array, ...], values: Array, combine: Combine
+) -> None:
+    xp, count = backend.xp, len(values)
+    addresses = places[0]
+    for place, size in zip(places[1:], out.shape[1:], strict=False):
+        addresses = addresses * size + place
+    ranked, order = xp.empty(count, dtypes.int64), xp.empty(count, dtypes.int64)
+    backend.topk(addresses, ranked, order, k=count, dim=0, largest=False)
+    ends_run = xp.ones(count, dtypes.bool_)
+    ends_run[:-1] = ranked[:-1] != ranked[1:]
+    (ends,) = true_places(backend, ends_run)
+    last = order[ends]
+    places = tuple(place[last] for place in places)
+    if combine == "replace":
+        bits(out)[places] = bits(values)[last]
+        return
+
+    def widened(array: Array, index: Array) -> Array:
+        return bits(array)[index].view(out.dtype).astype(dtypes.widen_half(out.dtype), copy=False)
+
+    # A scan by doubling: after a round, each write holds the total of up to 2 * step writes of its
+    # run, ending with itself. So the last of a run gets the total of all.
+    ufunc, totals, step = getattr(xp, combine), widened(values, order), 1
+    while step < count and (earlier := true_places(backend, ranked[step:] == ranked[:-step])).size:
+        later = earlier[0] + step
+        totals[later] = ufunc(totals[earlier[0]], totals[later])
+        step *= 2
+    bits(out)[places] = bits(ufunc(widened(out, places), totals[ends]).astype(out.dtype))
