@@ -49,6 +49,8 @@ def test_global_pooling_of_a_new_size_needs_no_new_kernel(plan):
         ((1, 1, 99, 99), (2, 41), (1, 1), "pool_teams"),
         ((1, 1, 99, 99), (2, 2), (8, 8), "pool_strips"),
         ((1, 1, 99, 99), (2, 2), (8, 9), "pool_teams"),
+        ((1, 1, 99, 99), (6, 6), (5, 5), "pool_strips"),
+        ((1, 1, 99, 99), (6, 6), (6, 6), "pool_teams"),
         ((9, 9, 5, 6), (5, 6), (5, 6), "pool_strips"),
         ((9, 9, 4, 8), (4, 8), (4, 8), "pool_teams"),
     ],

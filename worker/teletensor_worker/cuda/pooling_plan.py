@@ -22,18 +22,19 @@ MAX_COMPILED_CELLS = 81  # forward: in one window
 MAX_HELD_CELLS = 72  # forward: under a strip of several windows
 MAX_COMPILED_WINDOWS = 100  # backward: over one strip
 
+LOADS_IN_FLIGHT = 16  # Windows that share no rows are put in strips only to reach this.
 FORWARD_ROWS = 4
 BACKWARD_ROWS = 8
 
-# From this many cells, one thread per plane would scatter a warp's loads too widely.
-MIN_SHARED_PLANE = 32
-# Threads share a window once its neighbours are this far away, and no longer read the same sectors.
-MIN_SHARED_STRIDE = 8
+# Threads share a window of this many cells if its neighbours are this far away, or in other planes:
+# with a window each, a warp's loads would be scattered too widely.
+MIN_SHARED_CELLS = 32
+MIN_SHARED_STRIDE = 6
 CELLS_PER_MEMBER = 4
 
-# With channels last, a warp takes this many columns of each channel.
+# With channels last, a warp takes this many columns of windows from each channel.
 MIN_INTERLEAVED_CHANNELS = 8
-FORWARD_GROUP = 4
+FORWARD_GROUP = 8
 BACKWARD_GROUP = 8
 
 Shape = tuple[int, ...]
@@ -198,11 +199,13 @@ def forward(
     bits = layout.bits((down.size, across.size))
     types = f"{op.value}, {str(indices).lower()}, {c_type(x.dtype)}, i{bits}"
     cells = down.kernel * across.kernel
-    whole_plane = down.whole and across.whole and cells >= MIN_SHARED_PLANE
+    whole_plane = down.whole and across.whole
+    shared = cells >= MIN_SHARED_CELLS and (whole_plane or across.stride >= MIN_SHARED_STRIDE)
 
-    if layout.small_steps and cells <= MAX_COMPILED_CELLS and not whole_plane:
+    if layout.small_steps and cells <= MAX_COMPILED_CELLS and not shared:
+        most_cells = MAX_HELD_CELLS if down.span > down.stride else LOADS_IN_FLIGHT
         rows = FORWARD_ROWS
-        while rows > 1 and down.lines_under(rows) * across.kernel > MAX_HELD_CELLS:
+        while rows > 1 and down.lines_under(rows) * across.kernel > most_cells:
             rows //= 2
         items, packed = layout.packed(-(-down.pooled // rows), across.pooled, FORWARD_GROUP, bits)
         axes = f"{down.c_type(bits, True)}, {across.c_type(bits, True)}"
@@ -250,8 +253,11 @@ def backward(
     compiled = layout.small_steps and windows <= MAX_COMPILED_WINDOWS
     if not compiled:
         rows = BACKWARD_ROWS
-    strips = -(-(down.padding + down.size) // rows)
-    items, packed = layout.packed(strips, across.size, BACKWARD_GROUP, bits)
+    lead = down.padding % down.stride if compiled else 0  # Strips then start where windows do.
+    strips = -(-(lead + down.size) // rows)
+    items, packed = layout.packed(
+        strips, across.size, min(BACKWARD_GROUP * across.stride, 32), bits
+    )
     types = f"{str(indices is not None).lower()}, {c_type(grad.dtype)}, i{bits}"
     axes = f"{down.c_type(bits, compiled)}, {across.c_type(bits, compiled)}"
     kernel = Kernel("pooling_backward.cu", f"gather_gradients<{types}, {axes}, {rows}>")

@@ -1,9 +1,9 @@
 // What the forward and backward pooling kernels share: the geometry, and who works on what.
 //
 // Pooling does little arithmetic for each byte, so its speed is set by how few instructions go into
-// finding the bytes. Small windows are therefore compiled in, which unrolls every loop, and a thread
-// works down a strip of rows, which shares one index calculation and the rows that windows have in
-// common. Neighbouring threads take neighbouring columns, so their accesses coalesce.
+// finding the bytes. Small windows are therefore compiled in, which unrolls every loop, and a
+// thread works down a strip of rows, which shares one index calculation and the rows that windows
+// have in common. Neighbouring threads take neighbouring columns, so their accesses coalesce.
 //
 // I, the type of every index, is i32 unless the host finds that something might not fit.
 #pragma once
@@ -25,15 +25,38 @@ struct Widen<double> {
 template <class T>
 using Wide = typename Widen<T>::Type;
 
-// sum / count for a whole number `count`. A float `/` calls a subroutine for awkward operands, zero
-// among them, and loads cannot be moved ahead of that call. One step of refinement has no branch,
-// and rounds a normal quotient as `/` would for counts up to 2^19.
-__device__ inline float mean(float sum, float count) {
-  float reciprocal = __fdividef(1.0f, count), rough = sum * reciprocal;
-  float missing = fmaf(-rough, count, sum);
-  return missing == missing ? fmaf(missing, reciprocal, rough) : rough;
+// A number of cells to divide by. `/` calls a subroutine for awkward operands, zero among them, and
+// loads cannot be moved ahead of that call. Refining a product with the reciprocal has no branch,
+// and rounds a normal quotient as `/` would for any count below about 10^5.
+template <class A>
+struct Count {
+  A cells, reciprocal;
+
+  __device__ static Count of(A cells) {
+    A reciprocal = __fdividef(1.0f, cells);
+    if (sizeof(A) > sizeof(float)) reciprocal *= fma(-reciprocal, cells, A(2));
+    return {cells, reciprocal};
+  }
+
+  __device__ Count operator*(Count other) const {
+    return {cells * other.cells, reciprocal * other.reciprocal};
+  }
+
+  __device__ A mean(A sum) const {
+    A rough = sum * reciprocal, missing = fma(-rough, cells, sum);
+    return missing == missing ? fma(missing, reciprocal, rough) : rough;
+  }
+};
+
+// Whether 0 <= index < size.
+__device__ inline bool within(i32 index, i32 size) { return u32(index) < u32(size); }
+__device__ inline bool within(i64 index, i64 size) { return u64(index) < u64(size); }
+
+// Compiles to a predicated load rather than a branch, so all of a thread's loads can be in flight.
+template <class T>
+__device__ T load_if(bool wanted, const T* address, T otherwise) {
+  return wanted ? *address : otherwise;
 }
-__device__ inline double mean(double sum, double count) { return sum / count; }
 
 // The windows along the height or the width. With K = 0, the kernel size, stride and dilation come
 // from the launch. Otherwise they are K, S and D.
@@ -62,24 +85,17 @@ struct Axis {
     return start(window) + dilations_in(skipped + dilation() - 1) * dilation();
   }
 
-  __device__ I counted_cells(I window) const {
-    return min(start(window) + span(), size + counted_padding) -
-           max(start(window), -counted_padding);
+  template <class A>
+  __device__ Count<A> counted_cells(I window) const {
+    I end = min(start(window) + span(), size + counted_padding);
+    return Count<A>::of(end - max(start(window), -counted_padding));
   }
 
   // Whether a window has a cell this far from its start.
   __device__ bool covers(I distance) const {
-    return distance >= 0 && distance < span() &&
-           (dilation() == 1 || dilations_in(distance) * dilation() == distance);
+    return within(distance, span()) && dilations_in(distance) * dilation() == distance;
   }
 };
-
-// The nearest valid index. Loading from there and discarding the value is cheaper than a branch, and
-// lets all of a thread's loads be in flight together.
-template <class I>
-__device__ I clamped(I index, I size) {
-  return max(min(index, size - 1), I(0));
-}
 
 template <class I>
 struct Place {
@@ -91,12 +107,14 @@ template <class I>
 struct Strides {
   I image, channel, row, column;
 
-  __device__ I plane(const Place<I>& at) const { return at.image * image + at.channel * channel; }
+  __device__ I of(const Place<I>& at, I h, I w) const {
+    return at.image * image + at.channel * channel + h * row + w * column;
+  }
 };
 
-// Numbers the strips in the output's order. If the input has its channels last in memory, that order
-// would use one element of each sector it loads, so the channels are interleaved instead: a warp takes
-// a small group of columns in each of several channels. The last group may pass the last column.
+// Numbers the strips in the output's order. If the input has its channels last in memory, that
+// order would use one element of each sector it loads, so the channels are interleaved instead: a
+// warp takes a small group of columns in each of several channels. The last group may overhang.
 template <class I>
 struct Walk {
   I items, interleaved;

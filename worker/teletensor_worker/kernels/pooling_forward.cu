@@ -54,7 +54,7 @@ struct Average {
   __device__ static Pick<A, I> pool(const Window& window) {
     Sum<A> sum{};
     window.each([&](A value, I) { sum.value += value; });
-    return {mean(window.merged(sum).value, window.area)};
+    return {window.area.mean(window.merged(sum).value)};
   }
 };
 
@@ -109,16 +109,17 @@ struct StochasticMean {
 template <class A, class I>
 struct Facts {
   I first_cell;
-  A area, uniform;
+  Count<A> area;
+  A uniform;
 
   template <class Op, class L>
   __device__ static Facts of(const L& layout, const Place<I>& at, I row, const void* uniforms,
                              bool doubles) {
     Facts facts{layout.down.first_cell(row) * layout.pitch + layout.across.first_cell(at.column),
-                A(layout.down.counted_cells(row)) * A(layout.across.counted_cells(at.column))};
-    if constexpr (Op::RANDOM) {
-      I offset = layout.extra.plane(at) + clamped(row, layout.down.pooled) * layout.extra.row +
-                 at.column * layout.extra.column;
+                layout.down.template counted_cells<A>(row) *
+                    layout.across.template counted_cells<A>(at.column)};
+    if (Op::RANDOM && row < layout.down.pooled) {
+      I offset = layout.extra.of(at, row, at.column);
       facts.uniform = doubles ? A(static_cast<const double*>(uniforms)[offset])
                               : A(static_cast<const float*>(uniforms)[offset]);
     }
@@ -168,12 +169,11 @@ __global__ void __launch_bounds__(THREADS)
     A cells[HEIGHT][Across::KERNEL];  // The compiler drops the rows that no window uses.
 #pragma unroll
     for (int i = 0; i < HEIGHT; ++i) {
-      I h = clamped(top + i, down.size), row = layout.input.plane(at) + h * layout.input.row;
 #pragma unroll
       for (int j = 0; j < Across::KERNEL; ++j) {
-        I w = clamped(left + j * Across::DILATION, across.size);
-        A value = x[row + w * layout.input.column];
-        cells[i][j] = h == top + i && w == left + j * Across::DILATION ? value : Op::outside();
+        I h = top + i, w = left + j * Across::DILATION;
+        bool inside = within(h, down.size) & within(w, across.size);
+        cells[i][j] = load_if(inside, x + layout.input.of(at, h, w), T(Op::outside()));
       }
     }
 
@@ -214,25 +214,27 @@ struct SharedWindow : Facts<Wide<T>, I> {
     const Axis<I>&down = layout.down, &across = layout.across;
     int member = threadIdx.x & ((1 << team.log_size) - 1);
     I top = down.first_cell(row) + (member >> team.log_across) * down.dilation();
-    I left = across.first_cell(column) + (member & ((1 << team.log_across) - 1)) * across.dilation();
+    I left =
+        across.first_cell(column) + (member & ((1 << team.log_across) - 1)) * across.dilation();
     I bottom = min(down.start(row) + down.span(), down.size);
     I right = min(across.start(column) + across.span(), across.size);
-    I step = across.dilation() << team.log_across;
+    I step = across.dilation() << team.log_across, hop = step * layout.input.column;
 #pragma unroll 1
     for (I h = top; h < bottom; h += down.dilation() << (team.log_size - team.log_across)) {
-      const T* cells = plane + h * layout.input.row;
-#pragma unroll 1
-      for (I w = left; w < right; w += BATCH * step) {
+      const T* next = plane + (h * layout.input.row + left * layout.input.column);
+      I w = left;
+      auto visit_batch = [&](bool full) {
         Wide<T> values[BATCH];
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-          values[i] = cells[min(w + i * step, right - 1) * layout.input.column];
+        for (int i = 0; i < BATCH; ++i, next += hop) {
+          values[i] = load_if(full || w + i * step < right, next, T(Op::outside()));
         }
 #pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-          visit(w + i * step < right ? values[i] : Op::outside(), h * layout.pitch + w + i * step);
-        }
-      }
+        for (int i = 0; i < BATCH; ++i, w += step) visit(values[i], h * layout.pitch + w);
+      };
+#pragma unroll 1
+      while (w + (BATCH - 1) * step < right) visit_batch(true);
+      if (w < right) visit_batch(false);
     }
   }
 
@@ -269,7 +271,7 @@ __global__ void __launch_bounds__(1024)
     at.column = min(at.column, layout.across.pooled - 1);
     Pick<A, I> pick = Op::template pool<A, I>(SharedWindow<Op, T, I>{
         Facts<A, I>::template of<Op>(layout, at, at.strip, uniforms, doubles),
-        x + layout.input.plane(at), layout, team, at.strip, at.column});
+        x + layout.input.of(at, 0, 0), layout, team, at.strip, at.column});
     if (needed && (threadIdx.x & ((1 << team.log_size) - 1)) == 0) {
       I target = (at.plane * layout.down.pooled + at.strip) * layout.across.pooled + at.column;
       out[target] = T(pick.value);
