@@ -1,5 +1,7 @@
 """The GPU topk against a stable sort in NumPy. Indices and the bits of values must be the same."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -18,11 +20,11 @@ WIDTHS = [np.dtype(dtype) for dtype in (np.int8, np.float16, np.float32, np.floa
 # (slices, length, k) that between them reach every kernel.
 METHODS = {
     "tournament": (37, 203, 9),
-    "block_then_tournament": (5, 1501, 70),
-    "block_then_block_sort": (3, 3001, 1200),
+    "block_then_tournament": (5, 1501, 30),
+    "block_then_one_tile": (3, 3001, 1200),
     "streaming_block": (2, 20011, 900),
     "pruned": (3, 30011, 20),
-    "grid_then_grid_sort": (2, 40009, 9001),
+    "grid_then_tiles": (2, 40009, 17001),  # merged if elements are wide, else sorted by radix
     "sort_only": (2, 9001, 9001),
 }
 methods = pytest.mark.parametrize("method", METHODS)
@@ -200,22 +202,26 @@ def test_rank_32(gpu):
 @pytest.mark.parametrize("beyond", [0, 1])
 @pytest.mark.parametrize("dtype", WIDTHS[2:], ids=str)
 def test_thresholds(gpu, dtype, beyond):
-    tile = plans.MAX_THREADS * plans.select_runs(dtype.itemsize) * plans.RUN
-    block_sort = plans.MAX_THREADS * plans.SORT_ITEMS
-    sms = gpu.multiprocessors
+    tile, sort_tile = plans.select_tile(dtype.itemsize), plans.MAX_THREADS * plans.SORT_ITEMS
+    many = plans.TOURNAMENT_SLICES
     cases = [
         *((3, team * plans.TOURNAMENT_ITEMS + beyond, 16) for team in (1, 2, 4, 8, 16, 32)),
-        (3, 300, plans.TOURNAMENT_K + beyond),
-        (3, 700, plans.TOURNAMENT_K + beyond),
+        (3, 300, plans.TOURNAMENT_ROUNDS + beyond),
+        (many - beyond, 300, 50),
+        (many, 512, plans.TOURNAMENT_WORK // 512 + beyond),
+        (many, 700, math.isqrt(plans.TOURNAMENT_WORK) + beyond),
         (3, 700, 699 + beyond),
         (2, tile + beyond, 5),
         (2, tile + beyond, 1000),
-        (2, 1000 * plans.PRUNE_RATIO - beyond, 1000),
+        (2, 1000 * plans.PRUNE_CHUNKS * plans.RUN - beyond, 1000),
+        (plans.PRUNE_ELEMENTS // 4096 - beyond, 4096, 5),
+        (plans.PRUNE_ELEMENTS // 2000, plans.PRUNE_ROW_LENGTH + beyond, 5),
         (2, plans.BLOCK_LENGTH + beyond, 2000),
-        (2, 10000, block_sort + beyond),
-        (plans.PRUNE_ELEMENTS // 2048 - beyond, 2048, 5),
-        (plans.PRUNE_ELEMENTS // 1000, plans.PRUNE_LENGTH - beyond, 5),
-        (2 * sms - beyond, plans.BLOCK_LENGTH + 1, 2000),
+        (2 * gpu.multiprocessors - beyond, plans.BLOCK_LENGTH + 1, 2000),
+        (2, 10_000, sort_tile + beyond),
+        (2, 70_000, sort_tile * plans.MERGE_FAN_IN + beyond),
+        (1, 600_000, sort_tile * plans.MERGE_FAN_IN**2 + beyond),
+        (plans.MERGE_ELEMENTS // 2**17 + beyond, 2**17, 2**17),
     ]
     for slices, length, k in cases:
         rows = normal((min(slices, 3), length), dtype)
@@ -232,6 +238,32 @@ def test_long_slices(gpu, shape, k, dim):
     check(gpu, normal(shape), k, dim)
 
 
+@pytest.fixture
+def set_limit(monkeypatch):
+    """Moves a threshold, so that small inputs take the path of large ones."""
+
+    def set_limit(name, value):
+        monkeypatch.setattr(plans, name, value)
+        plans.plan_topk.cache_clear()
+
+    yield set_limit
+    plans.plan_topk.cache_clear()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[-5:], ids=str)
+def test_radix_sort_across_the_grid(gpu, set_limit, dtype):
+    set_limit("MERGE_FAN_IN", 1)
+    check(gpu, sample((2, 40009), dtype), 17001)
+    check(gpu, normal((17001, 2), dtype), 17001, dim=0)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize("slices", [1, 3, 11])
+def test_strided_slices_are_copied_in_batches_or_not_at_all(gpu, set_limit, slices, dtype):
+    set_limit("COPY_SPARE_BYTES", 0)
+    check(gpu, sample((40009, 2 * slices), dtype), 3000, dim=0, view=lambda x, xp: x[:, ::2])
+
+
 @methods
 @pytest.mark.parametrize("max_blocks", [1, 3])
 def test_tiny_grid(max_blocks, method):
@@ -242,7 +274,7 @@ def test_tiny_grid(max_blocks, method):
     check(gpu, normal((length, slices), np.float16), k, dim=0)
 
 
-@pytest.mark.parametrize("k", [2560, 3328, 3329, 9000])
+@pytest.mark.parametrize("k", [4352, 4353, 9000])
 def test_least_shared_memory(k):
     gpu = make_gpu()
     gpu.max_shared_bytes = 64 * 1024

@@ -30,11 +30,18 @@ def offsets(layout):
     return np.add.outer(starts, np.arange(layout.length) * layout.step)
 
 
-def selections(plan):
-    selection = plan.selection
+def levels(selection):
     while selection:
         yield selection
         selection = selection.pruning and selection.pruning.chunks
+
+
+def method(selection):
+    if selection is None:
+        return None
+    if isinstance(selection, plans.Batches):
+        return "copied"
+    return "pruned" if selection.pruning else "grid" if selection.parts.number > 1 else "block"
 
 
 def test_slices_are_counted_after_merging():
@@ -81,24 +88,24 @@ def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
     ("shape", "k", "dim", "selection", "sort"),
     [
         ((2**20, 128), 8, 1, None, plans.Tournament),
-        ((9, 512), 128, 1, None, plans.Tournament),
-        ((9, 513), 128, 1, "block", plans.Tournament),
-        ((9, 512), 129, 1, "block", plans.BlockSort),
-        ((9, 512), 512, 1, None, plans.BlockSort),
+        ((9, 512), 32, 1, None, plans.Tournament),
+        ((9, 513), 32, 1, "block", plans.Tournament),
+        ((9, 512), 33, 1, "block", plans.TileSort),
+        ((4096, 512), 64, 1, None, plans.Tournament),
+        ((9, 512), 512, 1, None, plans.TileSort),
         ((16384, 8192), 10, 0, "pruned", plans.Tournament),
-        ((64, 2**21), 2048, 1, "pruned", plans.BlockSort),
-        ((1, 2**15), 8192, 1, "block", plans.BlockSort),
-        ((1, 2**15 + 1), 8193, 1, "grid", plans.GridSort),
-        ((1000, 2**15 + 1), 8193, 1, "block", plans.GridSort),
-        ((1, 2**20), 2**20, 1, None, plans.GridSort),
+        ((64, 2**21), 2048, 1, "pruned", plans.TileSort),
+        ((1, 2**15), 8192, 1, "block", plans.TileSort),
+        ((1, 2**15 + 1), 8192, 1, "grid", plans.TileSort),
+        ((1000, 2**20), 2**17, 1, "block", plans.GridSort),
+        ((2**20, 1000), 2**17, 0, "copied", plans.GridSort),
+        ((2**26, 2), 2**25, 0, "grid", plans.GridSort),
+        ((1, 2**22), 2**22, 1, None, plans.GridSort),
     ],
 )
 def test_methods(shape, k, dim, selection, sort):
     plan = plan_contiguous(shape, k, dim)
-    chosen = plan.selection and (
-        "pruned" if plan.selection.pruning else "grid" if plan.selection.parts[0] > 1 else "block"
-    )
-    assert (chosen, type(plan.sort)) == (selection, sort)
+    assert (method(plan.selection), type(plan.sort)) == (selection, sort)
 
 
 def test_indices_widen_with_the_slice_not_with_the_tensor():
@@ -114,9 +121,12 @@ def test_plans_cover_their_input_within_the_limits(device, itemsize):
         for k in {1, 129, length // 100, length // 32, length // 2, length}:
             shape = (slices, length) if dim else (length, slices)
             plan = plan_contiguous(shape, k, dim, itemsize, False, device)
-            keys = 0
-            for selection in selections(plan):
-                assert selection.source.slices == slices
+            batches, scratch = [plan.selection] if plan.selection else [], 0
+            if isinstance(plan.selection, plans.Batches):
+                batches = plan.selection.selections
+                scratch = plan.selection.pitch * max(each.source.slices for each in batches)
+            assert sum(each.source.slices for each in batches) == (slices if k < length else 0)
+            for selection in itertools.chain(*map(levels, batches)):
                 assert selection.threads <= plans.MAX_THREADS
                 assert selection.positions >= k
                 number, part_length = selection.parts
@@ -126,7 +136,11 @@ def test_plans_cover_their_input_within_the_limits(device, itemsize):
                     chunks = selection.pruning.chunks.source.length
                     assert k < chunks
                     assert chunks << selection.pruning.chunk_shift >= selection.source.length
-                    keys += chunks
-            assert keys <= length // 6
+                    scratch += slices * chunks
+            assert scratch <= slices * length // 4 + plans.COPY_SPARE_BYTES // itemsize
             if not isinstance(plan.sort, plans.Tournament):
                 assert plan.sort.shared_bytes + 4096 <= device.max_shared_bytes
+            if isinstance(plan.sort, plans.TileSort):
+                tile, *_ = stretches = plan.sort.stretches
+                assert (plan.sort.tiles - 1) * tile < k <= plan.sort.tiles * tile
+                assert k <= stretches[-1] < 2**31

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,21 +20,29 @@ if TYPE_CHECKING:
 _ORDER = np.dtype([(name, np.uint64) for name in ("sign", "zero", "ceiling", "flip", "worst")])
 
 
+class _Sorter(NamedTuple):
+    """The kernels that write sorted elements, for one width of the indices that they write."""
+
+    sort_tiles: Kernel
+    merge: Kernel
+    scatter_digits: Kernel
+
+
 class _Kernels(NamedTuple):
     """The kernels for one width of element and one of index, and those two as dtypes."""
 
     bits: np.dtype[Any]
-    index_dtype: np.dtype[Any]
+    origins: np.dtype[Any]
     prune_rows: Kernel
     prune_columns: Kernel
+    copy_to_rows: Kernel
     select_in_block: Kernel
     select_in_grid: Kernel
     tournament: Kernel
-    sort_in_block: Kernel
     count_digits: Kernel
     sum_counts: Kernel
-    scatter_digits: Kernel
-    scatter_last_digits: Kernel
+    to_scratch: _Sorter
+    to_result: _Sorter
 
 
 @functools.cache
@@ -41,26 +50,40 @@ def _kernels(itemsize: int, index_bytes: int) -> _Kernels:
     index = f"u{8 * index_bytes}"
     types = f"u{8 * itemsize}, {index}"
     vector, runs = plans.prune_vector(itemsize), plans.select_runs(itemsize)
+
+    def sorter(written: str) -> _Sorter:
+        entries = (f"{name}<{types}, {written}>" for name in _Sorter._fields)
+        return _Sorter(*(Kernel("topk_sort.cu", entry) for entry in entries))
+
     return _Kernels(
         np.dtype(f"u{itemsize}"),
         np.dtype(f"u{index_bytes}"),
-        Kernel("topk_prune.cu", f"prune_rows<{types}, {vector}, {plans.PRUNE_LOADS}>"),
+        Kernel("topk_prune.cu", f"prune_rows<{types}, {vector}>"),
         Kernel("topk_prune.cu", f"prune_columns<{types}>"),
+        Kernel("topk_select.cu", f"copy_to_rows<{types}>"),
         Kernel("topk_select.cu", f"select_in_block<{types}, {runs}>"),
         Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}>"),
         Kernel("topk_tournament.cu", f"tournament<{types}>"),
-        Kernel("topk_sort.cu", f"sort_in_block<{types}>"),
         Kernel("topk_sort.cu", f"count_digits<{types}>"),
         Kernel("topk_sort.cu", f"sum_counts<{index}>"),
-        Kernel("topk_sort.cu", f"scatter_digits<{types}, {index}>"),
-        Kernel("topk_sort.cu", f"scatter_digits<{types}, u64>"),
+        sorter(index),
+        sorter("u64"),
     )
 
 
 def variants() -> Iterator[Kernel]:
     """Every kernel that `topk` can launch."""
-    families = (_kernels(itemsize, index) for itemsize in (1, 2, 4, 8) for index in (4, 8))
-    yield from dict.fromkeys(k for family in families for k in family if isinstance(k, Kernel))
+    families = itertools.starmap(_kernels, itertools.product((1, 2, 4, 8), (4, 8)))
+    fields = (field for each in families for field in (*each, *each.to_scratch, *each.to_result))
+    yield from dict.fromkeys(field for field in fields if isinstance(field, Kernel))
+
+
+class _Pairs(NamedTuple):
+    """Elements and the indices that go with them. No indices: each goes with its own."""
+
+    values: Any
+    indices: Any
+    layout: plans.Layout
 
 
 @functools.cache
@@ -88,102 +111,137 @@ def topk(gpu: Gpu, x: Any, values: Any, indices: Any, *, k: int, dim: int, large
     aligned = gpu.address(x) % (plans.RUN * itemsize) == 0
     device = plans.Device(gpu.multiprocessors, gpu.max_shared_bytes)
     plan = plans.plan_topk(x.shape, x.strides, itemsize, aligned, k, dim, device)
-    kernels, order = _kernels(itemsize, plan.index_bytes), _order(x.dtype, largest)
+    call = _Call(gpu, _kernels(itemsize, plan.index_bytes), _order(x.dtype, largest))
 
-    source = (x, plan.source.argument, order, None)
+    pairs, result = _Pairs(x, None, plan.source), _Pairs(values, indices, plan.target)
     if plan.selection:
-        winners = gpu.empty(plan.slices * k, kernels.bits)
-        origins = _select(gpu, kernels, plan.selection, x, order, winners)
-        source = (winners, plan.winners.argument, order, origins)
-    target = (values, indices, plan.target.argument)
-
+        pairs = call.scratch(plan.winners)
+        if isinstance(plan.selection, plans.Batches):
+            call.select_in_batches(plan.selection, x, plan.source, pairs)
+        else:
+            call.select(plan.selection, x, pairs.values, pairs.indices)
     match plan.sort:
-        case plans.Tournament(team_shift):
-            threads = plans.TOURNAMENT_THREADS
-            blocks = ceil_div(plan.slices << team_shift, threads)
-            gpu.launch(kernels.tournament, blocks, threads, *source, np.uint32(team_shift), *target)
-        case plans.BlockSort(threads, shared):
-            kernel = kernels.sort_in_block
-            gpu.launch(kernel, plan.slices, threads, *source, *target, shared_bytes=shared)
-        case plans.GridSort() as sort:
-            _sort_in_grid(gpu, kernels, sort, plan.winners, source, target)
+        case plans.Tournament():
+            call.tournament(plan.sort, pairs, result)
+        case plans.TileSort():
+            call.sort_tiles(plan.sort, pairs, plan.winners, result)
+        case plans.GridSort():
+            call.sort_in_grid(plan.sort, pairs, plan.winners, result)
 
 
-def _select(
-    gpu: Gpu, kernels: _Kernels, plan: plans.Selection, data: Any, order: Any, values: Any
-) -> Any:
-    """Returns the indices of each slice's winners, ascending, and fills `values` unless None."""
-    chunks = None
-    if plan.pruning:
-        best = _prune(gpu, kernels, plan.source, plan.pruning, data, order)
-        chunks = _select(gpu, kernels, plan.pruning.chunks, best, _order(kernels.bits, False), None)
+class _Call(NamedTuple):
+    """The steps of one topk."""
 
-    slices, threads = plan.source.slices, plan.threads
-    indices = gpu.empty(slices * plan.k, kernels.index_dtype)
-    source = (data, plan.source.argument, order, chunks, plan.argument)
-    shared = 32 * threads
-    if plan.parts.number == 1:
-        kernel = kernels.select_in_block
-        gpu.launch(kernel, slices, threads, *source, values, indices, shared_bytes=shared)
-        return indices
+    gpu: Gpu
+    kernels: _Kernels
+    order: npt.NDArray[Any]
 
-    digits, blocks = (
-        ceil_div(8 * kernels.bits.itemsize, plan.digit_bits),
-        slices * plan.parts.number,
-    )
-    histograms = gpu.zeros(slices * digits << plan.digit_bits, kernels.index_dtype)
-    tallies = gpu.empty(2 * blocks, kernels.index_dtype)
-    for step in range(digits + 2):
-        arguments = (*source, np.uint32(step), histograms, tallies, values, indices)
-        gpu.launch(kernels.select_in_grid, blocks, threads, *arguments, shared_bytes=shared)
-    return indices
+    def scratch(self, rows: plans.Layout) -> _Pairs:
+        size, empty = rows.slices * rows.length, self.gpu.empty
+        return _Pairs(empty(size, self.kernels.bits), empty(size, self.kernels.origins), rows)
 
+    def select(self, plan: plans.Selection, data: Any, values: Any, indices: Any) -> None:
+        """Writes each slice's winners in the order of their indices. `values` may be None."""
+        gpu, kernels, order = self
+        slices, chunks = plan.source.slices, None
+        if plan.pruning:
+            best = self.prune(plan.pruning, data, plan.source)
+            chunks = gpu.empty(slices * plan.k, kernels.origins)
+            on_keys = _Call(gpu, kernels, _order(kernels.bits, False))
+            on_keys.select(plan.pruning.chunks, best, None, chunks)
 
-def _prune(
-    gpu: Gpu, kernels: _Kernels, layout: plans.Layout, plan: plans.Pruning, data: Any, order: Any
-) -> Any:
-    """Returns the best key of every chunk."""
-    chunks = plan.chunks.source.length
-    best = gpu.empty(layout.slices * chunks, kernels.bits)
-    arguments = (data, layout.argument, order, np.uint32(plan.chunk_shift), np.uint64(chunks))
-    if layout.side_by_side:
-        gpu.launch(kernels.prune_columns, ceil_div(best.size, THREADS), THREADS, *arguments, best)
-    else:
-        span = 32 * plans.PRUNE_LOADS * plans.prune_vector(kernels.bits.itemsize)
-        spans = ceil_div(chunks << plan.chunk_shift, span)
-        blocks = ceil_div(32 * spans * layout.slices, THREADS)
-        gpu.launch(kernels.prune_rows, blocks, THREADS, *arguments, np.uint64(spans), best)
-    return best
+        source = (data, plan.source.argument, order, chunks, plan.argument)
+        blocks = slices * plan.parts.number
+        launch = functools.partial(gpu.launch, shared_bytes=plan.shared_bytes)
+        if plan.parts.number == 1:
+            launch(kernels.select_in_block, blocks, plan.threads, *source, values, indices)
+            return
+        digits = ceil_div(8 * kernels.bits.itemsize, plan.digit_bits)
+        histograms = gpu.zeros(slices * digits << plan.digit_bits, kernels.origins)
+        written = (histograms, gpu.empty(2 * blocks, kernels.origins), values, indices)
+        for step in range(digits + 2):
+            launch(kernels.select_in_grid, blocks, plan.threads, *source, np.uint32(step), *written)
 
+    def prune(self, plan: plans.Pruning, data: Any, layout: plans.Layout) -> Any:
+        """Returns the best key of every chunk."""
+        gpu, kernels, order = self
+        chunks = plan.chunks.source.length
+        best = gpu.empty(layout.slices * chunks, kernels.bits)
+        source = (data, layout.argument, order, np.uint32(plan.chunk_shift), np.uint64(chunks))
+        if layout.side_by_side:
+            gpu.launch(kernels.prune_columns, ceil_div(best.size, THREADS), THREADS, *source, best)
+        else:
+            spans = ceil_div(chunks * best.itemsize << plan.chunk_shift, plans.PRUNE_SPAN_BYTES)
+            blocks = ceil_div(32 * spans * layout.slices, THREADS)
+            gpu.launch(kernels.prune_rows, blocks, THREADS, *source, np.uint64(spans), best)
+        return best
 
-def _sort_in_grid(
-    gpu: Gpu,
-    kernels: _Kernels,
-    plan: plans.GridSort,
-    rows: plans.Layout,
-    source: tuple[Any, ...],
-    target: tuple[Any, ...],
-) -> None:
-    """Sorts by one byte of the keys after another, through scratch arrays laid out as `rows`."""
-    blocks, size = rows.slices * plan.parts.number, rows.slices * rows.length
-    parts, part_length = np.uint64(plan.parts.number), np.uint64(plan.parts.length)
-    counts = gpu.empty(blocks * plans.SORT_DIGITS, kernels.index_dtype)
-    team_shift = min(plan.parts.number - 1, 31).bit_length()
-    summing = (counts, np.uint64(rows.slices * plans.SORT_DIGITS), parts, np.uint32(team_shift))
-    for byte in range(kernels.bits.itemsize):
-        data, layout, order, _ = source
-        digits = (np.uint32(8 * byte), parts, part_length, counts)
-        gpu.launch(kernels.count_digits, blocks, plans.SORT_DIGITS, data, layout, order, *digits)
-        gpu.launch(kernels.sum_counts, rows.slices << team_shift, plans.SORT_DIGITS, *summing)
-        kernel, to = kernels.scatter_last_digits, target
-        if byte < kernels.bits.itemsize - 1:
-            kernel = kernels.scatter_digits
-            to = (
-                gpu.empty(size, kernels.bits),
-                gpu.empty(size, kernels.index_dtype),
-                rows.argument,
-            )
-        gpu.launch(
-            kernel, blocks, plan.threads, *source, *digits, *to, shared_bytes=plan.shared_bytes
-        )
-        source = (to[0], rows.argument, order, to[1])
+    def select_in_batches(
+        self, plan: plans.Batches, data: Any, layout: plans.Layout, winners: _Pairs
+    ) -> None:
+        gpu, kernels, _ = self
+        rows = gpu.empty(plan.pitch * max(s.source.slices for s in plan.selections), kernels.bits)
+        sectors, first = plan.pitch * rows.itemsize // plans.SECTOR_BYTES, 0
+        for selection in plan.selections:
+            slices, done = selection.source.slices, first * selection.k
+            blocks = ceil_div(slices * sectors, THREADS)
+            batch = (np.uint64(first), np.uint64(slices), np.uint64(sectors), rows)
+            gpu.launch(kernels.copy_to_rows, blocks, THREADS, data, layout.argument, *batch)
+            self.select(selection, rows, winners.values[done:], winners.indices[done:])
+            first += slices
+
+    def tournament(self, plan: plans.Tournament, pairs: _Pairs, result: _Pairs) -> None:
+        threads = plans.TOURNAMENT_THREADS
+        blocks = ceil_div(pairs.layout.slices << plan.team_shift, threads)
+        arguments = self.sorting(pairs, result, np.uint32(plan.team_shift))
+        self.gpu.launch(self.kernels.tournament, blocks, threads, *arguments)
+
+    def sort_tiles(
+        self, plan: plans.TileSort, pairs: _Pairs, rows: plans.Layout, result: _Pairs
+    ) -> None:
+        passes = self.passes(len(plan.stretches), pairs, rows, result)
+        sorter, source, target = next(passes)
+        blocks, shared = rows.slices * plan.tiles, plan.shared_bytes
+        arguments = self.sorting(source, target, np.uint64(plan.tiles))
+        self.gpu.launch(sorter.sort_tiles, blocks, plan.threads, *arguments, shared_bytes=shared)
+        blocks = ceil_div(rows.slices * rows.length, THREADS)
+        for lengths in itertools.pairwise(map(np.uint32, plan.stretches)):
+            sorter, source, target = next(passes)
+            self.gpu.launch(sorter.merge, blocks, THREADS, *self.sorting(source, target, *lengths))
+
+    def sort_in_grid(
+        self, plan: plans.GridSort, pairs: _Pairs, rows: plans.Layout, result: _Pairs
+    ) -> None:
+        gpu, kernels, order = self
+        blocks, digits = rows.slices * plan.parts.number, plans.SORT_DIGITS
+        parts, part_length = np.uint64(plan.parts.number), np.uint64(plan.parts.length)
+        counts = gpu.empty(blocks * digits, kernels.origins)
+        team_shift = min(plan.parts.number - 1, 31).bit_length()
+        summing = (counts, np.uint64(rows.slices * digits), parts, np.uint32(team_shift))
+        passes = self.passes(kernels.bits.itemsize, pairs, rows, result)
+        for byte, (sorter, source, target) in enumerate(passes):
+            digit = (np.uint32(8 * byte), parts, part_length, counts)
+            counted = (source.values, source.layout.argument, order)
+            gpu.launch(kernels.count_digits, blocks, digits, *counted, *digit)
+            gpu.launch(kernels.sum_counts, rows.slices << team_shift, digits, *summing)
+            arguments, shared = self.sorting(source, target, *digit), plan.shared_bytes
+            gpu.launch(sorter.scatter_digits, blocks, plan.threads, *arguments, shared_bytes=shared)
+
+    def passes(
+        self, count: int, pairs: _Pairs, rows: plans.Layout, result: _Pairs
+    ) -> Iterator[tuple[_Sorter, _Pairs, _Pairs]]:
+        """The kernels, source and target of each pass on the way from `pairs` to `result`.
+
+        Passes go back and forth between two scratch arrays, of which `pairs` may be one.
+        """
+        spare = None
+        for _ in range(count - 1):
+            target = spare or self.scratch(rows)
+            yield self.kernels.to_scratch, pairs, target
+            pairs, spare = target, None if pairs.indices is None else pairs
+        yield self.kernels.to_result, pairs, result
+
+    def sorting(self, source: _Pairs, target: _Pairs, *settings: Any) -> tuple[Any, ...]:
+        """The arguments of a kernel that sorts."""
+        reads = (source.values, source.layout.argument, self.order, source.indices)
+        return (*reads, *settings, target.values, target.indices, target.layout.argument)

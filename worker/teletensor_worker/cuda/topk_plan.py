@@ -19,29 +19,30 @@ MAX_DIMS = 31
 RUN = 8
 MAX_THREADS = 1024
 THREADS = 256
+SECTOR_BYTES = 32
+PRUNE_SPAN_BYTES = 2048
 TOURNAMENT_ITEMS = 16
 TOURNAMENT_THREADS = 128
 SORT_ITEMS = 8
 SORT_DIGITS = 256
 
-# Where one method gives way to another.
+# Where one method gives way to another, as measured on an H100.
 WIDE_LENGTH = 2**31  # Longer slices need 64-bit indices.
 TOURNAMENT_LENGTH = 32 * TOURNAMENT_ITEMS
-TOURNAMENT_K = 128  # Its cost grows with k times the length.
-PRUNE_RATIO = 32  # Elements for each winner, from which pruning pays.
-PRUNE_LENGTH = 1024
+TOURNAMENT_WORK = 2**15  # The most for k times the length, which its cost grows with.
+TOURNAMENT_ROUNDS = 32  # More, one after another, pay only if slices are plenty.
+TOURNAMENT_SLICES = 2048
+PRUNE_CHUNKS = 4  # The fewest chunks for each winner that make pruning pay.
+PRUNE_ROW_LENGTH = 2048  # Up to here, one selection costs less than two.
 PRUNE_ELEMENTS = 2**22  # With fewer, a launch costs more than pruning one tile saves.
 BLOCK_LENGTH = 2**15  # Longer slices are shared between blocks, unless there are plenty.
+MERGE_FAN_IN = 8
+MERGE_ELEMENTS = 2**21  # With fewer, launches count for more than work does.
+COPY_SPARE_BYTES = 32 * 2**20  # A copy may take this much beyond a quarter of the input.
 
-PRUNE_LOADS = 4
-PRUNE_N = 8
-PRUNE_BYTES = 32
-SELECT_RUNS = 2
-STREAM_THREADS = 512
-SCATTER_THREADS = 512
-WAVES = 8
-COLUMN_COST = 4
-MAX_CANDIDATES = 2**15
+SCATTER_THREADS = 1024
+MERGE_EXTRA = 0
+WAVES = 4
 
 _LAYOUT = np.dtype(
     [
@@ -107,13 +108,17 @@ class Selection:
     pruning: Pruning | None
     positions: int  # candidates in each slice, with the padding that aligns them
     threads: int
-    runs: int  # of RUN candidates, for each thread and tile
     parts: Parts
 
     @property
     def digit_bits(self) -> int:
         """Eight bins for each thread, up to 2,048."""
         return _log2(8 * min(self.threads, THREADS))
+
+    @property
+    def shared_bytes(self) -> int:
+        """Room for those bins, or for a list of a tile's winners."""
+        return 32 * self.threads
 
     @functools.cached_property
     def argument(self) -> npt.NDArray[Any]:
@@ -122,14 +127,24 @@ class Selection:
 
 
 @dataclass(frozen=True)
+class Batches:
+    """Strided slices are copied into rows of `pitch` elements, and selected from there."""
+
+    pitch: int
+    selections: tuple[Selection, ...]  # one for each batch of slices, in order
+
+
+@dataclass(frozen=True)
 class Tournament:
     team_shift: int
 
 
 @dataclass(frozen=True)
-class BlockSort:
+class TileSort:
     threads: int
     shared_bytes: int
+    tiles: int  # in each slice
+    stretches: tuple[int, ...]  # the length of sorted stretches: of a tile, then after each merge
 
 
 @dataclass(frozen=True)
@@ -145,8 +160,8 @@ class Plan:
     winners: Layout  # of scratch arrays that hold k elements of each slice
     target: Layout
     index_bytes: int
-    selection: Selection | None  # None: the sort reads the input itself
-    sort: Tournament | BlockSort | GridSort
+    selection: Selection | Batches | None  # None: the sort reads the input itself
+    sort: Tournament | TileSort | GridSort
 
     @property
     def slices(self) -> int:
@@ -178,21 +193,29 @@ def plan_topk(
     winners = _rows(source.slices, k)
     index_bytes = 8 if length > WIDE_LENGTH else 4
 
-    if length <= TOURNAMENT_LENGTH and k <= TOURNAMENT_K:
-        return Plan(source, winners, target, index_bytes, None, _tournament(length))
-    selection = _selection(source, k, itemsize, aligned, device) if k < length else None
-    sort = _sort(winners, itemsize + index_bytes, device)
+    if tournament := _tournament(source, k):
+        return Plan(source, winners, target, index_bytes, None, tournament)
+    selection: Selection | Batches | None = None
+    if k < length:
+        selection = _selection(source, k, itemsize, aligned, device)
+        selection = _batches(selection, itemsize, device) or selection
+    sort = _tournament(winners, k) or _sort(winners, itemsize, index_bytes, device)
     return Plan(source, winners, target, index_bytes, selection, sort)
 
 
 def prune_vector(itemsize: int) -> int:
-    """How many elements a lane loads at once while it prunes rows."""
-    return min(PRUNE_N, PRUNE_BYTES // itemsize)
+    """How many neighbours a lane takes at once while it prunes rows."""
+    return min(2 * RUN, SECTOR_BYTES // itemsize)
 
 
 def select_runs(itemsize: int) -> int:
-    """As many runs as leave registers for a block of the greatest size."""
-    return 1 if itemsize == 8 else SELECT_RUNS
+    """Runs for each thread of a selection: as many as leave registers for the largest block."""
+    return 1 if itemsize == 8 else 2
+
+
+def select_tile(itemsize: int, threads: int = MAX_THREADS) -> int:
+    """How many candidates a block holds in its registers."""
+    return threads * select_runs(itemsize) * RUN
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -226,7 +249,7 @@ def _parts(slices: int, length: int, tile: int, device: Device) -> Parts:
 
 
 def _selection(source: Layout, k: int, itemsize: int, aligned: bool, device: Device) -> Selection:
-    slices, runs = source.slices, select_runs(itemsize)
+    slices = source.slices
     aligned = aligned and all(stride % RUN == 0 for _, stride in source.dims)
     positions = source.length + (RUN - 1 if source.step == 1 and not aligned else 0)
 
@@ -239,44 +262,74 @@ def _selection(source: Layout, k: int, itemsize: int, aligned: bool, device: Dev
         pruning = Pruning(shift, _selection(best, k, itemsize, True, device))
         positions = k << shift
 
-    parts = Parts(1, positions)
-    threads = 32 * ceil_div(positions, 32 * runs * RUN)
-    if threads > MAX_THREADS:
-        threads = STREAM_THREADS if slices > device.multiprocessors else MAX_THREADS
-        if positions > BLOCK_LENGTH and (slices < 2 * device.multiprocessors or positions > 2**31):
-            threads = THREADS
-            parts = _parts(slices, positions, threads * runs * RUN, device)
-    return Selection(source, k, pruning, positions, threads, runs, parts)
+    plenty = slices >= 2 * device.multiprocessors
+    if positions > (WIDE_LENGTH if plenty else BLOCK_LENGTH):
+        parts = _parts(slices, positions, select_tile(itemsize, THREADS), device)
+        return Selection(source, k, pruning, positions, THREADS, parts)
+    threads = min(32 * ceil_div(positions, select_tile(itemsize, 32)), MAX_THREADS)
+    return Selection(source, k, pruning, positions, threads, Parts(1, positions))
 
 
 def _chunk_shift(source: Layout, k: int, itemsize: int) -> int:
     """The log2 of the chunk length, or 0 where pruning does not pay."""
-    ratio = source.length // k
-    if ratio < PRUNE_RATIO or source.length < PRUNE_LENGTH:
+    ratio, vector = source.length // k, prune_vector(itemsize)
+    least = RUN if source.side_by_side else max(RUN, vector)
+    shortest = TOURNAMENT_LENGTH if source.side_by_side else PRUNE_ROW_LENGTH
+    if ratio < PRUNE_CHUNKS * least or source.length <= shortest:
         return 0
-    one_tile = source.length <= MAX_THREADS * select_runs(itemsize) * RUN
-    if one_tile and source.slices * source.length < PRUNE_ELEMENTS:
+    if source.length <= select_tile(itemsize) and source.slices * source.length < PRUNE_ELEMENTS:
         return 0
     # Chunks of c leave length / c keys and k * c candidates: the least in all near the square
     # root. A candidate in a strided slice costs more, as it drags in a whole sector of memory.
-    chunk = math.isqrt(2 * ratio // (COLUMN_COST if source.side_by_side else 1))
-    chunk = min(chunk, max(MAX_CANDIDATES // k, 2 * RUN), 32 * prune_vector(itemsize))
-    return _log2(max(chunk, RUN, prune_vector(itemsize)))
+    chunk = math.isqrt(ratio // 2 if source.side_by_side else 2 * ratio)
+    chunk = min(chunk, max(BLOCK_LENGTH // k, 2 * RUN), 32 * vector)
+    return _log2(max(chunk, least))
 
 
-def _tournament(length: int) -> Tournament:
-    return Tournament(((length - 1) // TOURNAMENT_ITEMS).bit_length())
+def _batches(direct: Selection, itemsize: int, device: Device) -> Batches | None:
+    """Plans to copy the slices if `direct` would read all of them, strided, more than once."""
+    source = direct.source
+    if source.step == 1 or direct.pruning or source.length <= select_tile(itemsize):
+        return None
+    pitch = ceil_div(source.length, SECTOR_BYTES) * SECTOR_BYTES
+    budget = source.slices * source.length // 4 + COPY_SPARE_BYTES // itemsize
+    if pitch > budget:
+        return None
+    count = ceil_div(source.slices, budget // pitch)
+    sizes = ((source.slices + batch) // count for batch in range(count))
+    layouts = (Layout(source.length, 1, _merged([(size, pitch)])) for size in sizes)
+    return Batches(
+        pitch, tuple(_selection(rows, direct.k, itemsize, True, device) for rows in layouts)
+    )
 
 
-def _sort(winners: Layout, pair_bytes: int, device: Device) -> Tournament | BlockSort | GridSort:
+def _tournament(source: Layout, k: int) -> Tournament | None:
+    if source.length > TOURNAMENT_LENGTH or source.length * k > TOURNAMENT_WORK:
+        return None
+    if k > TOURNAMENT_ROUNDS and source.slices < TOURNAMENT_SLICES:
+        return None
+    return Tournament(((source.length - 1) // TOURNAMENT_ITEMS).bit_length())
+
+
+def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> TileSort | GridSort:
     k = winners.length
-    if k <= TOURNAMENT_K:
-        return _tournament(k)
-    thread_bytes = SORT_ITEMS * pair_bytes + 2 * SORT_DIGITS // 32
+    thread_bytes = SORT_ITEMS * (itemsize + index_bytes) + 2 * SORT_DIGITS // 32
     fitting = (device.max_shared_bytes - 4096) // thread_bytes  # The rest is for static arrays.
-    threads = 32 * ceil_div(k, 32 * SORT_ITEMS)
-    if threads <= min(fitting, MAX_THREADS):
-        return BlockSort(threads, threads * thread_bytes)
-    threads = SCATTER_THREADS if fitting >= SCATTER_THREADS else THREADS
-    parts = _parts(winners.slices, k, threads * SORT_ITEMS, device)
-    return GridSort(threads, threads * thread_bytes, parts)
+    most_threads = min(fitting // 32 * 32, MAX_THREADS)
+    tiles = ceil_div(k, most_threads * SORT_ITEMS)
+
+    # A merge costs about as much as four passes over the grid, each for one byte of the keys.
+    merges = itemsize // 4
+    if merges and winners.slices * k <= MERGE_ELEMENTS:
+        merges += 1
+    merges = max(0, merges + MERGE_EXTRA)
+    if tiles > MERGE_FAN_IN**merges:
+        most_threads = min(most_threads, SCATTER_THREADS)
+        parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
+        return GridSort(most_threads, most_threads * thread_bytes, parts)
+
+    threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
+    stretches = [threads * SORT_ITEMS]
+    while stretches[-1] < k:
+        stretches.append(stretches[-1] * MERGE_FAN_IN)
+    return TileSort(threads, threads * thread_bytes, ceil_div(k, stretches[0]), tuple(stretches))

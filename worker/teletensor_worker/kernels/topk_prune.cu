@@ -13,12 +13,13 @@ __device__ Key<Bits> best_key(const Run<Bits, N>& run, const Order& order) {
   return best;
 }
 
-// For slices whose own elements are closest in memory. A warp takes a span of LOADS x 32 vectors
-// of N elements, and a team of its lanes shares a chunk. Writes best[slice][chunk].
-template <class Bits, class Index, int N, int LOADS>
+// For slices whose own elements are closest in memory. A warp takes a span of 2 KiB, N elements
+// to a lane at a time, and a team of its lanes shares a chunk. Writes best[slice][chunk].
+template <class Bits, class Index, int N>
 __global__ void __launch_bounds__(256)
     prune_rows(Bits* data, LAYOUT layout, Order order, u32 shift, u64 chunks, u64 spans,
                Bits* best) {
+  constexpr int LOADS = 64 / sizeof(Run<Bits, N>);  // Enough in flight to keep memory busy.
   u32 team = (1u << shift) / N;
   for (u64 item = grid_thread() / 32; item < layout.slices * spans; item += grid_threads() / 32) {
     u64 number = item / spans;

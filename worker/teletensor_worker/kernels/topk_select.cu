@@ -87,8 +87,8 @@ struct Tally {
 
 // The keys of blockDim.x x ITEMS candidates, in registers. Each thread holds neighbours.
 //
-// Padding has the worst key and may be counted, since there are always k real candidates at least
-// as good. It must only not win a tie, which takes care for the padding before the slice alone.
+// Padding has the worst key. Counting it does no harm, since k real candidates are at least as
+// good, and after the slice it loses every tie. Only the padding before the slice needs a mask.
 template <class Bits, class Index, int RUNS>
 struct Tile {
   static constexpr int ITEMS = RUNS * RUN;
@@ -98,14 +98,24 @@ struct Tile {
 
   __device__ static Index length() { return blockDim.x * ITEMS; }
 
-  __device__ void load(const Candidates<Bits, Index>& from, Index position, const Order& order) {
+  __device__ void load(const Candidates<Bits, Index>& from, Index position, const Order& order,
+                       bool in_any_order = false) {
     start = position;
+    Slice<Bits, Index> slice = from.slice;
     Index indices[RUNS];
-    Run<Bits, RUN> runs[RUNS];
 #pragma unroll
     for (int r = 0; r < RUNS; ++r) indices[r] = from.index(start + threadIdx.x * ITEMS + r * RUN);
+    if (in_any_order && slice.step != 1 && !from.chunks) {
+      // Without vector loads, a warp touches fewer cache lines if its lanes take turns.
+      Index first = min(start + threadIdx.x, slice.length);
+      slice = {slice.first + i64(first) * slice.step, slice.step * blockDim.x,
+               (slice.length - first + blockDim.x - 1) / blockDim.x};
 #pragma unroll
-    for (int r = 0; r < RUNS; ++r) runs[r] = from.slice.template read<RUN>(indices[r], order.worst);
+      for (int r = 0; r < RUNS; ++r) indices[r] = r * RUN;
+    }
+    Run<Bits, RUN> runs[RUNS];
+#pragma unroll
+    for (int r = 0; r < RUNS; ++r) runs[r] = slice.template read<RUN>(indices[r], order.worst);
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) keys[i] = order.key(runs[i / RUN][i % RUN]);
     real = indices[0] > Index(0) - RUN ? ~0u << (Index(0) - indices[0]) : ~0u;
@@ -218,7 +228,7 @@ __global__ void __launch_bounds__(256)
       if (bucket.settled) continue;
       clear_histogram();
       for (Index start = part.begin; start < part.end; start += tile.length()) {
-        tile.load(candidates, start, order);
+        tile.load(candidates, start, order, /*in_any_order=*/true);
         tile.count_digits(bucket, digit_bits);
       }
       __syncthreads();
@@ -227,7 +237,7 @@ __global__ void __launch_bounds__(256)
       __syncthreads();
     } else if (step == digits) {
       for (Index start = part.begin; start < part.end; start += tile.length()) {
-        tile.load(candidates, start, order);
+        tile.load(candidates, start, order, /*in_any_order=*/true);
         auto [below, inside] = tile.classify(bucket);
         tally.below += __popc(below), tally.inside += __popc(inside);
       }
@@ -244,5 +254,18 @@ __global__ void __launch_bounds__(256)
                            indices + row);
       }
     }
+  }
+}
+
+// Copies strided slices into aligned rows of `pitch` sectors, from slice `first` on. A selection
+// reads its slices several times, and would fetch a whole sector for each element every time.
+template <class Bits, class Index>
+__global__ void __launch_bounds__(256)
+    copy_to_rows(Bits* data, LAYOUT layout, u64 first, u64 slices, u64 pitch, Bits* rows) {
+  constexpr int SECTOR = 32 / sizeof(Bits);
+  for (u64 item = grid_thread(); item < slices * pitch; item += grid_threads()) {
+    u64 sector = item / slices, row = item - sector * slices;
+    reinterpret_cast<Run<Bits, SECTOR>*>(rows)[row * pitch + sector] =
+        layout.slice<Index>(data, first + row).template read<SECTOR>(sector * SECTOR, 0);
   }
 }

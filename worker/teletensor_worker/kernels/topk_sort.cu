@@ -1,4 +1,5 @@
-// A stable radix sort of whole slices, lowest digit first, that carries an index with each element.
+// Stable sorts of whole slices, which carry an index with each element. A block sorts a tile by
+// radix, lowest digit first. A few tiles are then merged; many are sorted by radix across the grid.
 //
 // In every kernel `origins[slice][i]` is the index that goes with element i; if it is null, that
 // is i itself. `target` is the layout of both `values` and `indices`.
@@ -101,32 +102,61 @@ struct Tile {
   }
 };
 
-// Slices that fit in one tile are sorted without leaving their block.
-template <class Bits, class Index>
+// Sorts each tile of each slice by itself.
+template <class Bits, class Index, class TargetIndex>
 __global__ void __launch_bounds__(1024)
-    sort_in_block(Bits* data, LAYOUT layout, Order order, const Index* origins, Bits* values,
-                  u64* indices, LAYOUT target) {
+    sort_tiles(Bits* data, LAYOUT layout, Order order, const Index* origins, u64 tiles,
+               Bits* values, TargetIndex* indices, LAYOUT target) {
   Tile<Bits, Index> tile;
-  for (u64 number = blockIdx.x; number < layout.slices; number += gridDim.x) {
-    tile.load(layout.slice<Index>(data, number),
-              origins ? origins + number * layout.length : nullptr, 0);
+  for (u64 item = blockIdx.x; item < layout.slices * tiles; item += gridDim.x) {
+    Part<Index> part(item, layout.slices, tile.length(), layout.length);
+    tile.load(layout.slice<Index>(data, part.slice),
+              origins ? origins + part.slice * layout.length : nullptr, part.begin);
 #pragma unroll 1
     for (u32 shift = 0; shift < 8 * sizeof(Bits); shift += 8) {
       tile.sort_by_digit(order, shift);
       tile.load_sorted();
     }
-    auto result = target.slice<Index>(values, number);
+    auto result = target.slice<Index>(values, part.slice);
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) {
       if (tile.place(i) >= tile.count) break;
-      Bits* value = &result[tile.place(i)];
+      Bits* value = &result[part.begin + tile.place(i)];
       *value = tile.bits[i];
       indices[value - values] = tile.origins[i];
     }
   }
 }
 
-// Longer slices take three launches for each digit, so that no block ever waits for another.
+// Merges sorted stretches of `stretch` elements into ones of `merged`. An element's place is the
+// number of those that go before it, which a binary search in each other stretch gives.
+template <class Bits, class Index, class TargetIndex>
+__global__ void __launch_bounds__(256)
+    merge(Bits* data, LAYOUT layout, Order order, const Index* origins, u32 stretch, u32 merged,
+          Bits* values, TargetIndex* indices, LAYOUT target) {
+  for (u64 item = grid_thread(); item < layout.slices * layout.length; item += grid_threads()) {
+    u64 number = item / layout.length;
+    u32 at = item - number * layout.length, own = at - at % stretch;
+    u32 begin = at - at % merged, end = min(begin + merged, u32(layout.length));
+    const Bits* row = data + (item - at);
+    Key<Bits> key = order.key(row[at]);
+    u32 place = begin + at - own;
+    for (u32 other = begin; other < end; other += stretch) {
+      // Equal keys go first if they come from an earlier stretch.
+      if (other == own || (other > own && key == 0)) continue;
+      Key<Bits> last_before = key - (other > own);
+      u32 low = other;
+      for (u32 rest = min(stretch, end - other); rest; rest /= 2)
+        if (order.key(row[low + rest / 2]) <= last_before) low += rest - rest / 2;
+      place += low - other;
+    }
+    Bits* value = &target.slice<Index>(values, number)[place];
+    *value = row[at];
+    indices[value - values] = origins[item];
+  }
+}
+
+// The sort across the grid takes three launches for each digit, so that no block waits for another.
 // First: counts[slice][digit][part].
 template <class Bits, class Index>
 __global__ void __launch_bounds__(DIGITS)
@@ -171,7 +201,7 @@ __global__ void __launch_bounds__(DIGITS)
 
 // Third: each tile is sorted by the digit, so that elements bound for one place leave together.
 template <class Bits, class Index, class TargetIndex>
-__global__ void __launch_bounds__(512, 2)
+__global__ void __launch_bounds__(1024)
     scatter_digits(Bits* data, LAYOUT layout, Order order, const Index* origins, u32 shift,
                    u64 parts, u64 part_length, const Index* sums, Bits* values,
                    TargetIndex* indices, LAYOUT target) {
