@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 from teletensor._device import Device
+from teletensor._errors import Error
+from teletensor._link.session import Session
 from teletensor_protocol import messages as m
 
 WORKERS_VARIABLE = "TELETENSOR_WORKERS"
@@ -41,14 +43,41 @@ class Cluster:
         return list(self._devices)
 
     def synchronize(self) -> None:
-        """Waits for all earlier calls. Raises the oldest failure that has not been raised yet."""
-        asked = []
-        for device in self._devices:
-            session = device._link.live_session()
-            asked.append((device, session, device._send(session, m.Synchronize())))
-            device._link.round_trips += 1
+        """Waits for all earlier calls, on every worker that can be reached.
+
+        Lost tensors and failed ops are each raised once, in that order, unless another call has
+        raised them. After those it raises while any worker is out of reach. The error's notes name
+        the other workers that are lost.
+        """
+        asked = [(d, d._link.session_to_synchronize(), d._link.expect()) for d in self._devices]
+        known = {session for _, session, _ in asked if session.told}
+        lost: dict[Session, Error] = {}
         for device, session, pending in asked:
-            device._receive(session, pending, m.Done)
+            device._link.round_trips += 1
+            try:
+                device._link.submit(session, m.Synchronize(), None, pending)
+            except Error as error:
+                lost[session] = error
+        for device, session, pending in asked:
+            try:
+                if session not in lost:
+                    device._link.wait(session, pending)
+            except Error as error:
+                lost[session] = error
+        try:
+            for session, loss in lost.items():
+                if session.lost and session not in known:
+                    raise loss
+            for device, session, pending in asked:
+                if session not in lost:
+                    device._receive(session, pending, m.Done)
+            for loss in lost.values():
+                raise loss
+        except Error as raised:
+            for loss in lost.values():
+                if loss is not raised:
+                    raised.add_note(f"Also, {loss}")
+            raise
 
     def stats(self) -> Stats:
         links = [device._link for device in self._devices]
@@ -56,13 +85,13 @@ class Cluster:
 
     def close(self) -> None:
         """Frees our tensors and detaches. Workers from `tt.local` are stopped."""
+        for device in self._devices:
+            device._link.close()
         try:
             _open.remove(self)
         except ValueError:
             return
         try:
-            for device in self._devices:
-                device._link.close()
             for device in self._devices:
                 device._link.join()
         finally:

@@ -96,7 +96,7 @@ class Device(Placement):
 
     def _send(self, session: Session, request: m.Request) -> Pending:
         """Asks without waiting. Pass the result to `_receive`."""
-        pending = Pending()
+        pending = self._link.expect()
         self._link.submit(session, request, None, pending)
         return pending
 
@@ -106,10 +106,13 @@ class Device(Placement):
             return result, payload
         if not isinstance(result, m.Failure):
             raise ProtocolError(f"{self.address} replied {result}, not {expected.__name__}")
-        self._link.submit(session, m.Dismiss(result.origin))
-        raise _ERRORS[result.kind](
-            f"{result.op} failed on {self.address}: {result.message}{_sites.describe(result.site)}"
-        )
+        where = _sites.describe(result.site)
+        try:
+            raise _ERRORS[result.kind](
+                f"{result.op} failed on {self.address}: {result.message}{where}"
+            )
+        finally:  # In this order, Ctrl-C cannot dismiss a failure without showing it.
+            self._link.submit(session, m.Dismiss(result.origin))
 
     def _ask(self, session: Session, request: m.Request, expected: type[R]) -> R:
         pending = self._send(session, request)

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 
 from teletensor._args import as_int
 from teletensor._cluster import Cluster
@@ -46,6 +47,7 @@ class _Child:
         return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited)
 
     def exited(self) -> str | None:
+        """For the link's keeper thread. Ctrl-C inside `poll` can leave Popen locked for good."""
         status = self.process.poll()
         if status is None:
             return None
@@ -55,10 +57,10 @@ class _Child:
             how = ": ".join([how, *self._errors.read().decode(errors="replace").splitlines()[-1:]])
         return how
 
-    def reap(self) -> None:
+    def reap(self, deadline: float) -> None:
         with self.process, self._errors:
             try:
-                self.process.wait(_STOP_SECONDS)
+                self.process.wait(deadline - time.monotonic())
             except subprocess.TimeoutExpired:
                 self.process.kill()
 
@@ -84,8 +86,9 @@ class _Children:
             device._link.close()
         for child in self._children:
             child.process.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
         for child in self._children:
-            child.reap()
+            child.reap(deadline)
         shutil.rmtree(self._folder, ignore_errors=True)
 
 

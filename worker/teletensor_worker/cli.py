@@ -6,6 +6,8 @@ import logging
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -21,6 +23,8 @@ from teletensor_worker.server import Server
 log = logging.getLogger("teletensor_worker")
 
 T = TypeVar("T")
+
+_PARENT_POLL_SECONDS = 0.05
 
 
 def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -85,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the longest that a vanished client's tensors are kept (default: 12 hours)",
     )
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
-    add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local: end when this process does.
+    add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local, which owns the folder.
     access = parser.add_mutually_exclusive_group()
     access.add_argument(
         "--token-file",
@@ -112,16 +116,28 @@ def _keys(args: argparse.Namespace) -> auth.Keys | None:
     return auth.derive_keys(token)
 
 
-def _remove_socket_file(endpoint: str, *, and_folder: bool) -> None:
-    if endpoint.startswith("ipc://"):
-        path = Path(endpoint.removeprefix("ipc://"))
-        path.unlink(missing_ok=True)
-        if and_folder:
-            with contextlib.suppress(OSError):  # Other workers are still in it.
-                path.parent.rmdir()
+def _socket_file(bind: Address | str) -> Path | None:
+    return None if isinstance(bind, Address) else Path(bind.removeprefix("ipc://"))
+
+
+def _end_with_parent(parent: int, socket_file: Path | None) -> NoReturn:
+    """Polls, because Linux's PR_SET_PDEATHSIG also fires when just the starting thread ends."""
+    while os.getppid() == parent:
+        time.sleep(_PARENT_POLL_SECONDS)
+    if socket_file is not None:
+        with contextlib.suppress(OSError):  # Our siblings are doing the same.
+            # All sockets, since a sibling that was killed has left its own.
+            for path in filter(Path.is_socket, socket_file.parent.iterdir()):
+                path.unlink(missing_ok=True)
+            socket_file.parent.rmdir()
+    os._exit(0)
 
 
 def _serve(args: argparse.Namespace) -> int:
+    socket_file = _socket_file(args.bind)
+    if args.parent is not None:  # First, since starting CUDA can take seconds.
+        watch = (args.parent, socket_file)
+        threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu)
     limit = args.memory_limit or backend.total_memory * 9 // 10
@@ -129,19 +145,15 @@ def _serve(args: argparse.Namespace) -> int:
     server = Server(router, backend, Policy(limit, args.client_memory_limit, args.max_lease))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop("the worker was stopped"))
-
-    def watch_parent() -> None:
-        if args.parent is not None and os.getppid() != args.parent:
-            server.stop("the worker's master has ended")
-
     log.info(
         "running %s %s on %s, with %s for tensors",
         *(backend.name, backend.xp.__version__, backend.hardware, limits.format_size(limit)),
     )
     with contextlib.suppress(BrokenPipeError):
         print(f"listening on {router.endpoint}", flush=True)
-    status = server.run(watch_parent)
-    _remove_socket_file(router.endpoint, and_folder=args.parent is not None)
+    status = server.run()
+    if socket_file is not None:
+        socket_file.unlink(missing_ok=True)
     return status
 
 

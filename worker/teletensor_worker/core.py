@@ -1,6 +1,6 @@
 """The worker without its sockets: frames in, frames out, and whose turn it is.
 
-Not thread-safe. `Job.run` alone touches tensors, and may run while another thread calls `receive`
+Not thread-safe. `Job.run` and `tidy` may be slow, and may run while another thread calls `receive`
 or `tick`. That is why a session that ends has its memory freed by a later `take`, not at once.
 """
 
@@ -21,7 +21,7 @@ from teletensor_worker.backend import Backend
 from teletensor_worker.memory import Allocator, Budget
 from teletensor_worker.plan import Planner
 from teletensor_worker.session import Queued, Session
-from teletensor_worker.workspace import Outcome, Workspace
+from teletensor_worker.workspace import Outcome
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,6 @@ class Core:
         """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
         while self._ended:
             self._ended.pop().workspace.close()
-            self.backend.trim(self._budget.limit if self._by_key else 0)
         for session in self._turns:
             if session.runnable:
                 return Job(session, session.queue[0])
@@ -107,6 +106,14 @@ class Core:
             self._turns[session] = None
         if session.outbox:
             self._flush(session)
+
+    def tidy(self) -> None:
+        """For idle moments, since it waits for the device. Raises DeviceLostError.
+
+        A kernel fails after its launch has returned, so nothing else may ever find out.
+        """
+        self.backend.synchronize()
+        self.backend.trim(self._budget.limit if self._by_key else 0)
 
     def retry_sends(self) -> bool:
         """Offers frames again to connections that were full. Returns whether any still is."""
@@ -176,14 +183,21 @@ class Core:
             return "expired", "the lease ran out while the client was away"
         if hello.incarnation is not None:
             return "restarted", "the worker was restarted"
-        if len(self._by_key) >= limits.MAX_CLIENTS:
+        if len(self._by_key) >= limits.MAX_CLIENTS and not self._evict():
             return "busy", f"the worker has {limits.MAX_CLIENTS} clients already"
         return None
 
+    def _evict(self) -> bool:
+        """Cuts short the lease of one session that has nothing to lose, if there is one."""
+        vacant = next((session for session in self._by_key.values() if session.is_vacant), None)
+        if vacant is not None:
+            self._end(vacant, "expired", "it held nothing, and its place was needed")
+        return vacant is not None
+
     def _open(self, key: bytes) -> Session:
         budget = Budget("this client", self._policy.client_memory_limit)
-        workspace = Workspace(self._planner, Allocator(self.backend, self._budget, budget))
-        session = self._by_key[key] = Session(key, next(self._names), workspace)
+        allocator = Allocator(self.backend, self._budget, budget)
+        session = self._by_key[key] = Session(key, next(self._names), self._planner, allocator)
         log.info("%s connected", session.name)
         return session
 

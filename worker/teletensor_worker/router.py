@@ -25,13 +25,15 @@ _OPTIONS = {
     zmq.ROUTER_MANDATORY: 1,  # Say so when a client is gone or full, rather than drop the frame.
     zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
     zmq.SNDHWM: 64,
-    zmq.RCVHWM: 0,  # With heartbeats, libzmq aborts on a full queue. The window bounds it instead.
+    # Only a client that ignores the window can fill this, and TCP then holds it back. It is twice
+    # the frames in a window because libzmq may count half of a queue that has been read as unread.
+    zmq.RCVHWM: 2 * limits.WINDOW_BYTES // limits.FRAME_COST,
+    zmq.ROUTER_HANDOVER: 1,  # Or a second connection under one id would be queued and never read.
     zmq.BACKLOG: 1024,
     zmq.LINGER: 500,
-    # Our pings reassure a master whose own are stuck behind an upload. We never time a master out,
-    # since a stopped one must lose nothing: only TCP tells us that it is gone.
-    zmq.HEARTBEAT_IVL: 250,
-    zmq.HEARTBEAT_TIMEOUT: 0,
+    # Only TCP tells us that a master is gone, since a stopped one must lose nothing. That rules out
+    # TCP_MAXRT, which also ends a connection that is merely unread. We send no heartbeats either:
+    # with a full queue they abort libzmq, and our progress reports do as well.
     zmq.TCP_KEEPALIVE: 1,
     zmq.TCP_KEEPALIVE_IDLE: 30,
     zmq.TCP_KEEPALIVE_INTVL: 10,
@@ -84,9 +86,9 @@ class Router:
         self._socket.set(zmq.ZAP_DOMAIN, b"teletensor")
         self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # Without the handler, refuse everyone.
 
-    def wait(self, seconds: float) -> None:
-        """Returns early if a frame is ready."""
-        zmq.zmq_poll([(self._socket, _POLLIN)], int(seconds * 1000))
+    def wait(self, seconds: float) -> bool:
+        """Returns whether a frame is ready, as soon as one is."""
+        return bool(zmq.zmq_poll([(self._socket, _POLLIN)], int(seconds * 1000)))
 
     def receive(self) -> tuple[bytes, Frame] | None:
         """The next route and frame, if any. A multipart message comes as an empty frame."""

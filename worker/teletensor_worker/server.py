@@ -6,10 +6,12 @@ the socket whenever it finds that lock free. So however long an op takes, client
 commands are queued, leases are kept and signals are heeded.
 """
 
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from teletensor_protocol.messages import ClosedCode
 from teletensor_worker.backend import Backend
@@ -18,6 +20,8 @@ from teletensor_worker.errors import DeviceLostError
 from teletensor_worker.router import Router
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _BURST = 64  # Frames received, or commands run, before the other gets its turn.
 _STANDBY_SECONDS = 0.05
@@ -37,20 +41,15 @@ class Server:
         """Safe in a signal handler."""
         self._ending = self._ending or ("stopped", reason)
 
-    def run(self, watch: Callable[[], None]) -> int:
-        """Serves until stopped, calling `watch` now and then. Returns the exit status.
+    def run(self) -> int:
+        """Serves until stopped. Returns the exit status.
 
         A command may still be running afterwards, and nothing can interrupt it but exit.
         """
         threading.Thread(target=self._serve, name="serve", daemon=True).start()
-        while self._ending is None:
-            time.sleep(_STANDBY_SECONDS)
-            watch()
-            if self._lock.acquire(blocking=False):
-                try:
-                    self._tend(seconds=_STANDBY_SECONDS)
-                finally:
-                    self._lock.release()
+        with self._ending_on_error():
+            self._stand_by()
+        assert self._ending is not None
         self._lock.acquire()  # For good: the serving thread must not touch the socket again.
         code, reason = self._ending
         log.log(logging.INFO if code == "stopped" else logging.CRITICAL, "exiting: %s", reason)
@@ -58,16 +57,29 @@ class Server:
         self._router.close()
         return 0 if code == "stopped" else 1
 
+    def _stand_by(self) -> None:
+        while self._ending is None:
+            time.sleep(_STANDBY_SECONDS)
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._tend(seconds=_STANDBY_SECONDS)
+                finally:
+                    self._lock.release()
+
     def _serve(self) -> None:
-        try:
+        with self._ending_on_error(), self._lock:
             self._core.backend.enter_thread()
-            with self._lock:
-                while self._ending is None:
-                    self._tend(seconds=0)
-                    if not self._work():
-                        backed_up = self._core.retry_sends()
-                        if self._core.take() is None:
-                            self._router.wait(_RETRY_SECONDS if backed_up else _TICK_SECONDS)
+            while self._ending is None:
+                self._tend(seconds=0)
+                if not self._work():
+                    seconds = _RETRY_SECONDS if self._core.retry_sends() else _TICK_SECONDS
+                    if self._core.take() is None and not self._router.wait(seconds):
+                        self._unlocked(self._core.tidy)
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except DeviceLostError as error:
             self._ending = "broken", f"the worker's CUDA context was ruined ({error})"
         except BaseException as error:
@@ -92,10 +104,12 @@ class Server:
             job = self._core.take()
             if job is None:
                 return False
-            self._lock.release()
-            try:
-                outcome = job.run()
-            finally:
-                self._lock.acquire()
-            self._core.finish(job, outcome)
+            self._core.finish(job, self._unlocked(job.run))
         return True
+
+    def _unlocked(self, slow: Callable[[], T]) -> T:
+        self._lock.release()
+        try:
+            return slow()
+        finally:
+            self._lock.acquire()

@@ -7,6 +7,8 @@ from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.memory import Allocator
+from teletensor_worker.plan import Planner
 from teletensor_worker.workspace import Outcome, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
@@ -18,13 +20,23 @@ class Queued(NamedTuple):
     cost: int
 
 
+class _Workspace(Workspace):
+    """Gives a shortage of scratch memory the same figures as any other."""
+
+    def _failure(self, command: m.Command, op: str, error: Exception) -> m.Failure:
+        if isinstance(error, MemoryError):
+            error = self._allocator.explain(error)
+        return super()._failure(command, op, error)
+
+
 class Session:
     """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
 
-    def __init__(self, key: bytes, name: str, workspace: Workspace) -> None:
+    def __init__(self, key: bytes, name: str, planner: Planner, allocator: Allocator) -> None:
         self.key = key
         self.name = name  # For the log, since the key is a secret.
-        self.workspace = workspace
+        self.workspace = _Workspace(planner, allocator)
+        self._allocator = allocator
         self.route = b""
         self.lease = 0.0
         self.gone_since: float | None = None
@@ -62,13 +74,18 @@ class Session:
         """A client that does not take its replies is parked, and holds up nobody else."""
         return bool(self.queue) and self._replies_cost < limits.WINDOW_BYTES and not self.outbox
 
+    @property
+    def is_vacant(self) -> bool:
+        """Its client is gone, and has left neither bytes nor work."""
+        return self.gone_since is not None and not self.queue and not self._allocator.client.used
+
     def finish(self, outcome: Outcome) -> None:
         command, _, cost = self.queue.popleft()
         self._queued_cost -= cost
         self._unannounced_cost += cost
         self.done = command.seq
         if command.wants_reply:
-            frame = codec.encode(m.Reply(command.seq, outcome.result), outcome.payload)
+            frame = self._encode_reply(command.seq, outcome)
             self._replies.append((command.seq, frame))
             self._replies_cost += len(frame) + limits.FRAME_COST
             self._unannounced_cost = 0
@@ -79,3 +96,10 @@ class Session:
     def announce_progress(self) -> None:
         self._unannounced_cost = 0
         self.outbox.append(codec.encode(m.Progress(self.done)))
+
+    def _encode_reply(self, seq: int, outcome: Outcome) -> Frame:
+        try:
+            return codec.encode(m.Reply(seq, outcome.result), outcome.payload)
+        except MemoryError as error:
+            failure = m.Failure(seq, 0, "read", "memory", str(self._allocator.explain(error)))
+            return codec.encode(m.Reply(seq, failure))

@@ -4,6 +4,8 @@ A socket here lives for one connection only. libzmq would reconnect by itself, b
 whatever was still queued to whichever process owns the port by then, ahead of any hello.
 """
 
+import contextlib
+import os
 import secrets
 import struct
 
@@ -14,13 +16,22 @@ from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Frame
 
 # Plain ints: arithmetic on pyzmq's enums takes a microsecond each time.
-_POLLIN, _NOBLOCK = int(zmq.POLLIN), int(zmq.NOBLOCK)
+_POLLIN, _POLLOUT, _NOBLOCK = int(zmq.POLLIN), int(zmq.POLLOUT), int(zmq.NOBLOCK)
 _REFUSED = int(
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 )
+_WATCHED = _REFUSED | int(zmq.EVENT_CONNECTED | zmq.EVENT_DISCONNECTED)
 _MAX_MILLISECONDS = 2**31 - 1
+
+
+def _identity(fd: int) -> tuple[int, int] | None:
+    """Tells one open socket from a later file with the same number."""
+    with contextlib.suppress(OSError):
+        status = os.fstat(fd)
+        return status.st_dev, status.st_ino
+    return None
 
 
 class Connection:
@@ -31,11 +42,12 @@ class Connection:
         context: "zmq.Context[zmq.Socket[bytes]]",
         endpoint: str,
         keys: Keys | None,
-        timeout: float,
+        patience: float,
     ) -> None:
         self.refused = False  # The handshake failed.
         self._ended = False
-        patience = int(min(max(timeout, 0.5) * 1000, _MAX_MILLISECONDS))
+        self._stream: tuple[int, tuple[int, int] | None] | None = None  # The OS's own socket.
+        milliseconds = int(min(patience * 1000, _MAX_MILLISECONDS))
         options: dict[int, int | bytes] = {
             zmq.ROUTING_ID: b"t" + secrets.token_bytes(limits.SECRET_BYTES),
             zmq.LINGER: 0,
@@ -43,11 +55,11 @@ class Connection:
             zmq.RCVHWM: 0,
             zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
             zmq.IPV6: "[" in endpoint,
-            zmq.CONNECT_TIMEOUT: max(1000, min(patience // 2, 5000)),
-            zmq.HANDSHAKE_IVL: max(patience, 2000),
+            zmq.CONNECT_TIMEOUT: max(1000, min(milliseconds // 2, 5000)),
+            zmq.HANDSHAKE_IVL: max(milliseconds, 2000),
             # The worker's libzmq answers these by itself, however busy the worker is.
             zmq.HEARTBEAT_IVL: 250,
-            zmq.HEARTBEAT_TIMEOUT: patience,
+            zmq.HEARTBEAT_TIMEOUT: milliseconds,
         }
         if keys is not None:
             options[zmq.CURVE_SERVERKEY] = keys.worker_public
@@ -57,14 +69,16 @@ class Connection:
         for option, value in options.items():
             self._socket.set(option, value)
         address = f"inproc://monitor-{secrets.token_hex(8)}"
-        self._monitor = self._socket.get_monitor_socket(_REFUSED | zmq.EVENT_DISCONNECTED, address)
+        self._monitor = self._socket.get_monitor_socket(_WATCHED, address)
         self._socket.connect(endpoint)
         self.fd = self._socket.fileno()
         self.monitor_fd = self._monitor.fileno()
 
     def send(self, frame: Frame) -> None:
+        # Always a copy. Without one, pyzmq calls Thread.is_alive() on its helper thread. Ctrl-C in
+        # there can mark that thread as dead, and pyzmq then frees frames that are still being sent.
         try:  # noqa: SIM105 (contextlib.suppress costs a microsecond)
-            self._socket.send(frame, _NOBLOCK, copy=isinstance(frame, bytes))
+            self._socket.send(frame, _NOBLOCK)
         except zmq.Again:
             pass  # libzmq has given up on the connection, and the monitor will say so.
 
@@ -74,13 +88,38 @@ class Connection:
         return None
 
     def has_ended(self) -> bool:
+        stream = self._stream
         while self._monitor.poll(0):
-            (event,) = struct.unpack_from("=H", self._monitor.recv_multipart()[0])
-            self.refused |= bool(event & _REFUSED)
-            self._ended = True
+            event, fd = struct.unpack("=HI", self._monitor.recv_multipart()[0])
+            if event == zmq.EVENT_CONNECTED:
+                stream = fd, _identity(fd)
+            else:
+                self.refused |= bool(event & _REFUSED)
+                self._ended = True
+        # libzmq reports the end before it closes the socket, so with no report, `fd` was ours.
+        self._stream = None if self._ended else stream
         return self._ended
 
+    @property
+    def is_up(self) -> bool:
+        """As of the last `has_ended`."""
+        return self._stream is not None
+
+    def is_clogged(self) -> bool:
+        """Whether the OS will take no more bytes.
+
+        libzmq then sends no heartbeat, and so never misses the answer to one either.
+        """
+        return self._stream is not None and not zmq.zmq_poll([(self._stream[0], _POLLOUT)], 0)
+
+    def disown(self) -> None:
+        """In a forked child, whose copy would keep the connection open after the parent's death."""
+        if self._stream is not None and _identity(self._stream[0]) == self._stream[1]:
+            os.close(self._stream[0])
+        self._stream = None
+
     def close(self) -> None:
+        self._stream = None
         self._socket.disable_monitor()
         self._monitor.close(0)
         self._socket.close()

@@ -25,9 +25,10 @@ class _Entry(NamedTuple):
 class Pending:
     """A reply on its way."""
 
-    __slots__ = ("answer",)
+    __slots__ = ("answer", "since")
 
-    def __init__(self) -> None:
+    def __init__(self, since: float) -> None:
+        self.since = since  # The timeout counts from here, so that waits for many workers overlap.
         self.answer: tuple[m.Result, Frame] | None = None
 
 
@@ -59,6 +60,7 @@ class Session:
         self.key = secrets.token_bytes(limits.SECRET_BYTES)
         self.incarnation: bytes | None = None  # The worker's, once it has welcomed us.
         self.lost: Exception | None = None
+        self.told = False  # `lost` has been raised.
         self.ids = itertools.count(1)
         self.watches: dict[int, _Watch] = {}
         self.collected: list[_Watch] = []
@@ -115,6 +117,7 @@ class Session:
 
     def raise_if_lost(self) -> None:
         if self.lost:
+            self.told = True
             raise copy.copy(self.lost)
 
     def lose(self, error: Exception) -> None:
