@@ -26,6 +26,7 @@ Frame: TypeAlias = bytes | memoryview
 HostArray: TypeAlias = npt.NDArray[Any]
 
 _LENGTH = struct.Struct("<I")
+_SHORT_BYTES = 512  # So few can announce less than a megabyte.
 _TAGS = {
     record: schema.tag(record)
     for union in (m.ToWorker, m.ToMaster, m.Request, m.Result)
@@ -42,12 +43,17 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: Frame) -> Any:
+    # msgpack allocates an array at the length that it announces, and arrays nest. So long data is
+    # first walked without building anything, which finds lengths that nothing backs up.
+    longest = min(len(data), limits.MAX_LIST_LENGTH)
     try:
-        return msgpack.unpackb(
-            data, use_list=False, max_array_len=limits.MAX_LIST_LENGTH, max_map_len=64
-        )
+        if longest > _SHORT_BYTES:
+            walker = msgpack.Unpacker(max_buffer_size=len(data))
+            walker.feed(data)
+            walker.skip()
+        return msgpack.unpackb(data, use_list=False, max_array_len=longest, max_map_len=64)
     except (ValueError, msgpack.UnpackException) as error:
-        raise MalformedError(f"bad msgpack: {error or type(error).__name__}") from None
+        raise MalformedError(f"bad msgpack: {str(error) or type(error).__name__}") from None
 
 
 def encode(message: m.ToWorker | m.ToMaster, payload: HostArray | None = None) -> Frame:
@@ -83,7 +89,11 @@ def _split(frame: Frame) -> tuple[Any, Frame]:
 def decode_to_worker(frame: Frame) -> tuple[m.ToWorker, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
     header, payload = _split(frame)
-    return _parse_to_worker(header), payload
+    message = _parse_to_worker(header)
+    if type(message) is m.Hello and len(message.session) > limits.MAX_SECRET_BYTES:
+        # Any answer to a hello repeats its key, and must fit in a header too.
+        raise MalformedError(f"a session key has at most {limits.MAX_SECRET_BYTES} bytes")
+    return message, payload
 
 
 def decode_to_master(frame: Frame) -> tuple[m.ToMaster, Frame]:

@@ -15,6 +15,7 @@ MAX_STORAGES = 1 << 22  # For each client.
 MAX_CLIENTS = 1024
 MAX_BYTES = 2**63 - 1
 SECRET_BYTES = 16  # The least length of a routing id and of a session key.
+MAX_SECRET_BYTES = 255
 
 # Flow control, in each direction. A frame costs its length plus FRAME_COST until it is
 # acknowledged, so the window bounds the number of small frames too.

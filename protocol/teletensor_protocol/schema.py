@@ -18,8 +18,13 @@ class MalformedError(ValueError):
     """A peer sent something that is not in the protocol."""
 
 
+# A peer's value is quoted in logs and in answers, so it must come out short and on one line.
+_QUOTER = reprlib.Repr()
+_QUOTER.maxlevel = 2
+
+
 def refuse(value: object, expected: str) -> NoReturn:
-    raise MalformedError(f"expected {expected}, not {reprlib.repr(value)}")
+    raise MalformedError(f"expected {expected}, not {_QUOTER.repr(value)[:200]}")
 
 
 def tag(message_type: type) -> str:
