@@ -99,7 +99,7 @@ def _parse(key: Any, shape: Shape) -> tuple[Key, list[_Pick]]:
                 raise IndexError(f"a mask of shape {item.shape} does not fit {shape} at dim {dim}")
             # A mask of rank 0 gets a new dimension of size 1 to pick from.
             picks.append(_Pick(item if used else item.reshape(1), len(basic) - dropped))
-            basic += [_ALL] * used or [None]
+            basic += [_ALL if used else None] * (used or 1)
             dim += used
     return (*basic, *[_ALL] * (len(shape) - dim)), picks
 

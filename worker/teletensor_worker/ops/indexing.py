@@ -14,7 +14,7 @@ from teletensor_worker.ops.registry import Allocate, implements
 
 
 def checked_index(backend: Backend, index: Array, size: int, from_end: bool = False) -> Array:
-    """`index` as int64 counted from the front, if it is in range. CuPy would wrap a bad one round."""
+    """`index` as int64 from the front, if it is in range. CuPy would wrap a bad one round."""
     least, greatest = extremes(backend, index) if index.size else (0, -1)
     if greatest >= size or least < (-size if from_end else 0):
         bad = greatest if greatest >= size else least

@@ -51,6 +51,8 @@ def _power_norm(backend: Backend, magnitudes: Array, dims: Shape, p: float) -> A
     else:
         scale = xp.where(xp.isfinite(peak) & (peak > 0), peak, xp.ones_like(peak))
     magnitudes /= scale
+    if p == 2:  # On a GPU, `**` is not exact even for these.
+        return xp.sqrt(wide_total(backend, "sum", xp.square(magnitudes), dims)) * scale
     magnitudes **= p
     return wide_total(backend, "sum", magnitudes, dims) ** (1 / p) * scale
 

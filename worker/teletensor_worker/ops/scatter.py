@@ -15,7 +15,7 @@ from teletensor_protocol.ops import indexing as rows
 from teletensor_protocol.ops.indexing import Combine
 from teletensor_worker.backend import Array, Backend
 from teletensor_worker.errors import BadValueError
-from teletensor_worker.ops.convert import number_as, store
+from teletensor_worker.ops.convert import array_as, store
 from teletensor_worker.ops.indexing import (
     bits,
     checked_index,
@@ -95,11 +95,9 @@ def _write(
     before, after, count = out.shape[:dim], out.shape[stop:], math.prod(shape)
     if count == 0 or out.size == 0:
         return
-    if isinstance(source, Number):
-        source = xp.asarray(np.asarray(number_as(source, out.dtype)))
     # From here on, write number i combines values[i] into out[places[0][i], places[1][i], ...].
     places = tuple(xp.broadcast_to(index, shape).reshape(-1) for index in indices)
-    values = xp.broadcast_to(source.astype(out.dtype, copy=False), before + shape + after)
+    values = xp.broadcast_to(array_as(backend, source, out.dtype), before + shape + after)
     values = xp.moveaxis(values.reshape(*before, count, *after), dim, 0)
     out = out.transpose(*range(dim, stop), *range(dim), *range(stop, out.ndim))
 
@@ -108,6 +106,10 @@ def _write(
         bits(out)[places] = bits(values)
     elif combine == "add" and out.dtype.itemsize >= 4:
         _add_atomically(backend, out, places, values)
+    elif combine == "add" and out.size <= values.size:  # A wide copy costs less than a sort.
+        wide = out.astype(dtypes.float32 if out.dtype in dtypes.HALF else dtypes.int64)
+        _add_atomically(backend, wide, places, values.astype(wide.dtype))
+        store(backend, out, wide)
     else:
         _write_once_each(backend, out, places, values, combine)
 
