@@ -1,20 +1,23 @@
 """Checks a call's signature against the op table, once, and keeps what is needed to run it."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from teletensor_protocol import codec
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
-from teletensor_protocol.ops import TABLE, UNKNOWN, Family, Spec
+from teletensor_protocol.ops import TABLE, UNKNOWN, Attrs, Family, Op, Spec
+from teletensor_protocol.ops.indexing import nonzero
 from teletensor_protocol.schema import refuse
 from teletensor_worker import ops
 from teletensor_worker.backend import Array, Backend, Buffer
-from teletensor_worker.errors import InvalidError
+from teletensor_worker.errors import InvalidError, NoRoomError
 
 _CACHED_PLANS = 4096
 _MAX_CACHED_BYTES = 1024
+_HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
 
 
 class View(NamedTuple):
@@ -32,6 +35,7 @@ class Plan(NamedTuple):
     outputs: tuple[Spec, ...]
     fresh: tuple[View, ...] | None  # The outputs, unless their size depends on the data.
     kernel: ops.Kernel
+    heavy: bool  # May want much scratch memory.
 
 
 class Planner:
@@ -76,5 +80,27 @@ class Planner:
             op.check_target(outputs, target)
         known = not any(UNKNOWN in spec.shape for spec in outputs)
         fresh = self.fresh_views(outputs) if known else None
-        kernel = ops.prepare(op, self.backend, specs, attrs)
-        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel)
+        # Sizes of 0 are left out, since loops and scratch may still follow the other dimensions.
+        extent = max(math.prod(filter(None, spec.shape)) for spec in (*specs, *outputs))
+        large = extent >= _HEAVY_ELEMENTS
+        if large and all(0 in spec.shape for spec in outputs) and known:
+            kernel = ops.Kernel(lambda outputs, inputs: None)
+        else:
+            kernel = self._kernel(op, specs, attrs)
+        # Where the data decides a size, only nonzero's is known to be bounded by its input's.
+        heavy = large or not (known or op is nonzero)
+        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, heavy)
+
+    def _kernel(self, op: Op, specs: Sequence[Spec], attrs: Attrs) -> ops.Kernel:
+        """Strides of 0 make an operand of any size for free, and one op holds up all clients."""
+        nbytes = max((spec.layout().nbytes for spec in specs), default=0)
+        if nbytes <= self.backend.total_memory:
+            return ops.prepare(op, self.backend, specs, attrs)
+
+        def refuse_to_run(outputs: object, inputs: object) -> None:
+            raise NoRoomError(
+                f"an operand would take {nbytes} bytes if it repeated no element, and the "
+                f"{self.backend.hardware} has {self.backend.total_memory}; work on it in parts"
+            )
+
+        return ops.Kernel(refuse_to_run)

@@ -17,6 +17,7 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker import headroom
 from teletensor_worker.backend import Array
 from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError
 from teletensor_worker.memory import Allocator, Storage
@@ -107,10 +108,13 @@ class Workspace:
         plan = None
         created: list[Storage] = []
         started = False
+        cap = None
         try:
             plan = self._planner.plan(call.signature)
             if len(call.inputs) != len(plan.inputs) or len(call.outputs) != len(plan.outputs):
                 raise InvalidError("the operands are not as many as the signature says")
+            if plan.heavy and self._backend.name == "numpy":
+                cap = headroom.Cap(headroom.available(self._backend.total_memory))
             if plan.target is None:
                 return self._create(plan, call, created)
             target = self._usable(call.outputs[0], plan.target.needs)
@@ -129,6 +133,9 @@ class Workspace:
                 elif len(self._storages) < limits.MAX_STORAGES:
                     self._storages[number] = Storage(None, 0, failure)
             return Outcome(failure)
+        finally:
+            if cap:
+                cap.lift()
 
     def _create(self, plan: Plan, call: m.Call, created: list[Storage]) -> Outcome:
         numbers = set(call.outputs)
