@@ -219,9 +219,8 @@ def test_thresholds(gpu, dtype, beyond):
         (2, plans.BLOCK_LENGTH + beyond, 2000),
         (2 * gpu.multiprocessors - beyond, plans.BLOCK_LENGTH + 1, 2000),
         (2, 10_000, sort_tile + beyond),
-        (2, 70_000, sort_tile * plans.MERGE_FAN_IN + beyond),
-        (1, 600_000, sort_tile * plans.MERGE_FAN_IN**2 + beyond),
-        (plans.MERGE_ELEMENTS // 2**17 + beyond, 2**17, 2**17),
+        (70, 41_000, sort_tile * (1 + dtype.itemsize // 2) + beyond),
+        (plans.MERGE_SEARCHES // (7 * 8 * sort_tile) + beyond, 70_000, 8 * sort_tile),
     ]
     for slices, length, k in cases:
         rows = normal((min(slices, 3), length), dtype)
@@ -252,9 +251,10 @@ def set_limit(monkeypatch):
 
 @pytest.mark.parametrize("dtype", DTYPES[-5:], ids=str)
 def test_radix_sort_across_the_grid(gpu, set_limit, dtype):
-    set_limit("MERGE_FAN_IN", 1)
-    check(gpu, sample((2, 40009), dtype), 17001)
-    check(gpu, normal((17001, 2), dtype), 17001, dim=0)
+    set_limit("MERGE_SEARCHES", 0)
+    check(gpu, sample((2, 50021), dtype), 41001)
+    check(gpu, normal((41001, 2), dtype), 41001, dim=0)
+    check(gpu, np.round(normal((1, 50021)) / 30).astype(dtype), 41001)
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
@@ -262,6 +262,14 @@ def test_radix_sort_across_the_grid(gpu, set_limit, dtype):
 def test_strided_slices_are_copied_in_batches_or_not_at_all(gpu, set_limit, slices, dtype):
     set_limit("COPY_SPARE_BYTES", 0)
     check(gpu, sample((40009, 2 * slices), dtype), 3000, dim=0, view=lambda x, xp: x[:, ::2])
+
+
+@methods
+def test_64_bit_indices(gpu, set_limit, method):
+    set_limit("WIDE_LENGTH", 0)
+    slices, length, k = METHODS[method]
+    check(gpu, sample((slices, length), np.float64), k)
+    check(gpu, normal((length, slices), np.float16), k, dim=0)
 
 
 @methods
@@ -281,7 +289,7 @@ def test_least_shared_memory(k):
     check(gpu, normal((2, 9000), np.float64), k)
 
 
-@pytest.mark.parametrize("k", [1, 100, 2**14, 2**19])
+@pytest.mark.parametrize("k", [1, 100, 2**15, 2**15 + 1, 2**19])
 @pytest.mark.parametrize("dim", [0, 1])
 def test_scratch_is_bounded(gpu, dim, k):
     x = cupy.zeros((2**20, 128) if dim == 0 else (128, 2**20), np.float32)

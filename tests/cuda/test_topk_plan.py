@@ -91,12 +91,14 @@ def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
         ((9, 512), 32, 1, None, plans.Tournament),
         ((9, 513), 32, 1, "block", plans.Tournament),
         ((9, 512), 33, 1, "block", plans.TileSort),
-        ((4096, 512), 64, 1, None, plans.Tournament),
+        ((4096, 256), 64, 1, None, plans.Tournament),
         ((9, 512), 512, 1, None, plans.TileSort),
         ((16384, 8192), 10, 0, "pruned", plans.Tournament),
         ((64, 2**21), 2048, 1, "pruned", plans.TileSort),
         ((1, 2**15), 8192, 1, "block", plans.TileSort),
         ((1, 2**15 + 1), 8192, 1, "grid", plans.TileSort),
+        ((1000, 2**20), 3 * 8192, 1, "pruned", plans.TileSort),
+        ((1000, 2**20), 3 * 8192 + 1, 1, "pruned", plans.GridSort),
         ((1000, 2**20), 2**17, 1, "block", plans.GridSort),
         ((2**20, 1000), 2**17, 0, "copied", plans.GridSort),
         ((2**26, 2), 2**25, 0, "grid", plans.GridSort),
@@ -141,6 +143,5 @@ def test_plans_cover_their_input_within_the_limits(device, itemsize):
             if not isinstance(plan.sort, plans.Tournament):
                 assert plan.sort.shared_bytes + 4096 <= device.max_shared_bytes
             if isinstance(plan.sort, plans.TileSort):
-                tile, *_ = stretches = plan.sort.stretches
+                tile = plan.sort.threads * plans.SORT_ITEMS
                 assert (plan.sort.tiles - 1) * tile < k <= plan.sort.tiles * tile
-                assert k <= stretches[-1] < 2**31

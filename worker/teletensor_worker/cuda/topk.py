@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,16 +16,6 @@ from teletensor_worker.cuda.topk_plan import THREADS, ceil_div
 if TYPE_CHECKING:
     from teletensor_worker.cuda.gpu import Gpu
 
-_ORDER = np.dtype([(name, np.uint64) for name in ("sign", "zero", "ceiling", "flip", "worst")])
-
-
-class _Sorter(NamedTuple):
-    """The kernels that write sorted elements, for one width of the indices that they write."""
-
-    sort_tiles: Kernel
-    merge: Kernel
-    scatter_digits: Kernel
-
 
 class _Kernels(NamedTuple):
     """The kernels for one width of element and one of index, and those two as dtypes."""
@@ -39,10 +28,13 @@ class _Kernels(NamedTuple):
     select_in_block: Kernel
     select_in_grid: Kernel
     tournament: Kernel
+    sort_tiles: Kernel
+    sort_tiles_to_scratch: Kernel
+    merge_tiles: Kernel
     count_digits: Kernel
     sum_counts: Kernel
-    to_scratch: _Sorter
-    to_result: _Sorter
+    scatter_digits: Kernel
+    scatter_digits_to_scratch: Kernel
 
 
 @functools.cache
@@ -50,11 +42,6 @@ def _kernels(itemsize: int, index_bytes: int) -> _Kernels:
     index = f"u{8 * index_bytes}"
     types = f"u{8 * itemsize}, {index}"
     vector, runs = plans.prune_vector(itemsize), plans.select_runs(itemsize)
-
-    def sorter(written: str) -> _Sorter:
-        entries = (f"{name}<{types}, {written}>" for name in _Sorter._fields)
-        return _Sorter(*(Kernel("topk_sort.cu", entry) for entry in entries))
-
     return _Kernels(
         np.dtype(f"u{itemsize}"),
         np.dtype(f"u{index_bytes}"),
@@ -64,18 +51,20 @@ def _kernels(itemsize: int, index_bytes: int) -> _Kernels:
         Kernel("topk_select.cu", f"select_in_block<{types}, {runs}>"),
         Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}>"),
         Kernel("topk_tournament.cu", f"tournament<{types}>"),
+        Kernel("topk_sort.cu", f"sort_tiles<{types}, u64>"),
+        Kernel("topk_sort.cu", f"sort_tiles<{types}, {index}>"),
+        Kernel("topk_sort.cu", f"merge_tiles<{types}>"),
         Kernel("topk_sort.cu", f"count_digits<{types}>"),
         Kernel("topk_sort.cu", f"sum_counts<{index}>"),
-        sorter(index),
-        sorter("u64"),
+        Kernel("topk_sort.cu", f"scatter_digits<{types}, u64>"),
+        Kernel("topk_sort.cu", f"scatter_digits<{types}, {index}>"),
     )
 
 
 def variants() -> Iterator[Kernel]:
-    """Every kernel that `topk` can launch."""
-    families = itertools.starmap(_kernels, itertools.product((1, 2, 4, 8), (4, 8)))
-    fields = (field for each in families for field in (*each, *each.to_scratch, *each.to_result))
-    yield from dict.fromkeys(field for field in fields if isinstance(field, Kernel))
+    """Every kernel, for every width of element and of index."""
+    families = (_kernels(itemsize, index) for itemsize in (1, 2, 4, 8) for index in (4, 8))
+    yield from dict.fromkeys(k for family in families for k in family if isinstance(k, Kernel))
 
 
 class _Pairs(NamedTuple):
@@ -87,17 +76,17 @@ class _Pairs(NamedTuple):
 
 
 @functools.cache
-def _order(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[Any]:
+def _order(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[np.void]:
     """The `Order` of topk.cuh."""
     ones = (1 << 8 * dtype.itemsize) - 1
     top = ones // 2 + 1
     reverse = ones if largest else 0
     if dtype.kind in "biu":
         flip = reverse ^ (top if dtype.kind == "i" else 0)
-        return np.array([(0, 0, ones, flip, ones ^ flip)], _ORDER)
+        return plans.pack("5Q", 0, 0, ones, flip, ones ^ flip)
     infinity = int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}"))
     worst = top | infinity if largest else ones  # minus infinity, or a NaN
-    return np.array([(top, infinity, 2 * infinity + 1, reverse, worst)], _ORDER)
+    return plans.pack("5Q", top, infinity, 2 * infinity + 1, reverse, worst)
 
 
 def topk(gpu: Gpu, x: Any, values: Any, indices: Any, *, k: int, dim: int, largest: bool) -> None:
@@ -134,7 +123,7 @@ class _Call(NamedTuple):
 
     gpu: Gpu
     kernels: _Kernels
-    order: npt.NDArray[Any]
+    order: npt.NDArray[np.void]
 
     def scratch(self, rows: plans.Layout) -> _Pairs:
         size, empty = rows.slices * rows.length, self.gpu.empty
@@ -199,15 +188,17 @@ class _Call(NamedTuple):
     def sort_tiles(
         self, plan: plans.TileSort, pairs: _Pairs, rows: plans.Layout, result: _Pairs
     ) -> None:
-        passes = self.passes(len(plan.stretches), pairs, rows, result)
-        sorter, source, target = next(passes)
+        gpu, kernels, _ = self
+        kernel, tiles = kernels.sort_tiles, result
+        if plan.tiles > 1:
+            kernel, tiles = kernels.sort_tiles_to_scratch, self.scratch(rows)
         blocks, shared = rows.slices * plan.tiles, plan.shared_bytes
-        arguments = self.sorting(source, target, np.uint64(plan.tiles))
-        self.gpu.launch(sorter.sort_tiles, blocks, plan.threads, *arguments, shared_bytes=shared)
-        blocks = ceil_div(rows.slices * rows.length, THREADS)
-        for lengths in itertools.pairwise(map(np.uint32, plan.stretches)):
-            sorter, source, target = next(passes)
-            self.gpu.launch(sorter.merge, blocks, THREADS, *self.sorting(source, target, *lengths))
+        arguments = self.sorting(pairs, tiles, np.uint64(plan.tiles))
+        gpu.launch(kernel, blocks, plan.threads, *arguments, shared_bytes=shared)
+        if plan.tiles > 1:
+            blocks = ceil_div(rows.slices * rows.length, THREADS)
+            arguments = self.sorting(tiles, result, np.uint32(plan.threads * plans.SORT_ITEMS))
+            gpu.launch(kernels.merge_tiles, blocks, THREADS, *arguments)
 
     def sort_in_grid(
         self, plan: plans.GridSort, pairs: _Pairs, rows: plans.Layout, result: _Pairs
@@ -218,28 +209,18 @@ class _Call(NamedTuple):
         counts = gpu.empty(blocks * digits, kernels.origins)
         team_shift = min(plan.parts.number - 1, 31).bit_length()
         summing = (counts, np.uint64(rows.slices * digits), parts, np.uint32(team_shift))
-        passes = self.passes(kernels.bits.itemsize, pairs, rows, result)
-        for byte, (sorter, source, target) in enumerate(passes):
+        spare = None  # Passes go back and forth between two arrays, but never write the input.
+        for byte in range(kernels.bits.itemsize):
             digit = (np.uint32(8 * byte), parts, part_length, counts)
-            counted = (source.values, source.layout.argument, order)
+            counted = (pairs.values, pairs.layout.argument, order)
             gpu.launch(kernels.count_digits, blocks, digits, *counted, *digit)
             gpu.launch(kernels.sum_counts, rows.slices << team_shift, digits, *summing)
-            arguments, shared = self.sorting(source, target, *digit), plan.shared_bytes
-            gpu.launch(sorter.scatter_digits, blocks, plan.threads, *arguments, shared_bytes=shared)
-
-    def passes(
-        self, count: int, pairs: _Pairs, rows: plans.Layout, result: _Pairs
-    ) -> Iterator[tuple[_Sorter, _Pairs, _Pairs]]:
-        """The kernels, source and target of each pass on the way from `pairs` to `result`.
-
-        Passes go back and forth between two scratch arrays, of which `pairs` may be one.
-        """
-        spare = None
-        for _ in range(count - 1):
-            target = spare or self.scratch(rows)
-            yield self.kernels.to_scratch, pairs, target
+            kernel, target = kernels.scatter_digits, result
+            if byte < kernels.bits.itemsize - 1:
+                kernel, target = kernels.scatter_digits_to_scratch, spare or self.scratch(rows)
+            arguments = self.sorting(pairs, target, *digit)
+            gpu.launch(kernel, blocks, plan.threads, *arguments, shared_bytes=plan.shared_bytes)
             pairs, spare = target, None if pairs.indices is None else pairs
-        yield self.kernels.to_result, pairs, result
 
     def sorting(self, source: _Pairs, target: _Pairs, *settings: Any) -> tuple[Any, ...]:
         """The arguments of a kernel that sorts."""

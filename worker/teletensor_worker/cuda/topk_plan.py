@@ -7,9 +7,10 @@ to its k best chunks, which is the same selection again, on one key per chunk.
 
 import functools
 import math
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -29,34 +30,21 @@ SORT_DIGITS = 256
 # Where one method gives way to another, as measured on an H100.
 WIDE_LENGTH = 2**31  # Longer slices need 64-bit indices.
 TOURNAMENT_LENGTH = 32 * TOURNAMENT_ITEMS
-TOURNAMENT_WORK = 2**15  # The most for k times the length, which its cost grows with.
+TOURNAMENT_WORK = 2**14  # The most for k times the length, which its cost grows with.
 TOURNAMENT_ROUNDS = 32  # More, one after another, pay only if slices are plenty.
 TOURNAMENT_SLICES = 2048
 PRUNE_CHUNKS = 4  # The fewest chunks for each winner that make pruning pay.
 PRUNE_ROW_LENGTH = 2048  # Up to here, one selection costs less than two.
 PRUNE_ELEMENTS = 2**22  # With fewer, a launch costs more than pruning one tile saves.
 BLOCK_LENGTH = 2**15  # Longer slices are shared between blocks, unless there are plenty.
-MERGE_FAN_IN = 8
-MERGE_ELEMENTS = 2**21  # With fewer, launches count for more than work does.
+MERGE_SEARCHES = 2**22  # So few cost less than the launches of a radix sort across the grid.
 COPY_SPARE_BYTES = 32 * 2**20  # A copy may take this much beyond a quarter of the input.
 
-SCATTER_THREADS = 1024
-MERGE_EXTRA = 0
-WAVES = 4
 
-_LAYOUT = np.dtype(
-    [
-        *((name, np.int64) for name in ("slices", "length", "step", "rank")),
-        *((name, np.int64, MAX_DIMS) for name in ("sizes", "strides")),
-    ]
-)
-_SELECTION = np.dtype(
-    [
-        *((name, np.uint64) for name in ("k", "positions")),
-        *((name, np.uint32) for name in ("chunk_shift", "digit_bits")),
-        *((name, np.uint64) for name in ("parts", "part_length")),
-    ]
-)
+def pack(layout: str, *fields: int) -> npt.NDArray[np.void]:
+    """A struct to pass by value. CuPy would take 7 µs a launch to read a dtype with fields."""
+    packed = struct.pack(layout, *fields)
+    return np.array([packed], f"V{len(packed)}")
 
 
 class Device(NamedTuple):
@@ -82,10 +70,10 @@ class Layout:
         return 0 < abs(self.dims[0][1]) < abs(self.step)
 
     @functools.cached_property
-    def argument(self) -> npt.NDArray[Any]:
+    def argument(self) -> npt.NDArray[np.void]:
         sizes, strides = zip(*self.dims, *[(1, 0)] * (MAX_DIMS - len(self.dims)), strict=True)
-        fields = (self.slices, self.length, self.step, len(self.dims), sizes, strides)
-        return np.array([fields], _LAYOUT)
+        fields = (self.slices, self.length, self.step, len(self.dims), *sizes, *strides)
+        return pack(f"{len(fields)}q", *fields)
 
 
 class Parts(NamedTuple):
@@ -121,9 +109,9 @@ class Selection:
         return 32 * self.threads
 
     @functools.cached_property
-    def argument(self) -> npt.NDArray[Any]:
+    def argument(self) -> npt.NDArray[np.void]:
         shift = self.pruning.chunk_shift if self.pruning else 0
-        return np.array([(self.k, self.positions, shift, self.digit_bits, *self.parts)], _SELECTION)
+        return pack("2Q2I2Q", self.k, self.positions, shift, self.digit_bits, *self.parts)
 
 
 @dataclass(frozen=True)
@@ -143,8 +131,7 @@ class Tournament:
 class TileSort:
     threads: int
     shared_bytes: int
-    tiles: int  # in each slice
-    stretches: tuple[int, ...]  # the length of sorted stretches: of a tile, then after each merge
+    tiles: int  # in each slice; several are merged
 
 
 @dataclass(frozen=True)
@@ -242,7 +229,7 @@ def _rows(slices: int, length: int) -> Layout:
 
 def _parts(slices: int, length: int, tile: int, device: Device) -> Parts:
     """Cuts slices into whole tiles, in enough parts to fill the GPU."""
-    wanted = ceil_div(WAVES * device.multiprocessors, slices)
+    wanted = ceil_div(4 * device.multiprocessors, slices)
     part_length = ceil_div(length, wanted * tile) * tile
     part_length = min(part_length, 2**30)  # Blocks count in 32 bits.
     return Parts(ceil_div(length, part_length), part_length)
@@ -291,16 +278,15 @@ def _batches(direct: Selection, itemsize: int, device: Device) -> Batches | None
     source = direct.source
     if source.step == 1 or direct.pruning or source.length <= select_tile(itemsize):
         return None
-    pitch = ceil_div(source.length, SECTOR_BYTES) * SECTOR_BYTES
+    pitch = ceil_div(source.length, SECTOR_BYTES) * SECTOR_BYTES  # whole sectors, at any width
     budget = source.slices * source.length // 4 + COPY_SPARE_BYTES // itemsize
     if pitch > budget:
         return None
     count = ceil_div(source.slices, budget // pitch)
     sizes = ((source.slices + batch) // count for batch in range(count))
     layouts = (Layout(source.length, 1, _merged([(size, pitch)])) for size in sizes)
-    return Batches(
-        pitch, tuple(_selection(rows, direct.k, itemsize, True, device) for rows in layouts)
-    )
+    selections = (_selection(rows, direct.k, itemsize, True, device) for rows in layouts)
+    return Batches(pitch, tuple(selections))
 
 
 def _tournament(source: Layout, k: int) -> Tournament | None:
@@ -318,18 +304,12 @@ def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> T
     most_threads = min(fitting // 32 * 32, MAX_THREADS)
     tiles = ceil_div(k, most_threads * SORT_ITEMS)
 
-    # A merge costs about as much as four passes over the grid, each for one byte of the keys.
-    merges = itemsize // 4
-    if merges and winners.slices * k <= MERGE_ELEMENTS:
-        merges += 1
-    merges = max(0, merges + MERGE_EXTRA)
-    if tiles > MERGE_FAN_IN**merges:
-        most_threads = min(most_threads, SCATTER_THREADS)
-        parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
-        return GridSort(most_threads, most_threads * thread_bytes, parts)
-
-    threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
-    stretches = [threads * SORT_ITEMS]
-    while stretches[-1] < k:
-        stretches.append(stretches[-1] * MERGE_FAN_IN)
-    return TileSort(threads, threads * thread_bytes, ceil_div(k, stretches[0]), tuple(stretches))
+    # To merge, each element searches every other tile. That beats the radix sort's passes over
+    # memory for up to two searches for every four bytes of key, or if the job is small.
+    searches = tiles - 1
+    small = itemsize >= 4 and searches * winners.slices * k <= MERGE_SEARCHES
+    if small or searches <= itemsize // 4 * 2:
+        threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
+        return TileSort(threads, threads * thread_bytes, ceil_div(k, threads * SORT_ITEMS))
+    parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
+    return GridSort(most_threads, most_threads * thread_bytes, parts)

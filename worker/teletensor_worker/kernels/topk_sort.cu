@@ -128,25 +128,24 @@ __global__ void __launch_bounds__(1024)
   }
 }
 
-// Merges sorted stretches of `stretch` elements into ones of `merged`. An element's place is the
-// number of those that go before it, which a binary search in each other stretch gives.
-template <class Bits, class Index, class TargetIndex>
+// Merges the sorted tiles of each slice. An element's place is the number of those that go before
+// it, which a binary search in each other tile gives.
+template <class Bits, class Index>
 __global__ void __launch_bounds__(256)
-    merge(Bits* data, LAYOUT layout, Order order, const Index* origins, u32 stretch, u32 merged,
-          Bits* values, TargetIndex* indices, LAYOUT target) {
-  for (u64 item = grid_thread(); item < layout.slices * layout.length; item += grid_threads()) {
-    u64 number = item / layout.length;
-    u32 at = item - number * layout.length, own = at - at % stretch;
-    u32 begin = at - at % merged, end = min(begin + merged, u32(layout.length));
-    const Bits* row = data + (item - at);
+    merge_tiles(Bits* data, LAYOUT layout, Order order, const Index* origins, u32 tile_length,
+                Bits* values, u64* indices, LAYOUT target) {
+  u32 length = layout.length;
+  for (u64 item = grid_thread(); item < layout.slices * length; item += grid_threads()) {
+    u64 number = item / length;
+    const Bits* row = data + number * length;
+    u32 at = item - number * length, place = at % tile_length, own = at - place;
     Key<Bits> key = order.key(row[at]);
-    u32 place = begin + at - own;
-    for (u32 other = begin; other < end; other += stretch) {
-      // Equal keys go first if they come from an earlier stretch.
+    for (u32 other = 0; other < length; other += tile_length) {
+      // Equal keys go first if they come from an earlier tile.
       if (other == own || (other > own && key == 0)) continue;
       Key<Bits> last_before = key - (other > own);
       u32 low = other;
-      for (u32 rest = min(stretch, end - other); rest; rest /= 2)
+      for (u32 rest = min(tile_length, length - other); rest; rest /= 2)
         if (order.key(row[low + rest / 2]) <= last_before) low += rest - rest / 2;
       place += low - other;
     }
