@@ -107,8 +107,19 @@ def with_mean(spread):
     return lambda x, **options: (spread(x, **options), mean(x, **options))
 
 
-def summed(name, row, allowed, samples, reference, ulps=2, scale=9):
-    return Case(name, row, allowed, samples, reference, ulps, scale, others(allowed), bad_dims)
+def prod_in_pytorch(torch, x, **options):
+    """PyTorch's takes one dim at a time."""
+    if not isinstance(options.get("dim"), tuple):
+        return torch.prod(x, **options)
+    for dim in options["dim"]:
+        x = x.prod(dim, keepdim=True)
+    return x if options.get("keepdim") else x.squeeze(options["dim"])
+
+
+def summed(name, row, allowed, samples, reference, ulps=2, scale=9, **more):
+    return Case(
+        name, row, allowed, samples, reference, ulps, scale, others(allowed), bad_dims, **more
+    )
 
 
 def picked(name, row, samples, reference):
@@ -118,7 +129,7 @@ def picked(name, row, samples, reference):
 
 CASES = [
     summed("sum", "sum", dtypes.ALL, with_dtype, total(np.sum), scale=100),
-    summed("prod", "prod", dtypes.ALL, factors, total(np.prod), ulps=32, scale=0),
+    summed("prod", "prod", dtypes.ALL, factors, total(np.prod), 32, 0, pytorch=prod_in_pytorch),
     summed("mean", "mean", dtypes.INEXACT, with_dtype, mean),
     summed("var", "var", dtypes.INEXACT, corrections, var, ulps=8, scale=0),
     summed("std", "var", dtypes.INEXACT, corrections, std, ulps=8, scale=0),

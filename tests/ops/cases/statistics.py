@@ -11,7 +11,8 @@ COUNTED = dtypes.INTEGER + dtypes.FLOATING
 
 
 def norm_samples(make):
-    yield from with_dtype(make)
+    yield sample(make(3, 5))
+    yield from (sample(*one.args, 2, **one.kwargs) for one in with_dtype(make))
     for p in ORDERS:
         yield sample(make(3, 5, low=0.5, high=2), p, dim=1)
         yield sample(make(), p)
