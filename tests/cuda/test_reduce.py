@@ -105,8 +105,16 @@ def sample(shape, dtype, seed=0):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-# Vector loads along lines (ragged, in several parts) and across groups, and single loads.
-PATHS = [((2, 20011), (1,)), ((40, 64), (1,)), ((300, 24), (0,)), ((70, 5), (1,)), ((90, 7), (0,))]
+# Vector loads along lines (ragged, in several parts) and across groups, single loads by rows and by
+# columns, and short groups.
+PATHS = [
+    ((2, 40009), (1,)),
+    ((40, 64), (1,)),
+    ((3000, 24), (0,)),
+    ((70, 21), (1,)),
+    ((90, 7), (0,)),
+    ((1100, 5), (1,)),
+]
 
 
 def cases(gpu, dtype, prepare=whole):
@@ -315,7 +323,7 @@ def test_layouts(gpu, shape, view):
 @pytest.mark.parametrize("dim", [0, 1])
 def test_lengths_around_every_threshold(gpu, dtype, dim):
     sizes = {2**power + step for power in range(1, 12) for step in (-1, 0, 1)}
-    for size in sorted(sizes | {130, 131, 262, 263}):  # Where ragged lines turn to vector loads.
+    for size in sorted(sizes | {95, 96, 97}):  # Where ragged lines turn to vector loads.
         check_geometry(gpu, (19, size), dtype, (dim,))
         if size < 300:
             check_geometry(gpu, (21, 3, size), dtype, (0, 2) if dim else (1,))

@@ -50,8 +50,8 @@ def test_a_transposed_input_is_one_line_unless_indices_are_wanted():
     [
         ((100, 64), (1,), 0, 4, 1),
         ((100, 64), (1,), 4, 1, 1),
-        ((100, 130), (1,), 0, 1, 1),
-        ((100, 131), (1,), 0, 4, 1),
+        ((100, 95), (1,), 0, 1, 1),
+        ((100, 97), (1,), 0, 4, 1),
         ((10**6 + 3,), (0,), 12, 4, 1),
         ((100, 5, 12), (0, 2), 0, 1, 1),
         ((100, 5, 16), (0, 2), 0, 4, 1),
@@ -78,6 +78,25 @@ def test_a_few_long_groups_are_split_over_the_whole_card(shape, dims):
 def test_little_work_or_many_groups_take_one_launch(shape, dims):
     (only,) = plan(shape, dims)
     assert only.scratch_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "short"),
+    [
+        ((999, 4), 1, True),
+        ((999, 8), 1, False),
+        ((16, 999), 0, True),
+        ((17, 999), 0, False),
+        ((2, 1000), 0, False),
+    ],
+)
+def test_short_groups_have_their_own_kernel_unless_vector_loads_do_better(shape, dim, short):
+    assert (plan(shape, (dim,))[0].access == reduce_plan.SHORT_ACCESS) == short
+
+
+def test_long_rows_are_split_to_avoid_a_nearly_empty_last_wave():
+    first = plan((4 * MULTIPROCESSORS + 10, 2**20), (1,))[0]
+    assert first.parts > 1
 
 
 def random_plans():

@@ -62,7 +62,9 @@ class _Op(NamedTuple):
 
 
 def _kernel(op: str, element: str, access: reduce_plan.Access) -> Kernel:
-    run, width, depth = access
+    run, width, depth, spread = access
+    if spread > 1:
+        return Kernel("reduce.cu", f"reduce_short<{op}, {element}, {spread}, {depth}>")
     return Kernel("reduce.cu", f"reduce<{op}, {element}, {run}, {width}, {depth}>")
 
 
@@ -201,5 +203,5 @@ def variants() -> Iterator[Kernel]:
             ops.append(_moments(dtype, 1, dtype, 1, False))
         for op in ops:
             kernels |= dict.fromkeys(map(op.first_pass, reduce_plan.accesses(dtype.itemsize)))
-            kernels[op.second_pass()] = None
+            kernels |= dict.fromkeys((op.first_pass(reduce_plan.SHORT_ACCESS), op.second_pass()))
     yield from kernels

@@ -2,14 +2,14 @@
 
 The dimensions are put in memory order and merged where they line up. If the fastest is reduced,
 neighbouring threads share a group. If it is kept, they take neighbouring groups. Either way a warp
-reads neighbouring addresses. Groups are then shared among more lanes, and at last among blocks,
-until there are enough threads to keep the memory busy.
+reads neighbouring addresses. How many lanes and blocks then share a group is left to a small cost
+model. Its constants were tuned on an H100.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy.typing as npt
@@ -22,22 +22,32 @@ MAX_DIMS = 32
 DIM_FIELDS = 5
 MAX_STATE_BYTES = 24
 
-VECTOR_BYTES = 16
 WARP = 32
+VECTOR_BYTES = 16
+CACHE_LINE_BYTES = 128
+
+# Tiles.
 TILE_BYTES = 64  # What a thread has in flight.
 MAX_DEPTH = 16
 MAX_WIDTH = 4  # Each of a load's groups has a state of its own in registers.
-MERGE_DEPTH = 4
-MIN_RAGGED_LOADS = 32  # A shorter line's loose ends cost more than its vector loads save.
-SHORT_LINE_BYTES = 128
-ACROSS_BYTES = 512
+MIN_RAGGED = 96  # A shorter line's loose ends cost more than its vector loads save.
+MAX_SHORT = 16  # Groups up to this size go to `reduce_short` if no vector load suits them,
+MAX_SHORT_ALIGNED = 4  # and up to this size even if one does.
+
+# Threads.
+ACROSS_BYTES = 512  # What a block reads in one piece when its threads take neighbouring groups.
 MAX_ACROSS = 128
-MIN_LANES = 1
-RESIDENT_BLOCKS = 4  # On one multiprocessor, as the kernel's launch bounds promise.
-LANE_WAVES = 4
-PART_WAVES = 1
+MERGE_ACROSS = 4  # Few, since a second pass is all latency and needs lanes more.
+MIN_LANES = 4
+TILES_PER_LANE = 2
+BATCHES_PER_BLOCK = 4
 GRID_WAVES = 8
-MIN_TILES = 2  # For each thread of a part, to pay for its merges.
+WIDE_RESIDENT = 3
+
+# Estimated costs, in units of the time that a full card takes to read one tile per thread.
+MERGE_COST = 1.5  # Finding a group, merging its lanes and storing the result.
+SECOND_PASS_COST = 1.5
+WAVE_LATENCY = 0.3  # The share of a wave's time that it takes however few blocks it has.
 
 
 class Dim(NamedTuple):
@@ -59,6 +69,12 @@ class Access(NamedTuple):
     run: int
     width: int
     depth: int
+    spread: int = 1  # The groups that a thread reads with separate loads, in `reduce_short`.
+
+    @property
+    def resident_blocks(self) -> int:
+        """On one multiprocessor, as the launch bounds promise."""
+        return WIDE_RESIDENT if self.width > 1 else 4
 
 
 class Accesses(NamedTuple):
@@ -67,7 +83,8 @@ class Accesses(NamedTuple):
     across: Access
 
 
-MERGE_ACCESS = Access(1, 1, MERGE_DEPTH)
+MERGE_ACCESS = Access(1, 1, 4)
+SHORT_ACCESS = Access(1, 1, 4, spread=4)
 
 
 def accesses(itemsize: int) -> Accesses:
@@ -91,9 +108,10 @@ class Pass:
     line_loads: int
     line_tiles: int
     lines_first: bool
-    across: int
-    lanes: int
-    parts: int
+    by_rows: bool  # Whether the fastest dimension of all is a reduced one.
+    across: int = 1
+    lanes: int = 1
+    parts: int = 1
 
     @property
     def teams(self) -> int:
@@ -101,7 +119,7 @@ class Pass:
 
     @property
     def batches(self) -> int:
-        return _ceil_div(_count(self.groups), self.teams * self.across)
+        return _ceil_div(_count(self.groups), self.teams * self.across * self.access.spread)
 
     @property
     def results(self) -> int:
@@ -112,7 +130,19 @@ class Pass:
         return self.parts * self.results * MAX_STATE_BYTES if self.parts > 1 else 0
 
     def blocks(self, multiprocessors: int) -> int:
-        return min(self.batches * self.parts, multiprocessors * RESIDENT_BLOCKS * GRID_WAVES)
+        """A block does a few batches to pay for its start, if that still leaves many waves."""
+        items = self.batches * self.parts
+        many = multiprocessors * self.access.resident_blocks * GRID_WAVES
+        return min(items, max(many, items // BATCHES_PER_BLOCK))
+
+    def cost(self, multiprocessors: int) -> float:
+        """Sharing a group more widely costs merges, but fills the card or evens out its waves."""
+        wave = multiprocessors * self.access.resident_blocks
+        full, rest = divmod(self.batches * self.parts, wave)
+        waves = full + (WAVE_LATENCY + (1 - WAVE_LATENCY) * rest / wave if rest else 0)
+        tiles = self.line_loads * _count(self.lines) / self.access.depth
+        tiles_each = max(1, tiles / (self.lanes * self.parts))
+        return waves * (tiles_each + MERGE_COST) + SECOND_PASS_COST * (self.parts > 1)
 
 
 def plan(
@@ -134,15 +164,21 @@ def plan(
     if _count(kept) == 0:
         return ()
     access, loads = _choose_access(kept, reduced, itemsize, address)
-    first = _share(kept, reduced, access, loads, itemsize, multiprocessors, may_split=True)
+    most = MAX_SHORT_ALIGNED if access.run > 1 else MAX_SHORT
+    if access.width == 1 and len(reduced) <= 1 and _count(reduced) <= most:
+        return (_cut(kept, reduced, SHORT_ACCESS, None),)
+
+    def cheapest(options: Iterable[Pass]) -> Pass:
+        return min(options, key=lambda option: option.cost(multiprocessors))
+
+    across = min(MAX_ACROSS, ACROSS_BYTES // (access.width * itemsize))
+    options = _lane_options(_cut(kept, reduced, access, loads), across, itemsize)
+    first = cheapest(options + _part_options(options[-1], multiprocessors))
     if first.parts == 1:
         return (first,)
-    kept, reduced = [Dim(first.results, 1, 1)], [Dim(first.parts, first.results, 0)]
-    if first.results == 1:
-        kept = []
-    return first, _share(
-        kept, reduced, MERGE_ACCESS, None, MAX_STATE_BYTES, multiprocessors, may_split=False
-    )
+    kept = [Dim(first.results, 1, 1)] if first.results > 1 else []
+    second = _cut(kept, [Dim(first.parts, first.results, 0)], MERGE_ACCESS, None)
+    return first, cheapest(_lane_options(second, MERGE_ACROSS, MAX_STATE_BYTES))
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -180,10 +216,6 @@ def _simplify(sizes_and_strides: list[tuple[int, int]], weighted: bool) -> list[
     return merged
 
 
-def _is_fastest(dims: list[Dim], others: list[Dim]) -> bool:
-    return bool(dims) and (not others or _pace(dims[0]) < _pace(others[0]))
-
-
 def _choose_access(
     kept: list[Dim], reduced: list[Dim], itemsize: int, address: int
 ) -> tuple[Access, int | None]:
@@ -199,7 +231,7 @@ def _choose_access(
         loads = (size if starts_aligned else size - (along.run - 1)) // along.run
         # Tiles are cut from one line, so many short lines are better read across, one by one.
         enough = 1 if len(reduced) == 1 else along.depth
-        if loads >= (enough if loads * along.run == size else MIN_RAGGED_LOADS):
+        if loads >= enough and (loads * along.run == size or size >= MIN_RAGGED):
             return along, loads
     elif kept and kept[0].stride == kept[0].weight == 1:
         whole = kept[0].size % across.width == 0
@@ -207,79 +239,65 @@ def _choose_access(
     return scalar, None
 
 
-def _share(
-    kept: list[Dim],
-    reduced: list[Dim],
-    access: Access,
-    loads: int | None,
-    itemsize: int,
-    multiprocessors: int,
-    *,
-    may_split: bool,
-) -> Pass:
-    """Cuts the groups into tiles, and shares those among lanes and parts."""
-    by_rows = _is_fastest(reduced, kept)
+def _cut(kept: list[Dim], reduced: list[Dim], access: Access, loads: int | None) -> Pass:
+    """Cuts the groups into tiles. The result gives each group to one thread."""
+    lines = reduced.copy() or [Dim(1, 0, 0)]
+    line = fastest = lines[0]
+    by_rows = not kept or _pace(fastest) < _pace(kept[0])
+    if loads is None:
+        # If the fastest dimension cannot fill its threads' tiles, cut them from the longest.
+        if fastest.size < access.depth * (WARP if by_rows else 1):
+            line = max(lines, key=lambda dim: dim.size)
+        loads = line.size
+    lines.remove(line)
     if access.width > 1:
         kept = [kept[0].in_loads_of(access.width), *kept[1:]]
-    lines = reduced.copy() or [Dim(1, 0, 0)]
-    fastest = lines[0]
-    lines_first = False
-    if loads is None:
-        if fastest.size < access.depth * (WARP if by_rows else 1):
-            lines_first = max(dim.size for dim in lines) > fastest.size
-        line = max(lines, key=lambda dim: dim.size) if lines_first else fastest
-        loads = line.size
-    else:
-        line = fastest
-    lines.remove(line)
-    line_tiles = _ceil_div(loads, access.depth)
-    groups, tiles = _count(kept), line_tiles * _count(lines)
-    wave = multiprocessors * RESIDENT_BLOCKS
+    tiles = _ceil_div(loads, access.depth)
+    return Pass(access, tuple(kept), line, tuple(lines), loads, tiles, line != fastest, by_rows)
 
-    # The fewest threads that read whole cache lines together.
-    if by_rows:
-        across = 1
-        lanes = min(WARP, _power_of_two(fastest.size if lines_first else line_tiles))
-        lanes = max(lanes, min(MIN_LANES, _power_of_two(loads + 1) // 2))
-    else:
-        columns = kept[0].size if kept else 1
-        across = min(MAX_ACROSS, _power_of_two(ACROSS_BYTES // (access.width * itemsize)))
-        if not may_split:
-            across = 4
-        if columns <= min(2 * across, MAX_ACROSS):
-            across = columns
-        lanes = max(1, min(_power_of_two(WARP // across), tiles)) if across == columns else 1
 
-    # More lanes, while threads are short. Short lines use their cache lines up only together with
-    # their neighbours in other groups, so those must stay in the same block.
-    short = by_rows and fastest.size * itemsize < SHORT_LINE_BYTES and may_split
-    while across * lanes * 2 <= THREADS and lanes < tiles:
-        if groups * lanes >= THREADS * (1 if short else wave * LANE_WAVES):
-            break
-        if groups * lanes >= THREADS * wave and tiles < 2 * lanes * MIN_TILES:
-            break
+def _lane_options(alone: Pass, across: int, itemsize: int) -> list[Pass]:
+    """Ways to share a group within a block, from the fewest lanes that read whole cache lines."""
+    tiles = alone.line_tiles * _count(alone.lines)
+    most = tiles
+    if alone.by_rows:
+        fastest = alone.lines[0] if alone.lines_first else alone.line
+        neighbours = fastest.size if alone.lines_first else alone.line_tiles
+        if not alone.lines_first:
+            neighbours = max(min(neighbours, MIN_LANES), _ceil_div(neighbours, TILES_PER_LANE))
+        across, lanes = 1, min(WARP, _power_of_two(neighbours))
+        if fastest.size * itemsize < CACHE_LINE_BYTES:
+            # The rest of each cache line belongs to other groups, which must stay in the block.
+            most = min(most, _ceil_div(THREADS, _count(alone.groups)))
+    elif alone.groups[0].size <= min(2 * across, MAX_ACROSS):
+        across = alone.groups[0].size
+        lanes = max(1, min(_power_of_two(WARP // across), tiles))
+    else:
+        lanes = 1
+
+    options = [_with_lanes(alone, across, lanes)]
+    while across * lanes * 2 <= THREADS and lanes < most:
         lanes *= 2
-    if lanes > 1:
-        lanes = THREADS // (THREADS // (across * lanes) * across)  # Leave few threads spare.
+        options.append(_with_lanes(alone, across, lanes))
+    return options
 
-    if not lines:  # Give every lane as many tiles, and start each on the same alignment.
-        line_tiles = min(loads, _ceil_div(line_tiles, lanes) * lanes)
-    batches = _ceil_div(groups, THREADS // (across * lanes) * across)
-    parts = max(1, min(wave * PART_WAVES // batches, tiles // (lanes * MIN_TILES)))
-    if not may_split or batches * 2 > wave:
-        parts = 1
-    return Pass(
-        access,
-        tuple(kept),
-        line,
-        tuple(lines),
-        loads,
-        line_tiles,
-        lines_first,
-        across,
-        lanes,
-        parts,
-    )
+
+def _with_lanes(alone: Pass, across: int, lanes: int) -> Pass:
+    if lanes > 1:  # Take on the threads that would be spare.
+        teams = THREADS // (across * lanes)
+        lanes = THREADS // (teams * across)
+    tiles = alone.line_tiles
+    if not alone.lines:  # Give every lane as many tiles, and every load the same alignment.
+        tiles = min(alone.line_loads, _ceil_div(tiles, lanes) * lanes)
+    return replace(alone, line_tiles=tiles, across=across, lanes=lanes)
+
+
+def _part_options(whole: Pass, multiprocessors: int) -> list[Pass]:
+    """Ways to share a group among blocks that come to a whole number of waves, or nearly."""
+    wave = multiprocessors * whole.access.resident_blocks
+    most = whole.line_tiles * _count(whole.lines) // whole.lanes
+    counts = (min(most, waves * wave // whole.batches) for waves in (1, 2, 3, 4))
+    return [replace(whole, parts=parts) for parts in counts if parts > 1]
 
 
 def pack(launch: Pass) -> npt.NDArray[Any]:

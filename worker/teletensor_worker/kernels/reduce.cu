@@ -219,9 +219,9 @@ __device__ void merge_lanes(const Op& op, typename Op::State (&states)[Width], i
 }
 
 // With several parts, writes their states to `partials` as a (parts, results) array instead of
-// writing results.
+// writing results. Several states a thread need more registers, and so fewer resident blocks.
 template <class Op, class T, int Run, int Width, int Depth>
-__global__ void __launch_bounds__(THREADS, 4)
+__global__ void __launch_bounds__(THREADS, Width > 1 ? 3 : 4)
     reduce(const T* __restrict__ x, typename Op::State* partials, void* first, void* second,
            const __grid_constant__ Plan plan, const Op op) {
   static_assert(Run == 1 || Width == 1);
@@ -256,6 +256,54 @@ __global__ void __launch_bounds__(THREADS, 4)
           partials[part * plan.groups.count * Width + group.index + i] = states[i];
         }
       }
+    }
+  }
+}
+
+// For groups of a few elements that no vector load suits. There `reduce` would spend most of its
+// time on geometry, with one or two loads in flight. Here a thread has Width whole groups of one
+// line each, a block's width apart.
+template <class Op, class T, int Width, int Depth>
+__global__ void __launch_bounds__(THREADS, 4)
+    reduce_short(const T* __restrict__ x, void*, void* first, void* second,
+                 const __grid_constant__ Plan plan, const Op op) {
+  using L = Load<T, 1>;
+  const int length = plan.body;
+
+#pragma unroll 1
+  for (i64 batch = blockIdx.x; batch < plan.batches.value; batch += gridDim.x) {
+    const i64 number = batch * (Width * THREADS) + threadIdx.x;
+    const int groups = min(i64(Width * THREADS), plan.groups.count - number);
+    Place places[Width];
+    typename Op::State states[Width][1];
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      // Past the end, read the first group again and drop the result.
+      places[i] = plan.locate(plan.groups, i * THREADS < groups ? number + i * THREADS : 0);
+      states[i][0] = op.identity();
+    }
+
+#pragma unroll 1
+    for (int seen = 0; seen < length; seen += Depth) {
+      const int loads = min(Depth, length - seen);
+      L loaded[Width][Depth] = {};
+#pragma unroll
+      for (int k = 0; k < Depth; ++k) {
+        const T* source = x + (seen + k) * plan.step.offset;
+#pragma unroll
+        for (int i = 0; i < Width; ++i) {
+          if (k == 0 || k < loads) loaded[i][k] = {source[places[i].offset]};
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < Width; ++i) {
+        op.fold(states[i][0], Tile<L, 1, Depth>{loaded[i], loads, 0, seen, seen, 1, 0});
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      if (i * THREADS < groups) op.store(states[i], {first, second, places[i].index});
     }
   }
 }
