@@ -1,16 +1,18 @@
 """Operators, and what happens when dtypes and numbers mix."""
 
 import operator
+from functools import partial
 
 import numpy as np
 import pytest
 
 import teletensor as tt
+from teletensor_protocol import dtypes
 from tests.support.arrays import assert_same
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
-ARITHMETIC = ["add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor"]
+ARITHMETIC = ["add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
 
 
 @pytest.mark.parametrize("name", [*ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"])
@@ -95,3 +97,101 @@ def test_other_objects_are_left_to_python():
     assert (tt.ones(1) == "one") is False
     with pytest.raises(TypeError, match="unsupported operand"):
         tt.ones(1) + None
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALF, ids=str)
+def test_factors_and_weights_are_not_rounded_to_half_precision_first(dtype):
+    x, zero, factor = tt.tensor([2.0**-10], dtype), tt.zeros(1, dtype=dtype), 2.0**20
+    for result in [
+        zero.add(x, alpha=factor),
+        zero.addcmul(x, zero + 1, value=factor),
+        zero.addcdiv(x, zero + 1, value=factor),
+        zero.lerp(x, factor),
+    ]:
+        assert_same(result, np.array([1024], dtype))
+    assert_same((zero + 1).sub(1 + 2.0**-12), np.array([-(2.0**-12)], dtype))
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
+def test_a_float_equals_the_number_that_it_was_made_from(dtype):
+    assert (tt.full((1,), 0.1, dtype=dtype) == 0.1).item()
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
+def test_filling_keeps_the_sign_of_zero(dtype):
+    assert tt.full((2,), -0.0, dtype=dtype).signbit().tolist() == [True, True]
+
+
+def test_float_division_agrees_with_python():
+    pairs = [(1.0, 0.1), (-1.0, 0.1), (1e17, 3.0), (-1e-20, 1.0), (5.0, -np.inf)]
+    a, b = tt.tensor(pairs, tt.float64).T
+    assert list(zip((a // b).tolist(), (a % b).tolist(), strict=True)) == [
+        divmod(*p) for p in pairs
+    ]
+
+
+@pytest.mark.parametrize(
+    "divide", [tt.floor_divide, tt.remainder, tt.fmod, partial(tt.div, rounding_mode="trunc")]
+)
+def test_integer_division_by_zero_is_an_error_at_the_read(divide):
+    for zero in (0, tt.tensor([1, 0])):
+        result = divide(tt.tensor([4, 5]), zero)
+        with pytest.raises(tt.RemoteError, match="division by zero") as caught:
+            result.numpy()
+        assert isinstance(caught.value, ValueError)
+    assert divide(tt.arange(0), 0).tolist() == []
+
+
+def test_a_refused_division_writes_nothing():
+    x = tt.tensor([4, 5])
+    x //= tt.tensor([2, 0])
+    with pytest.raises(ValueError, match="division by zero"):
+        x.numpy()
+    assert x.tolist() == [4, 5]
+
+
+def test_bounds_beyond_an_integer_dtype_do_not_wrap():
+    x = tt.tensor([0, 44, 255], dtype=tt.uint8)
+    for clamped in (x.clamp(-1, 300), x.clip(max=256), x.clamp_min(-1), x.clamp_max(300)):
+        assert clamped.tolist() == [0, 44, 255]
+    assert x.clamp_min_(10).clamp_max_(50).clip_(20).tolist() == [20, 44, 50]
+
+
+def test_a_formula_over_more_elements_than_one_block_holds():
+    x = np.random.default_rng(0).integers(0, 256, 2**24 + 5, np.uint8)
+    counts = np.uint8([[[1]], [[3]]])
+    assert np.array_equal((tt.tensor(x) << counts).numpy(), x << counts)
+
+
+def test_where_promotes_and_has_two_other_forms():
+    mask = tt.tensor([True, False])
+    assert_same(tt.where(mask, 1, 0), np.int64([1, 0]))
+    assert_same(tt.where(mask, 1, 0.5), np.float32([1, 0.5]))
+    assert_same(tt.where(mask, mask.bfloat16(), mask.half() + 2), np.float32([1, 2]))
+    assert_same(tt.tensor([7, 8]).where(mask, 1j), np.complex64([7, 1j]))
+    assert [each.tolist() for each in tt.where(mask)] == [[0]]
+    assert mask.masked_fill_(mask, False).tolist() == [False, False]
+
+
+def test_out_is_resized_and_returned():
+    x, out = tt.tensor([1.0, 4.0]), tt.empty(0)
+    assert tt.sqrt(x, out=out) is out
+    assert tt.add(out, x, alpha=2, out=out).tolist() == [3, 10]
+    with pytest.raises(TypeError, match="lt: out must have dtype bool"):
+        tt.lt(x, 2, out=out)
+
+
+def test_equal_and_allclose_give_python_bools():
+    x = tt.tensor([2**53, 1])
+    assert x.equal(x.double()) is True
+    assert x.equal(x + 1) is False
+    assert x.allclose(x + tt.tensor([1, 0])) is True
+    assert x.allclose(x + tt.tensor([1, 0]), rtol=0, atol=0) is False
+
+
+def test_linspace_defaults_and_exact_ends():
+    assert_same(tt.linspace(0, 1, 3), np.float32([0, 0.5, 1]))
+    assert_same(tt.linspace(0, 2j, 3), np.complex64([0, 1j, 2j]))
+    assert_same(tt.logspace(0, 2, 3), np.float32([1, 10, 100]))
+    assert tt.linspace(1, 2**63 - 1, 2, dtype=tt.int64).tolist() == [1, 2**63 - 1]
+    assert tt.linspace(-1e308, 1e308, 3, dtype=tt.float64).tolist() == [-1e308, 0, 1e308]

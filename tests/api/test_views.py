@@ -68,6 +68,16 @@ def test_named_views_alias_and_send_nothing(cluster):
         (x.squeeze(), array.squeeze()),
         (x.squeeze((0, 1)), array[:, 0]),
         (x.unsqueeze(-1), array[..., None]),
+        (x.flatten(1), array.reshape(2, -1)),
+        (x[0, 0].t(), array[0, 0].T),
+        (x.movedim(0, -1), np.moveaxis(array, 0, -1)),
+        (x.diagonal(1, 2, 3), array.diagonal(1, 2, 3)),
+        (x.unfold(3, 2, 2), array.reshape(2, 1, 3, 2, 2)),
+        (x.split(3, -1)[1], array[..., 3:]),
+        (x.chunk(2, 2)[1], array[:, :, 2:]),
+        (x.unbind()[1], array[1]),
+        (x[1].as_strided((2, 2), (1, 4)), array[1, 0, :2, :2].T),
+        (x[1].as_strided((3,), (-1,), 2), array[0, 0, 0, 2::-1]),
         (x.view(-1, 4), array.reshape(-1, 4)),
         (x.expand(5, -1, 6, 3, 4), np.broadcast_to(array, (5, 2, 6, 3, 4))),
     ]
@@ -95,6 +105,13 @@ def test_named_views_alias_and_send_nothing(cluster):
         (ValueError, lambda x: x.expand(4, 3)),
         (ValueError, lambda x: x.expand(-1, 2, 3)),
         (IndexError, lambda x: x.unsqueeze(3)),
+        (ValueError, lambda x: x.as_strided((7,), (1,))),
+        (ValueError, lambda x: x.as_strided((2,), (-1,))),
+        (ValueError, lambda x: x.as_strided((2,), (1, 1))),
+        (ValueError, lambda x: x.as_strided((0,), (1,), -1)),
+        (TypeError, lambda x: x.set_(x.long())),
+        (TypeError, lambda x: x.set_(x, 1)),
+        (ValueError, lambda x: x.set_(x, -1, (2,))),
     ],
 )
 def test_bad_views_name_the_shape(error, attempt):
@@ -142,3 +159,55 @@ def test_clone_copies_and_contiguous_only_when_it_must():
     assert x.contiguous() is x
     x.fill_(0)
     assert (copy.sum().item(), packed.stride(), packed[2].tolist()) == (15, (2, 1), [2, 5])
+
+
+def test_rearranging_copies_even_when_nothing_moves():
+    x = tt.ones(1, 1)
+    copies = [x.flip(0), x.roll(0), x.repeat(1, 1), x.tril(), x.diag(), x[0].diag(), tt.stack([x])]
+    x.zero_()
+    assert [each.item() for each in copies] == [1] * len(copies)
+
+
+def test_flip_takes_its_dims_in_any_of_three_ways():
+    x = tt.arange(4).view(2, 2)
+    for flipped in (x.flip(0, 1), x.flip([0, 1]), tt.flip(x, dims=(0, 1))):
+        assert flipped.tolist() == [[3, 2], [1, 0]]
+
+
+def test_the_parts_of_a_complex_tensor_are_writable_views():
+    z = tt.zeros(2, 3, dtype=tt.complex64)
+    z.T[1:].real += 1
+    z[1].imag = [1, 2, 3]
+    assert z.tolist() == [[0, 1, 1], [1j, 1 + 2j, 1 + 3j]]
+    assert_same(z.mH, z.numpy().conj().T)
+
+
+def test_views_in_place_change_only_that_tensor():
+    base = tt.arange(6).view(2, 3)
+    x = base[:]
+    assert x.t_().unsqueeze_(0).transpose_(0, 2).squeeze_() is x
+    assert (x.shape, x.as_strided_((2,), (5,)).tolist(), base.shape) == ((2, 3), [0, 5], (2, 3))
+
+
+def test_set_shares_a_storage_and_grows_it():
+    source, x = tt.arange(6.0), tt.empty(0)
+    assert x.set_(source[::2]) is x
+    assert x.add_(10).stride() == (2,)
+    assert x.set_(source[1:], 1, (2, 2), (1, 2)).tolist() == [[12, 14], [3, 5]]
+    assert x.set_(source, 4, (2, 2)).tolist() == [[14, 5], [0, 0]]
+    x.fill_(-1)
+    assert x.set_().resize_(2).fill_(9).tolist() == [9, 9]
+    assert source.tolist() == [10, 1, 12, 3, -1, -1]
+
+
+def test_new_tensors_follow_their_model():
+    x = tt.ones(2, dtype=tt.int16)
+    made = [
+        x.new_empty(3),
+        x.new_zeros(3),
+        x.new_ones(3),
+        x.new_full((3,), 2),
+        x.new_tensor([3] * 3),
+    ]
+    assert_same(tt.stack(made), np.int16([[0], [0], [1], [2], [3]]).repeat(3, 1))
+    assert tt.empty_strided((2, 3), (1, 4)).stride() == (1, 4)

@@ -13,17 +13,28 @@ import numpy as np
 
 import teletensor as tt
 from teletensor_protocol import dtypes
-from tests.support.arrays import assert_same, wide
+from tests.support.arrays import Maker, assert_same, wide
 
 
 class Sample(NamedTuple):
     args: tuple
     kwargs: dict
 
+    differs = ""  # As for a Case; see `differing`.
+
+    def __str__(self):
+        with np.printoptions(threshold=20, edgeitems=2):
+            return repr(self)
+
 
 def sample(*args, **kwargs):
     """Arrays among `args`, also inside a list, become tensors."""
     return Sample(args, kwargs)
+
+
+def differing(heading, one):
+    """A sample that PyTorch refuses or answers otherwise, as told under `heading`."""
+    return type("Sample", (Sample,), {"differs": heading})(*one)
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Case:
     canonical: Callable = field(default=lambda *results: results)
     pytorch: Callable | None = None  # Takes torch first. Only if torch.<name> is not the same call.
     differs: str = ""  # The heading in docs/differences.md that says why PyTorch is no oracle.
+    zero_signs: bool = False  # Whether 0.0 and -0.0 are told apart.
 
     def __str__(self):
         return self.name
@@ -66,6 +78,13 @@ def map_arrays(function, args):
     return [convert(arg) for arg in args]
 
 
+def all_samples(case):
+    """Every sample in every dtype, with that dtype and its position among the case's samples."""
+    for dtype in case.dtypes:
+        for position, one in enumerate(case.samples(Maker(dtype))):
+            yield dtype, position, one
+
+
 def as_tuple(results):
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
@@ -88,3 +107,6 @@ def check(case, results, wanted):
     assert [(x.shape, x.dtype) for x in arrays] == [(x.shape, x.dtype) for x in wanted]
     for ours, theirs in zip(case.canonical(*arrays), case.canonical(*wanted), strict=True):
         assert_same(np.asarray(ours), theirs, ulps=case.ulps, scale=case.scale)
+        if case.zero_signs and theirs.dtype in dtypes.FLOATING:
+            zeros = theirs == 0
+            assert_same(np.signbit(ours) & zeros, np.signbit(theirs) & zeros)

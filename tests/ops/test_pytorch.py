@@ -1,7 +1,5 @@
 """The op table's samples against real PyTorch, wherever it is installed."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -9,11 +7,8 @@ import teletensor as tt
 from teletensor_protocol import dtypes
 from tests.ops import harness
 from tests.ops.cases import CASES
-from tests.support.arrays import Maker
 
 torch = pytest.importorskip("torch")
-
-DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 
 # PyTorch has hardly any ops for these.
 BARELY_THERE = (dtypes.uint16, dtypes.uint32, dtypes.uint64)
@@ -23,7 +18,7 @@ def to_torch(value):
     if isinstance(value, np.dtype):
         return getattr(torch, value.name)
     if value.dtype == dtypes.bfloat16:
-        return torch.tensor(value.astype(np.float32)).bfloat16()
+        return torch.tensor(value.copy().view(np.int16)).view(torch.bfloat16)
     return torch.tensor(value.copy())
 
 
@@ -46,24 +41,30 @@ def in_pytorch(case, one):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("case", [case for case in CASES if not case.differs], ids=str)
 def test_results_agree(case, cluster):
-    compared = refused = 0
-    for dtype in (dtype for dtype in case.dtypes if dtype not in BARELY_THERE):
-        for one in case.samples(Maker(dtype)):
-            try:
-                wanted = in_pytorch(case, one)
-            except (RuntimeError, TypeError):  # We take more dtypes and forms than PyTorch.
-                refused += 1
-                continue
-            try:
-                results = case.function()(*harness.map_arrays(tt.tensor, one.args), **one.kwargs)
-                harness.check(case, results, wanted)
-            except Exception as error:
-                error.add_note(f"for {dtype}: {one}")
-                raise
-            compared += 1
-    assert compared > refused / 2
+    """We take more dtypes than PyTorch, so it may refuse a sample in some, but not in all."""
+    compared, refused, problems = set(), {}, []
+    for dtype, position, one in harness.all_samples(case):
+        if one.differs or dtype in BARELY_THERE:
+            continue
+        try:
+            wanted = in_pytorch(case, one)
+        except (RuntimeError, TypeError) as error:
+            refused[position] = f"for {dtype}, {one} is refused in every dtype: {error}"
+            continue
+        compared.add(position)
+        try:
+            results = case.function()(*harness.map_arrays(tt.tensor, one.args), **one.kwargs)
+            harness.check(case, results, wanted)
+        except AssertionError as error:
+            problems.append(f"for {dtype}, {one} disagrees: {error}")
+    results = None  # Or a failure's traceback would keep them, and they would count as leaked.
+    problems += [message for position, message in refused.items() if position not in compared]
+    if problems:
+        advice = "if that is meant, wrap the sample in harness.differing(heading, sample)"
+        pytest.fail(f"{len(problems)} samples; {advice}\n" + "\n".join(problems[:4]), False)
+    assert compared
 
 
-def test_every_difference_is_documented():
-    headings = {line.lstrip("# ") for line in DIFFERENCES.read_text().splitlines()}
-    assert {case.differs for case in CASES} - {""} <= headings
+def test_whatever_is_a_method_or_has_an_in_place_form_in_pytorch_does_here():
+    names = {case.name + suffix for case in CASES for suffix in ("", "_")}
+    assert not {x for x in names if hasattr(torch.Tensor, x) and not hasattr(tt.Tensor, x)}

@@ -1,5 +1,7 @@
 """Runs every row of the op table on its samples, against a real worker."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,8 +12,10 @@ from teletensor_protocol.ops import TABLE
 from teletensor_worker.ops.registry import PREPARERS
 from tests.ops import harness
 from tests.ops.cases import CASES
-from tests.ops.test_random import DISTRIBUTIONS
+from tests.ops.test_random import ROWS as RANDOM_ROWS
 from tests.support.arrays import LAYOUTS, Maker, assert_same, place
+
+DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 
 IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 
@@ -49,8 +53,15 @@ def check_samples(case, dtype, layout):
 
 
 def test_every_row_has_samples_and_an_implementation():
-    assert {case.row for case in CASES} - {None} | set(DISTRIBUTIONS) == set(TABLE)
+    assert {case.row for case in CASES} - {None} | RANDOM_ROWS == set(TABLE)
     assert set(PREPARERS) == set(TABLE.values())
+
+
+def test_every_difference_from_pytorch_is_documented():
+    named = {case.differs for case in CASES}
+    named |= {one.differs for case in CASES for _, _, one in harness.all_samples(case)}
+    headings = {line.lstrip("# ") for line in DIFFERENCES.read_text().splitlines()}
+    assert named - {""} <= headings
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 __all__ = [
     "allclose",
     "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
     "eq",
     "equal",
     "ge",
@@ -94,7 +97,7 @@ def logical_xor(input: Value, other: Value, *, out: Tensor | None = None) -> Ten
 
 @public
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all elements are equal. NaN equals nothing. It waits for the answer."""
+    """Whether the shapes and all elements are equal. NaN equals nothing. It waits."""
     return input._data.layout.shape == other._data.layout.shape and bool(eq(input, other).all())
 
 
@@ -153,6 +156,21 @@ def clamp(
     """`minimum(maximum(input, min), max)`. Either bound may be left out."""
     op, bounds = _clamping(min, max)
     return compute(op, input, *bounds, out=out)
+
+
+@public
+def clamp_min(input: Tensor, min: Value, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` with only a lower bound."""
+    return compute(rows.maximum, input, min, out=out)
+
+
+@public
+def clamp_max(input: Tensor, max: Value, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` with only an upper bound."""
+    return compute(rows.minimum, input, max, out=out)
+
+
+clip = clamp
 
 
 @overload
@@ -226,7 +244,9 @@ class Methods:
     allclose = allclose
     maximum = maximum
     minimum = minimum
-    clamp = clamp
+    clamp = clip = clamp
+    clamp_min = clamp_min
+    clamp_max = clamp_max
     masked_fill = masked_fill
 
     @public
@@ -234,6 +254,16 @@ class Methods:
         """`clamp`, in place."""
         op, bounds = _clamping(min, max)
         return update(op, self, *bounds)
+
+    clip_ = clamp_
+
+    def clamp_min_(self: Tensor, min: Value) -> Tensor:
+        """`clamp_min`, in place."""
+        return self.clamp_(min=min)
+
+    def clamp_max_(self: Tensor, max: Value) -> Tensor:
+        """`clamp_max`, in place."""
+        return self.clamp_(max=max)
 
     @public
     def masked_fill_(self: Tensor, mask: Value, value: Number | Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from teletensor import _host, _tensor
 from teletensor._args import Size, as_float, as_int, as_ints, public
 from teletensor._backing import Placement
 from teletensor._dispatch import call, placement, wrap
+from teletensor._ops import sparse
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout, check_shape
@@ -63,10 +64,13 @@ def tensor(data: Any, dtype: DTypeLike | None = None, device: Placement | None =
     """Copies an array, nested lists, a number or a CPU DLPack object to a worker.
 
     Arrays keep their dtype, and Python floats become float32. On return `data` may be changed.
+    A SciPy sparse array or matrix gives a sparse tensor.
     """
     wanted = None if dtype is None else _host.as_dtype(dtype)
     if isinstance(data, _tensor.Tensor):
         return data.to(device=device, dtype=wanted, copy=True)
+    if hasattr(data, "tocoo"):
+        return sparse.from_scipy(data, wanted, device)
     array, wanted = _host.as_array(data, wanted)
     return wrap(placement(device)._upload(array, wanted))
 
@@ -194,7 +198,7 @@ def empty_like(
     input: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
     """`empty`, with the shape of `input` and by default its dtype and device."""
-    return empty(input._data.layout.shape, **options_like(input, dtype, device))
+    return zeros_like(input, dtype=dtype, device=device)
 
 
 @public
@@ -202,6 +206,8 @@ def zeros_like(
     input: Tensor, *, dtype: DTypeLike | None = None, device: Placement | None = None
 ) -> Tensor:
     """`zeros`, with the shape of `input` and by default its dtype and device."""
+    if input._data.is_sparse:
+        return sparse.without_entries(input).to(device=device, dtype=dtype)
     return zeros(input._data.layout.shape, **options_like(input, dtype, device))
 
 

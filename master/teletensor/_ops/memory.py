@@ -142,7 +142,7 @@ class Methods:
         result = self
         if new_dtype != self.dtype or (copy and not moves):
             result = call(elementwise.copy, [self], {"shape": self.shape, "dtype": new_dtype})[0]
-        return wrap(placement(place)._adopt(result._data)) if moves else result
+        return wrap(result._data.move(placement(place))) if moves else result
 
     def half(self: Tensor) -> Tensor:
         return self.to(dtypes.float16)

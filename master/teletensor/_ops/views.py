@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from teletensor import _strides
 from teletensor._args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
@@ -91,7 +92,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 def split(tensor: Tensor, split_size_or_sections: Size, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: of the sizes listed, or of one size with the last cut short."""
     dim, size = _sized_dim(tensor, dim)
-    if isinstance(split_size_or_sections, Sequence) or getattr(split_size_or_sections, "ndim", 0):
+    if np.ndim(split_size_or_sections):
         sizes = as_ints(split_size_or_sections, "a size")
         if sum(sizes) != size or min(sizes, default=0) < 0:
             raise ValueError(f"sizes {sizes} do not make up dim {dim}, of size {size}")
@@ -299,6 +300,28 @@ class Methods:
     def expand(self: Tensor, *sizes: Size) -> Tensor:
         """`broadcast_to`, with the sizes as separate arguments or as one."""
         return broadcast_to(self, as_ints(sizes, "a size"))
+
+    def t_(self: Tensor) -> Tensor:
+        """Makes this tensor the view that `t` gives."""
+        return self.set_(t(self))
+
+    def transpose_(self: Tensor, dim0: int, dim1: int) -> Tensor:
+        """Makes this tensor the view that `transpose` gives."""
+        return self.set_(transpose(self, dim0, dim1))
+
+    def squeeze_(self: Tensor, dim: Dims = None) -> Tensor:
+        """Makes this tensor the view that `squeeze` gives."""
+        return self.set_(squeeze(self, dim))
+
+    def unsqueeze_(self: Tensor, dim: int) -> Tensor:
+        """Makes this tensor the view that `unsqueeze` gives."""
+        return self.set_(unsqueeze(self, dim))
+
+    def as_strided_(
+        self: Tensor, size: Size, stride: Size, storage_offset: int | None = None
+    ) -> Tensor:
+        """Makes this tensor the view that `as_strided` gives."""
+        return self.set_(as_strided(self, size, stride, storage_offset))
 
     def expand_as(self: Tensor, other: Tensor) -> Tensor:
         return self.expand(other.shape)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import ALL, EXACT, FLOATING, INEXACT, INTEGER, NUMERIC, REAL, DType
-from teletensor_protocol.layout import Shape, check_shape
-from teletensor_protocol.ops.rules import broadcast, common_dtype, require
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops.rules import broadcast, common_dtype, new, require, require_broadcast
 from teletensor_protocol.ops.table import Family, Op, Spec, row
 
 REAL_NUMERIC = INTEGER + FLOATING
@@ -61,10 +61,9 @@ def _ufunc(
 @row(Family.ELEMENTWISE, in_place=True, scalars=range(1))
 def copy(source: Spec, *, shape: Shape, dtype: DType) -> Spec:
     """Broadcasts and converts: this is clone, to, copy_, fill_ and full."""
-    check_shape(shape, dtype)
-    if broadcast(source.shape, shape) != shape:
-        raise ValueError(f"shape {source.shape} does not broadcast to {shape}")
-    return Spec(shape, dtype)
+    result = new(shape, dtype)
+    require_broadcast(source.shape, shape)
+    return result
 
 
 @row(Family.ELEMENTWISE, scalars=range(1, 3))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Shape
+from teletensor_protocol.layout import Shape, check_shape
 from teletensor_protocol.ops.table import Spec
 
 _GROUP_NAMES: dict[tuple[DType, ...], str] = {
@@ -30,6 +30,22 @@ def require_dim(dim: int, shape: Shape) -> None:
     """On the wire, dims count from the front."""
     if not 0 <= dim < len(shape):
         raise IndexError(f"dim {dim} is out of range for {len(shape)} dimensions")
+
+
+def require_numbers(*specs: Spec) -> None:
+    if not all(spec.scalar for spec in specs):
+        raise TypeError("the operands must be numbers, not tensors")
+
+
+def require_broadcast(source: Shape, shape: Shape) -> None:
+    if broadcast(source, shape) != shape:
+        raise ValueError(f"shape {source} does not broadcast to {shape}")
+
+
+def new(shape: Shape, dtype: DType) -> Spec:
+    """A result that attributes describe. Checked here, or a size of -1 would pass for UNKNOWN."""
+    check_shape(shape, dtype)
+    return Spec(shape, dtype)
 
 
 def resized(shape: Shape, dim: int, size: int) -> Shape:

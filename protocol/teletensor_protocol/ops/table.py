@@ -51,6 +51,7 @@ class Family(enum.Enum):
     """Ops of one family share their rules, their sharding strategy and their test samples."""
 
     CREATION = enum.auto()
+    RANDOM = enum.auto()
     ELEMENTWISE = enum.auto()
     REDUCTION = enum.auto()
     ORDER = enum.auto()
@@ -58,6 +59,7 @@ class Family(enum.Enum):
     HISTOGRAM = enum.auto()
     INDEXING = enum.auto()
     LINALG = enum.auto()
+    SPARSE = enum.auto()
     POOLING = enum.auto()
 
 
