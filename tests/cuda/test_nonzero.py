@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda.nonzero import MAX_SPANS, TILE, nonzero
+from teletensor_worker.cuda.nonzero import SCAN_THREADS, TILE, nonzero
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
@@ -120,8 +120,8 @@ def test_ranks_and_densities(gpu, shape, density):
     check(gpu, sparse(shape, density=density))
 
 
-@pytest.mark.parametrize("tiles", [MAX_SPANS, MAX_SPANS + 1])
-def test_spans_of_one_tile_and_of_two(gpu, tiles):
+@pytest.mark.parametrize("tiles", [4 * SCAN_THREADS - 1, 4 * SCAN_THREADS, 4 * SCAN_THREADS + 1])
+def test_the_scan_carries_between_its_rounds(gpu, tiles):
     x = cupy.zeros(tiles * TILE, bool)
     x[::9973] = True
     np.testing.assert_array_equal(run(gpu, x)[:, 0], np.arange(0, x.size, 9973))

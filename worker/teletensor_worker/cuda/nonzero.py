@@ -15,13 +15,11 @@ from teletensor_worker.cuda.kernel import Kernel
 if TYPE_CHECKING:
     from teletensor_worker.cuda.gpu import Gpu
 
-# These three are also in the kernels.
+# These four are also in the kernels.
 THREADS = 256
 TILE = 64 * THREADS
+SCAN_THREADS = 1024
 MAX_RANK = 32
-
-# Enough to keep a GPU evenly busy, and few enough for every block to add up their counts.
-MAX_SPANS = 4096
 
 # Marking across rows pays once a thread's run is half full, and the threads of a warp that read
 # neighbouring addresses are enough to use most of a sector.
@@ -29,6 +27,7 @@ ACROSS_MIN_ROW = 16
 ACROSS_MIN_NEIGHBOURS = 4
 
 _COUNT = Kernel("nonzero.cu", "count_marks")
+_SCAN = Kernel("nonzero.cu", "scan_counts")
 
 
 class Dim(NamedTuple):
@@ -42,13 +41,12 @@ class Dim(NamedTuple):
 
 class Plan(NamedTuple):
     tiles: int
-    spans: int
     mark: Kernel
     mark_blocks: int
     mark_args: tuple[Any, ...]
-    count_args: tuple[Any, ...]  # given if `mark` ORs its bits into zeros, and does not count them
+    across: bool  # `mark` ORs its bits into zeros, and leaves the counting to another kernel
     write: Kernel
-    write_args: tuple[Any, ...]
+    shape: Any  # the kernels' `Shape`
 
 
 def nonzero(gpu: Gpu, x: Any, allocate: Callable[[int], Any]) -> None:
@@ -57,18 +55,20 @@ def nonzero(gpu: Gpu, x: Any, allocate: Callable[[int], Any]) -> None:
         allocate(0)
         return
     launch = plan(x.shape, x.strides, x.dtype, gpu.address(x) % 16)
-    counts = gpu.empty(launch.spans, np.int64)
-    if launch.count_args:
-        marks = gpu.zeros(launch.tiles * THREADS, np.uint64)
+    tiles, last = launch.tiles, np.int64(launch.tiles)
+    counts, first_rows = gpu.empty(tiles + 4, np.uint32), gpu.empty(tiles + 4, np.int64)
+    if launch.across:
+        marks = gpu.zeros(tiles * THREADS, np.uint64)
         gpu.launch(launch.mark, launch.mark_blocks, THREADS, x, *launch.mark_args, marks)
-        gpu.launch(_COUNT, launch.spans, THREADS, marks, *launch.count_args, counts)
+        gpu.launch(_COUNT, tiles, THREADS, marks, last, counts)
     else:
-        marks = gpu.empty(launch.tiles * THREADS, np.uint64)
+        marks = gpu.empty(tiles * THREADS, np.uint64)
         gpu.launch(launch.mark, launch.mark_blocks, THREADS, x, *launch.mark_args, marks, counts)
-    rows = int(gpu.read(counts).sum())
-    out = allocate(rows)
+    gpu.launch(_SCAN, 1, SCAN_THREADS, counts, last, first_rows)
+    rows = int(gpu.read(first_rows[tiles : tiles + 1])[0])
+    out = allocate(rows)  # The GPU is idle from the read until the next launch.
     if rows and x.ndim:
-        gpu.launch(launch.write, launch.spans, THREADS, marks, counts, *launch.write_args, out)
+        gpu.launch(launch.write, tiles, THREADS, marks, first_rows, launch.shape, out)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,33 +82,28 @@ def plan(
     contiguous = all(dim.stride == dim.pitch for dim in dims)
     lead = misalignment // itemsize if contiguous else 0
     tiles = -(-(lead + size) // TILE)
-    span_length = -(-tiles // MAX_SPANS)
-    span_count = -(-tiles // span_length)
-    spans = struct([span_count, span_length, tiles], 64)
     reach = sum(dim.size * abs(dim.stride) for dim in dims)
     bits = 32 if max(tiles * TILE, reach) < 2**31 else 64
 
     word = np.dtype(f"u{itemsize}")
     mask = word.type(np.iinfo(word).max >> (dtype.kind not in "biu"))
     runs = None if contiguous else _runs_across(dims)
-    blocks = span_count
+    blocks = tiles
     args: tuple[Any, ...]
     if contiguous:
-        mark, args = _contiguous(itemsize), (np.int64(size), np.int64(lead), mask, spans)
+        mark, args = _contiguous(itemsize), (np.int64(size), np.int64(lead), mask, np.int64(tiles))
     elif runs:
         mark = _strided("across", itemsize, bits)
         args = _walk(runs, bits), struct(dims[0].fields(bits), bits), mask
         blocks = -(-math.prod(dim.size for dim in runs) // THREADS)
     else:
-        mark, args = _strided("along", itemsize, bits), (_walk(dims, bits), mask, spans)
+        mark, args = _strided("along", itemsize, bits), (_walk(dims, bits), mask, np.int64(tiles))
 
-    fields = [len(shape)]
+    fields = [tiles, lead, len(shape)]
     for pitch, length in zip(pitches, shape, strict=True):
         fields += [*divisor(pitch, bits), *divisor(length, bits)]
-    write_args = spans, np.int64(lead), struct(fields, bits, 1 + 6 * MAX_RANK)
-    return Plan(
-        tiles, span_count, mark, blocks, args, (spans,) if runs else (), _write(bits), write_args
-    )
+    packed = struct(fields, bits, 3 + 6 * MAX_RANK)
+    return Plan(tiles, mark, blocks, args, runs is not None, _write(bits), packed)
 
 
 def _merged(dims: list[Dim]) -> list[Dim]:
@@ -153,7 +148,7 @@ def _write(bits: int) -> Kernel:
 
 def variants() -> Iterator[Kernel]:
     """Every kernel that `nonzero` can launch."""
-    yield from (_COUNT, _write(32), _write(64))
+    yield from (_COUNT, _SCAN, _write(32), _write(64))
     for itemsize in (1, 2, 4, 8):
         yield _contiguous(itemsize)
         for bits in (32, 64):

@@ -2,9 +2,8 @@
 //
 // The output cannot be allocated until it has been counted, which would mean reading the input
 // twice. Instead a `mark_*` kernel reads it once and leaves one bit per element, in row-major
-// order, and a count for each span of the input. The host adds up the counts, and `write_rows`
-// works from the bits alone. There are at most a few thousand spans, so no launch is spent on
-// scanning their counts: a block finds its first row by adding up the ones before its own.
+// order, and a count per tile. `scan_counts` turns the counts into each tile's first row, and
+// `write_rows` works from the bits alone.
 //
 // Elements are read as unsigned integers W, and are nonzero if they share a bit with `mask`. For
 // floats the mask leaves out the sign, so -0.0 is zero, and NaNs and subnormals are not.
@@ -14,6 +13,7 @@
 
 constexpr int THREADS = 256;
 constexpr int TILE = 64 * THREADS;  // One 64-bit word of marks for each thread.
+constexpr int SCAN_THREADS = 1024;
 constexpr int MAX_RANK = 32;
 
 template <class T>
@@ -31,9 +31,8 @@ __device__ T warp_running_sum(T value) {
   return value;
 }
 
-template <class T>
+template <int WARPS, class T>
 __device__ Prefix<T> block_prefix(T value) {
-  constexpr int WARPS = THREADS / 32;
   __shared__ T warp_sums[WARPS];
   int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   T running = warp_running_sum(value);
@@ -45,26 +44,9 @@ __device__ Prefix<T> block_prefix(T value) {
           __shfl_sync(FULL_WARP, through, WARPS - 1)};
 }
 
-// A span is `length` neighbouring tiles, and is one block's work.
-struct Spans {
-  i64 count, length, tiles;
-
-  __device__ i64 first_tile(i64 span) const { return span * length; }
-  __device__ i64 end_tile(i64 span) const { return min((span + 1) * length, tiles); }
-};
-
-// Adds up, over each span's tiles and over the block, what `marked_in(tile)` returns.
-template <class Marked>
-__device__ void count_spans(const Spans& spans, i64* counts, Marked marked_in) {
-  for (i64 span = blockIdx.x; span < spans.count; span += gridDim.x) {
-    i64 own = 0;
-#pragma unroll 1
-    for (i64 tile = spans.first_tile(span); tile < spans.end_tile(span); ++tile) {
-      own += marked_in(tile);
-    }
-    i64 total = block_prefix(own).total;
-    if (threadIdx.x == 0) counts[span] = total;
-  }
+__device__ inline void store_count(int own, u32* count) {
+  int total = block_prefix<THREADS / 32>(own).total;
+  if (threadIdx.x == 0) *count = total;
 }
 
 // A contiguous input. It may start `lead` elements past a 16-byte boundary: the marks then start at
@@ -72,11 +54,11 @@ __device__ void count_spans(const Spans& spans, i64* counts, Marked marked_in) {
 //
 // A thread takes enough neighbouring elements to fill a Marks (u8 or u16) on its own.
 template <class W, class Marks>
-__global__ void __launch_bounds__(THREADS, 4)
-    mark_contiguous(const W* __restrict__ x, i64 size, i64 lead, W mask, const Spans spans,
-                    Marks* __restrict__ marks, i64* __restrict__ counts) {
+__global__ void __launch_bounds__(THREADS)
+    mark_contiguous(const W* __restrict__ x, i64 size, i64 lead, W mask, i64 tiles,
+                    Marks* __restrict__ marks, u32* __restrict__ counts) {
   constexpr int GROUP = 8 * sizeof(Marks), WIDTH = 16 / sizeof(W);
-  count_spans(spans, counts, [&](i64 tile) {
+  for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     i64 start = tile * TILE - lead;
     Marks* tile_marks = marks + tile * (TILE / GROUP);
     int count = 0;
@@ -105,8 +87,8 @@ __global__ void __launch_bounds__(THREADS, 4)
         return part;
       });
     }
-    return count;
-  });
+    store_count(count, counts + tile);
+  }
 }
 
 template <class I>
@@ -125,10 +107,10 @@ struct Walk {
 // Any strides. A warp takes 32 elements that are neighbours in row-major order, and votes.
 template <class W, class I>
 __global__ void __launch_bounds__(THREADS)
-    mark_along_rows(const W* __restrict__ x, const Walk<I> walk, W mask, const Spans spans,
-                    u32* __restrict__ marks, i64* __restrict__ counts) {
+    mark_along_rows(const W* __restrict__ x, const Walk<I> walk, W mask, i64 tiles,
+                    u32* __restrict__ marks, u32* __restrict__ counts) {
   constexpr int BATCH = 8;  // Loads in flight per thread.
-  count_spans(spans, counts, [&](i64 tile) {
+  for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     int count = 0;
     for (int done = 0; done < TILE; done += BATCH * THREADS) {
       I first = I(tile) * TILE + done + I(threadIdx.x), rest[BATCH], offset[BATCH] = {};
@@ -153,8 +135,8 @@ __global__ void __launch_bounds__(THREADS)
         count += found;
       }
     }
-    return count;
-  });
+    store_count(count, counts + tile);
+  }
 }
 
 // A transposed input, whose rows run across memory. A thread takes a run of up to 32 elements of
@@ -187,15 +169,40 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 __global__ void __launch_bounds__(THREADS)
-    count_marks(const u64* __restrict__ marks, const Spans spans, i64* __restrict__ counts) {
-  count_spans(spans, counts,
-              [&](i64 tile) { return __popcll(marks[tile * THREADS + threadIdx.x]); });
+    count_marks(const u64* __restrict__ marks, i64 tiles, u32* __restrict__ counts) {
+  for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    store_count(__popcll(marks[tile * THREADS + threadIdx.x]), counts + tile);
+  }
+}
+
+// One block. first_rows[t] becomes the sum of the counts before tile t, for t from 0 to `tiles`.
+// Both arrays are padded to a whole number of vectors.
+__global__ void __launch_bounds__(SCAN_THREADS)
+    scan_counts(const Vector<u32, 4>* __restrict__ counts, i64 tiles,
+                Vector<i64, 4>* __restrict__ first_rows) {
+  i64 carried = 0;
+  for (i64 done = 0; 4 * done <= tiles; done += SCAN_THREADS) {
+    i64 at = done + threadIdx.x;
+    Vector<u32, 4> own = 4 * at < tiles ? counts[at] : Vector<u32, 4>{};
+    u32 sum = 0, before[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      before[i] = sum;
+      if (4 * at + i < tiles) sum += own.at[i];
+    }
+    Prefix<u32> prefix = block_prefix<SCAN_THREADS / 32>(sum);
+    i64 base = carried + prefix.before;
+    if (4 * at <= tiles) {
+      first_rows[at] = {{base, base + before[1], base + before[2], base + before[3]}};
+    }
+    carried += prefix.total;
+  }
 }
 
 // Coordinate d of a row-major position is position / pitch % size.
 template <class I>
 struct Shape {
-  I rank;
+  I tiles, lead, rank;
   struct {
     Divisor<I> pitch, size;
   } dims[MAX_RANK];
@@ -208,37 +215,30 @@ __device__ inline int swizzled(int slot) { return slot ^ (slot >> 5 & 62); }
 // per coordinate, so that stores are contiguous whatever the rank and however sparse the marks.
 template <class I>
 __global__ void __launch_bounds__(THREADS)
-    write_rows(const u64* __restrict__ marks, const i64* __restrict__ counts, const Spans spans,
-               i64 lead, const Shape<I> shape, i64* __restrict__ out) {
+    write_rows(const u64* __restrict__ marks, const i64* __restrict__ first_rows,
+               const Shape<I> shape, i64* __restrict__ out) {
   __shared__ u16 positions[TILE];
   // The block writes whole rows in each step, so a thread keeps to one dimension.
   int rank = shape.rank, rows_per_step = THREADS / rank, own_row = threadIdx.x / rank;
   auto dim = shape.dims[threadIdx.x % rank];
-  for (i64 span = blockIdx.x; span < spans.count; span += gridDim.x) {
-    i64 tile = spans.first_tile(span), end = spans.end_tile(span), earlier = 0;
-    u64 next = marks[tile * THREADS + threadIdx.x];
-#pragma unroll 4
-    for (int other = threadIdx.x; other < span; other += THREADS) earlier += counts[other];
-    i64* target = out + block_prefix(earlier).total * rank + threadIdx.x;
-
-    for (; tile < end; ++tile) {
-      u64 word = next;
-      if (tile + 1 < end) next = marks[(tile + 1) * THREADS + threadIdx.x];
-      auto [slot, rows] = block_prefix(__popcll(word));
+  for (i64 tile = blockIdx.x; tile < shape.tiles; tile += gridDim.x) {
+    u64 word = marks[tile * THREADS + threadIdx.x];
+    i64* target = out + first_rows[tile] * rank + threadIdx.x;
+    auto [slot, rows] = block_prefix<THREADS / 32>(__popcll(word));
 #pragma unroll
-      for (int half = 0; half < 64; half += 32) {
-        for (u32 left = word >> half; left; left &= left - 1) {
-          positions[swizzled(slot++)] = threadIdx.x * 64 + half + __ffs(left) - 1;
-        }
+    for (int half = 0; half < 64; half += 32) {
+      for (u32 left = word >> half; left; left &= left - 1) {
+        positions[swizzled(slot++)] = threadIdx.x * 64 + half + __ffs(left) - 1;
       }
-      __syncthreads();
-      I start = tile * TILE - lead;
+    }
+    __syncthreads();
+    if (own_row >= rows_per_step) continue;
+    I start = tile * TILE - shape.lead;
 #pragma unroll 4
-      for (int row = 0; own_row < rows_per_step && row + own_row < rows; row += rows_per_step) {
-        I outer = dim.pitch.quotient(start + positions[swizzled(row + own_row)]);
-        target[row * rank] = dim.size.take_digit(outer);
-      }
-      target += rows * rank;
+    for (int row = own_row; row < rows; row += rows_per_step) {
+      I outer = dim.pitch.quotient(start + positions[swizzled(row)]);
+      *target = dim.size.take_digit(outer);
+      target += rows_per_step * rank;
     }
   }
 }
