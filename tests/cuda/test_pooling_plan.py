@@ -61,7 +61,7 @@ def test_small_windows_are_compiled_in(shape, kernel, stride, name):
 
 def test_backward_unrolls_up_to_a_hundred_windows():
     assert "Axis<i32, 3, 1, 1>" in backward((1, 1, 99, 99), (3, 10), (1, 1)).kernel.entry
-    assert "Axis<i32>" in backward((1, 1, 99, 99), (4, 10), (1, 1)).kernel.entry
+    assert "Axis<i32, 0, 0, 1>" in backward((1, 1, 99, 99), (4, 10), (1, 1)).kernel.entry
 
 
 def test_teams_grow_to_coalesce_and_to_fill_the_gpu():

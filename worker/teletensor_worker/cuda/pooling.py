@@ -123,11 +123,13 @@ def variants() -> Iterator[Kernel]:
     """Every kernel for windows that are not compiled in, and the same for one window that is."""
     dtypes = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
     ops = [(op, False) for op in Op] + [(Op.MAX, True), (Op.STOCHASTIC, True)]
-    for dtype, size, images in itertools.product(dtypes, (3, 20), (1, 2**31)):
+    for dtype, size, images in itertools.product(dtypes, (3, 40), (1, 2**31)):
         window = Window((size, size), (2, 2))
-        shape, pooled = (images, 1, size + 2, size + 2), (images, 1, 2, 2)
+        shape, pooled = (images, 1, 2 * size, 2 * size), (images, 1, size // 2 + 1, size // 2 + 1)
         operand = Operand((0, 0, 0, 0), dtype)
         for op, indices in ops:
             yield pooling_plan.forward(op, indices, shape, pooled, window, operand, None, 1).kernel
         for picks in (None, operand):
             yield pooling_plan.backward(shape, pooled, window, operand, picks).kernel
+        dilated = window._replace(dilation=(2, 2))
+        yield pooling_plan.backward(shape, (images, 1, 1, 1), dilated, operand, operand).kernel

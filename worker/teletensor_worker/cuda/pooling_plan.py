@@ -35,6 +35,7 @@ CELLS_PER_MEMBER = 4
 # With channels last, a warp takes this many columns of windows from each channel.
 MIN_INTERLEAVED_CHANNELS = 8
 FORWARD_GROUP = 8
+INDEXED_GROUP = 16  # With indices to write too, longer stores count for more than wider loads.
 BACKWARD_GROUP = 8
 
 Shape = tuple[int, ...]
@@ -108,9 +109,8 @@ class Axis(NamedTuple):
         """How many windows the backward kernel tries for a run of this many cells."""
         return (self.span - 1) // self.stride + (cells - 1) // self.stride + 1
 
-    def c_type(self, bits: int, compiled: bool) -> str:
-        window = f", {self.kernel}, {self.stride}, {self.dilation}" if compiled else ""
-        return f"Axis<i{bits}{window}>"
+    def c_type(self, bits: int) -> str:
+        return f"Axis<i{bits}, {self.kernel}, {self.stride}, {self.dilation}>"
 
 
 class Layout(NamedTuple):
@@ -198,7 +198,7 @@ def forward(
     down, across = layout.down, layout.across
     bits = layout.bits((down.size, across.size))
     types = f"{op.value}, {str(indices).lower()}, {c_type(x.dtype)}, i{bits}"
-    cells = down.kernel * across.kernel
+    cells, group = down.kernel * across.kernel, INDEXED_GROUP if indices else FORWARD_GROUP
     whole_plane = down.whole and across.whole
     shared = cells >= MIN_SHARED_CELLS and (whole_plane or across.stride >= MIN_SHARED_STRIDE)
 
@@ -207,15 +207,15 @@ def forward(
         rows = FORWARD_ROWS
         while rows > 1 and down.lines_under(rows) * across.kernel > most_cells:
             rows //= 2
-        items, packed = layout.packed(-(-down.pooled // rows), across.pooled, FORWARD_GROUP, bits)
-        axes = f"{down.c_type(bits, True)}, {across.c_type(bits, True)}"
+        items, packed = layout.packed(-(-down.pooled // rows), across.pooled, group, bits)
+        axes = f"{down.c_type(bits)}, {across.c_type(bits)}"
         kernel = Kernel("pooling_forward.cu", f"pool_strips<{types}, {axes}, {rows}>")
         return Plan(kernel, -(-items // THREADS), THREADS, (packed,))
 
     if whole_plane and layout.input.row == across.size * layout.input.column:
         # As one long row, a plane is dealt out evenly whatever its width.
         layout = layout._replace(down=Axis(1, 1, 1, 1), across=Axis(cells, 1, cells, cells))
-    items, packed = layout.packed(down.pooled, across.pooled, FORWARD_GROUP, bits)
+    items, packed = layout.packed(down.pooled, across.pooled, group, bits)
     size, wide = (0, 0) if op is Op.STOCHASTIC else _team(layout, items, multiprocessors)
     threads = 1 << size if 1 << size > 32 else THREADS
     kernel = Kernel("pooling_forward.cu", f"pool_teams<{types}>")
@@ -250,15 +250,17 @@ def backward(
     bits = layout.bits((down.pooled, across.pooled))
     rows = BACKWARD_ROWS // down.stride * down.stride
     windows = down.windows_over(rows) * across.windows_over(1)
-    compiled = layout.small_steps and windows <= MAX_COMPILED_WINDOWS
-    if not compiled:
-        rows = BACKWARD_ROWS
-    lead = down.padding % down.stride if compiled else 0  # Strips then start where windows do.
+    if layout.small_steps and windows <= MAX_COMPILED_WINDOWS:
+        axes = f"{down.c_type(bits)}, {across.c_type(bits)}"
+        lead = down.padding % down.stride  # So that strips start where windows do.
+    else:
+        # Even here it pays to compile in that there is no dilation, which is usual.
+        axis = f"Axis<i{bits}, 0, 0, {int(window.dilation == (1, 1))}>"
+        axes, rows, lead = f"{axis}, {axis}", BACKWARD_ROWS, 0
     strips = -(-(lead + down.size) // rows)
     items, packed = layout.packed(
         strips, across.size, min(BACKWARD_GROUP * across.stride, 32), bits
     )
     types = f"{str(indices is not None).lower()}, {c_type(grad.dtype)}, i{bits}"
-    axes = f"{down.c_type(bits, compiled)}, {across.c_type(bits, compiled)}"
     kernel = Kernel("pooling_backward.cu", f"gather_gradients<{types}, {axes}, {rows}>")
     return Plan(kernel, -(-items // THREADS), THREADS, (packed,))

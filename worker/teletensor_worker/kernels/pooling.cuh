@@ -58,9 +58,9 @@ __device__ T load_if(bool wanted, const T* address, T otherwise) {
   return wanted ? *address : otherwise;
 }
 
-// The windows along the height or the width. With K = 0, the kernel size, stride and dilation come
-// from the launch. Otherwise they are K, S and D.
-template <class I, int K = 0, int S = 1, int D = 1>
+// The windows along the height or the width. K, S and D are the kernel size, stride and dilation,
+// or 0 for what comes from the launch: all three, or all but D.
+template <class I, int K = 0, int S = 0, int D = 0>
 struct Axis {
   static constexpr bool COMPILED = K > 0;
   static constexpr int KERNEL = K, STRIDE = S, DILATION = D, SPAN = (K - 1) * D + 1;
@@ -73,9 +73,9 @@ struct Axis {
   // From a window's first cell to its last, inclusive.
   __device__ I span() const { return COMPILED ? SPAN : given_span; }
   __device__ I stride() const { return COMPILED ? S : given_stride.value; }
-  __device__ I dilation() const { return COMPILED ? D : given_dilation.value; }
-  __device__ I strides_in(I n) const { return COMPILED ? n / S : given_stride.quotient(n); }
-  __device__ I dilations_in(I n) const { return COMPILED ? n / D : given_dilation.quotient(n); }
+  __device__ I dilation() const { return D ? D : given_dilation.value; }
+  __device__ I strides_in(I n) const { return COMPILED ? n / stride() : given_stride.quotient(n); }
+  __device__ I dilations_in(I n) const { return D ? n / dilation() : given_dilation.quotient(n); }
 
   // Negative if the window starts in the padding.
   __device__ I start(I window) const { return window * stride() - padding; }

@@ -13,14 +13,16 @@ struct Reach {
 
 // The run is LENGTH cells from `start`, which counts the padding. For a compiled axis the bounds
 // are constants, so loops over them unroll, and may include windows that do not exist. There a run
-// is either one cell or a whole number of strides, and then starts where a window does.
+// is either one cell or a whole number of strides, and then starts where a window does. For any
+// other axis, the bounds hold just the windows that exist and overlap the run.
 template <int LENGTH, class I, class Along>
 __device__ Reach<I> reach(const Along& axis, I start) {
   I base = axis.strides_in(start), phase = start - base * axis.stride();
-  I first = -axis.strides_in(axis.span() - 1);
   if constexpr (Along::COMPILED) {
-    return {base, LENGTH > 1 ? 0 : phase, first, (LENGTH - 1) / Along::STRIDE};
+    constexpr int FIRST = -(Along::SPAN - 1) / Along::STRIDE, LAST = (LENGTH - 1) / Along::STRIDE;
+    return {base, LENGTH > 1 ? 0 : phase, FIRST, LAST};
   } else {
+    I first = phase < axis.span() ? -axis.strides_in(axis.span() - 1 - phase) : 1;
     I last = min(axis.strides_in(phase + LENGTH - 1), axis.pooled - 1 - base);
     return {base, phase, max(first, -base), last};
   }
@@ -29,7 +31,7 @@ __device__ Reach<I> reach(const Along& axis, I start) {
 // A thread takes ROWS cells of one column. With PICKED, a window's gradient goes to the cell that
 // `indices` names. Without, it is shared out evenly.
 template <bool PICKED, class T, class I, class Down, class Across, int ROWS>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 4)
     gather_gradients(const T* __restrict__ grad, const i64* __restrict__ indices,
                      T* __restrict__ out, const Layout<I, Down, Across> layout) {
   using A = Wide<T>;
@@ -59,8 +61,10 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (I j = columns.first; j <= columns.last; ++j) {
         I column = columns.base + j;
-        bool sends = within(row, down.pooled) & within(column, across.pooled) &
-                     across.covers(columns.phase - j * across.stride());
+        I distance = columns.phase - j * across.stride();
+        bool sends = Across::COMPILED ? within(row, down.pooled) & within(column, across.pooled) &
+                                            across.covers(distance)
+                                      : across.dilation() == 1 || across.covers(distance);
         A gradient = load_if(sends, grad + layout.input.of(at, row, column), T(0.0f));
         if constexpr (PICKED) {
           i64 index = load_if(sends, indices + layout.extra.of(at, row, column), i64(0));
