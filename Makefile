@@ -7,13 +7,26 @@ CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-
 GPU_EXTRA := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,cuda13))
 comma := ,
 
-.PHONY: demo test lint kernels
+COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
+STACK = $(COMPOSE)$(if $(GPU), -f docker-compose.yml -f docker-compose.gpu.yml)
+export TOKEN_FILE ?= .secrets/token
+
+.PHONY: demo test test-compose fuzz lint kernels up down
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 12
+
+# Builds the image, and tests it on containers that are removed afterwards.
+test-compose: $(VENV)/.has-test
+	COMPOSE="$(COMPOSE)" PYTHON=$(BIN)/python tests/compose/run
+
+# A million messages for each fuzzer. SEED picks another million.
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.fuzz decoder --seed $(or $(SEED),0)
+	$(BIN)/python -m tests.fuzz core --seed $(or $(SEED),0)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check
@@ -23,6 +36,23 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 # Compiles every CUDA kernel. It needs no GPU.
 kernels: $(VENV)/.has-$(or $(GPU_EXTRA),nvrtc)
 	$(BIN)/python tests/cuda/compile_all.py
+
+# Leaves the workers running, and shows the master's output. Takes WORKERS=N, or GPU=1.
+up: $(TOKEN_FILE)
+	$(STACK) up --build --detach$(if $(WORKERS), --scale worker=$(WORKERS))
+	@master=$$($(STACK) ps --all --quiet master) \
+		&& since=$$(docker inspect --format '{{.State.StartedAt}}' $$master) \
+		&& docker logs --follow --since $$since $$master && exit $$(docker wait $$master)
+
+down:
+	$(STACK) down --remove-orphans
+
+# Compose mounts the file with its mode, and the containers run as another user. So the file is
+# readable by all, and it is the folder that keeps others out.
+$(TOKEN_FILE):
+	mkdir -p -m 700 $(@D)
+	od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >$@
+	chmod 644 $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
