@@ -198,7 +198,7 @@ class Workspace:
         elif isinstance(error, MalformedError):
             kind, message = "invalid", str(error)
         elif isinstance(error, MemoryError):
-            kind, message = "memory", f"out of scratch memory: {error}"
+            kind, message = "memory", str(self._allocator.explain(error))
         else:
             self._backend.synchronize()
             kind, message = "internal", f"{type(error).__name__}: {error}"
