@@ -9,6 +9,7 @@ Everything public is in this namespace. Modules that start with an underscore ar
 from teletensor._tensor import Tensor as Tensor
 
 # isort: split
+from teletensor import linalg as linalg
 from teletensor._cluster import Cluster as Cluster
 from teletensor._connect import connect as connect
 from teletensor._device import Device as Device
@@ -24,6 +25,7 @@ from teletensor._ops.arithmetic import *
 from teletensor._ops.comparison import *
 from teletensor._ops.creation import *
 from teletensor._ops.indexing import *
+from teletensor._ops.lapack import *
 from teletensor._ops.linalg import *
 from teletensor._ops.memory import *
 from teletensor._ops.order import *

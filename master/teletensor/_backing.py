@@ -42,14 +42,26 @@ class Backing(abc.ABC):
 
     # Among the operands of one call, the kind with the highest priority runs it.
     priority: ClassVar[int]
+    is_sparse: ClassVar[bool] = False
     layout: Layout
     device: Placement
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes
+
+    def move(self, placement: Placement) -> Backing:
+        """A copy of the same kind, somewhere else."""
+        return placement._adopt(self)
 
     @abc.abstractmethod
     def run(
         self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
     ) -> list[Backing]:
-        """Runs an op of which this is an operand or the target. In place, it returns nothing."""
+        """Runs an op of which this is an operand or the target.
+
+        In place it returns nothing, unless the target is to have a new backing.
+        """
 
     @abc.abstractmethod
     def read(self) -> HostArray: ...

@@ -60,6 +60,8 @@ def call(
         results = placement(device)._create(op, operands, attrs)
     else:
         results = lead.run(op, operands, attrs, written)
+        if results and target is not None:
+            target._data = results.pop()
     return list(map(tensor_type._wrap, results))
 
 
@@ -84,6 +86,8 @@ def deliver(results: list[Tensor], out: Tensor | Sequence[Tensor] | None) -> lis
         raise TypeError(f"out must be {len(results)} tensor(s)")
     pairs: list[tuple[Tensor, Tensor]] = list(zip(targets, results, strict=True))  # type: ignore[arg-type]
     for target, result in pairs:
+        if target.is_sparse or result.is_sparse:
+            raise TypeError("sparse tensors do not support out=; call to_dense() first")
         if target.dtype != result.dtype and not (
             result.dtype in dtypes.FLOATING and target.dtype in dtypes.FLOATING
         ):

@@ -15,6 +15,7 @@ from teletensor._ops import (
     arithmetic,
     comparison,
     indexing,
+    lapack,
     linalg,
     memory,
     order,
@@ -39,6 +40,7 @@ class Tensor(
     arithmetic.Methods,
     comparison.Methods,
     indexing.Methods,
+    lapack.Methods,
     linalg.Methods,
     memory.Methods,
     order.Methods,
@@ -98,7 +100,7 @@ class Tensor(
 
     @property
     def nbytes(self) -> int:
-        return self._data.layout.nbytes
+        return self._data.nbytes
 
     def numel(self) -> int:
         return self.size
@@ -136,7 +138,7 @@ class Tensor(
         return id(self)
 
     def __repr__(self) -> str:
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        return _printing.header(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Tensor belongs to its connection and cannot be pickled; use .numpy()")

@@ -19,3 +19,13 @@ def matmul(backend: Backend, outputs: list[Array], a: Array, b: Array) -> None:
         backend.xp.matmul(a, b, out=out)
     else:
         store(backend, out, backend.xp.matmul(a, b))
+
+
+@implements(rows.cross)
+def cross(backend: Backend, outputs: list[Array], a: Array, b: Array, *, dim: int) -> None:
+    dtype = dtypes.widen_half(outputs[0].dtype)
+    # The added dimension keeps NumPy from turning the components of one vector into scalars.
+    out, a, b = (x[..., None].swapaxes(0, dim) for x in (outputs[0], a, b))
+    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+        store(backend, out[i], a[j] * b[k] - a[k] * b[j])

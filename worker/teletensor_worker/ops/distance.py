@@ -1,0 +1,88 @@
+"""Distances between all pairs of points, a block of pairs at a time and in double precision."""
+
+import itertools
+import math
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import linalg as rows
+from teletensor_worker.backend import Array, Backend
+from teletensor_worker.cpu.blocks import blocks
+from teletensor_worker.ops.convert import store
+from teletensor_worker.ops.indexing import true_places
+from teletensor_worker.ops.reduction import reduced
+from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.scratch import block_size
+
+_MIN_POINTS_FOR_MATMUL = 16
+
+
+@implements(rows.cdist)
+def cdist(backend: Backend, outputs: list[Array], a: Array, b: Array, *, p: float) -> None:
+    (out,) = outputs
+    width = a.shape[-1]
+    if out.size == 0 or width == 0:
+        out.fill(0)
+        return
+    a, b = (backend.xp.broadcast_to(x, out.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    if p == 2 and min(out.shape[-2:]) >= _MIN_POINTS_FOR_MATMUL:
+        _by_matmul(backend, out, a, b)
+        return
+    for block in blocks(out.shape, block_size(backend) // width):
+        *batch, down, across = block
+        pairs = a[(*batch, down, None)], b[(*batch, None, across)]
+        store(backend, out[block], _by_differences(backend, *pairs, p))
+
+
+def _by_differences(backend: Backend, a: Array, b: Array, p: float) -> Array:
+    xp = backend.xp
+    gaps = a.astype(dtypes.float64) - b.astype(dtypes.float64)
+    if p == 0:
+        return _over_last(backend, "sum", (gaps != 0).astype(dtypes.float64))
+    if p == 2:
+        return xp.sqrt(_squared_norms(backend, gaps))
+    xp.abs(gaps, out=gaps)
+    if p in (1, math.inf):
+        return _over_last(backend, "sum" if p == 1 else "amax", gaps)
+    return _over_last(backend, "sum", gaps**p) ** (1 / p)
+
+
+def _over_last(backend: Backend, op: str, x: Array) -> Array:
+    return reduced(backend, op, x, (x.ndim - 1,))[..., 0]
+
+
+def _squared_norms(backend: Backend, x: Array) -> Array:
+    return _over_last(backend, "sum", x * x)
+
+
+def _by_matmul(backend: Backend, out: Array, a: Array, b: Array) -> None:
+    budget, width = block_size(backend), a.shape[-1]
+    side = max(1, min(math.isqrt(budget), budget // width))
+    m, n = out.shape[-2:]
+    cost = min(m, side) * min(n, side) + min(max(m, n), side) * width
+    for top, left in itertools.product(range(0, m, side), range(0, n, side)):
+        down, across = slice(top, top + side), slice(left, left + side)
+        for batch in blocks(out.shape[:-2], budget // cost):
+            tile = out[(*batch, down, across)]
+            _euclidean_tile(backend, tile, a[(*batch, down)], b[(*batch, across)])
+
+
+def _euclidean_tile(backend: Backend, out: Array, a: Array, b: Array) -> None:
+    """|a - b|^2 = |a|^2 + |b|^2 - 2 a.b is fast, but it cancels where a is near b.
+
+    So the pairs that lose more bits than `out` can spare are done again by their differences.
+    Moving the origin to one of the points keeps them few, even for a cloud that is far from zero.
+    """
+    xp = backend.xp
+    origin = b[..., :1, :].astype(dtypes.float64)
+    x, y = (points.astype(dtypes.float64) - origin for points in (a, b))
+    scale = _squared_norms(backend, x)[..., None] + _squared_norms(backend, y)[..., None, :]
+    squares = xp.matmul(-2 * x, y.swapaxes(-2, -1))
+    squares += scale
+    scale *= 2.0**-4 if out.dtype == dtypes.float64 else 2.0**-22
+    doubtful = true_places(backend, ~(squares > scale))  # NaN too
+    distances = xp.sqrt(xp.abs(squares, out=squares), out=squares)
+    step = max(1, block_size(backend) // a.shape[-1])
+    for start in range(0, doubtful.shape[1], step):
+        *batch, i, j = doubtful[:, start : start + step]
+        distances[(*batch, i, j)] = _by_differences(backend, a[(*batch, i)], b[(*batch, j)], 2)
+    store(backend, out, distances)

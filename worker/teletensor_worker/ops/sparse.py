@@ -1,0 +1,163 @@
+"""Sparse COO ops. Their scratch memory goes with the number of entries, never with the shape."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops import sparse as rows
+from teletensor_worker.backend import Array, Backend
+from teletensor_worker.ops.convert import store
+from teletensor_worker.ops.indexing import bits, checked_index, true_places
+from teletensor_worker.ops.reduction import reduced
+from teletensor_worker.ops.registry import Allocate, implements
+from teletensor_worker.ops.scratch import block_size
+
+# What goes with a run of entries, as an array with a row for each.
+Terms = Callable[[slice], Array]
+
+
+def _check(backend: Backend, indices: Array, size: Shape) -> None:
+    for coordinates, length in zip(indices, size, strict=True):
+        checked_index(backend, coordinates, length)
+
+
+def _keys(backend: Backend, indices: Array, size: Shape) -> Array:
+    """The row-major position of each entry."""
+    _check(backend, indices, size)
+    keys = backend.xp.zeros(indices.shape[1], dtypes.int64)
+    for coordinates, length in zip(indices, size, strict=True):
+        keys *= length
+        keys += coordinates
+    return keys
+
+
+def _sorted(backend: Backend, keys: Array) -> tuple[Array, Array]:
+    """The keys in order, and where each came from. Equal keys keep their order."""
+    ordered, origins = backend.xp.empty_like(keys), backend.xp.empty_like(keys)
+    backend.topk(keys, ordered, origins, k=keys.size, dim=0, largest=False)
+    return ordered, origins
+
+
+def _accumulator(dtype: DType) -> DType:
+    """Wide, so that the order of a GPU's atomic sums hardly shows, and a dtype that has them."""
+    return dtypes.uint64 if dtype in dtypes.EXACT else dtypes.promote(dtype, dtypes.float64)
+
+
+def _sum_into(backend: Backend, out: Array, slots: Array, terms: Terms) -> None:
+    """Sets each row of `out` to the sum of the terms of the entries that have it as their slot."""
+    if out.size == 0:
+        return
+    xp, dtype = backend.xp, _accumulator(out.dtype)
+    sums = xp.zeros(out.shape, dtype)
+    reals = sums.reshape(-1).view(dtypes.real_part(dtype))
+    width = reals.size // len(out)
+    step = max(1, block_size(backend) // width)
+    for start in range(0, slots.size, step):
+        part = slice(start, start + step)
+        at = slots[part] if width == 1 else slots[part, None] * width + xp.arange(width)
+        addends = xp.ascontiguousarray(terms(part).astype(dtype, copy=False))
+        xp.add.at(reals, at.reshape(-1), addends.reshape(-1).view(reals.dtype))
+    store(backend, out, sums)
+
+
+def _coalesced(backend: Backend, indices: Array, values: Array, size: Shape) -> tuple[Array, Array]:
+    xp, keys = backend.xp, _keys(backend, indices, size)
+    if keys.size < 2 or reduced(backend, "all", keys[1:] > keys[:-1], (0,)).item():
+        return indices, values
+    keys, origins = _sorted(backend, keys)
+    is_first = xp.ones(keys.size, dtypes.bool_)
+    is_first[1:] = keys[1:] != keys[:-1]
+    del keys
+    firsts = origins[true_places(backend, is_first)[0]]
+    slots = xp.cumsum(is_first, dtype=dtypes.int64)
+    slots -= 1
+    sums = xp.empty((firsts.size, *values.shape[1:]), values.dtype)
+    _sum_into(backend, sums, slots, lambda part: bits(values)[origins[part]].view(values.dtype))
+    del slots
+    return indices[:, firsts], sums
+
+
+@implements(rows.sparse_coo)
+def sparse_coo(
+    backend: Backend, outputs: list[Array], *parts: Array, size: Shape, dtype: DType
+) -> None:
+    _check(backend, parts[0], size)
+    for out, part in zip(outputs, parts, strict=True):
+        store(backend, out, part)
+
+
+@implements(rows.coalesce)
+def coalesce(
+    backend: Backend, allocate: Allocate, indices: Array, values: Array, *, size: Shape
+) -> None:
+    parts = _coalesced(backend, indices, values, size)
+    for out, part in zip(allocate(len(parts[1])), parts, strict=True):
+        store(backend, out, part)
+
+
+@implements(rows.sparse_intersect)
+def sparse_intersect(
+    backend: Backend, allocate: Allocate, first: Array, second: Array, *, size: Shape
+) -> None:
+    both = backend.xp.concatenate([_keys(backend, indices, size) for indices in (first, second)])
+    keys, origins = _sorted(backend, both)
+    (pairs,) = true_places(backend, keys[1:] == keys[:-1])
+    in_first, in_second = allocate(pairs.size)
+    in_first[...] = origins[pairs]
+    in_second[...] = origins[pairs + 1] - first.shape[1]
+
+
+@implements(rows.sparse_take)
+def sparse_take(
+    backend: Backend, outputs: list[Array], dense: Array, indices: Array, *, shape: Shape
+) -> None:
+    _check(backend, indices, shape[: len(indices)])
+    if outputs[0].size:
+        dense = dense[(*[None] * (len(shape) - dense.ndim), ...)]
+        # Dimensions that only repeat are dropped, since indexing might copy them out in full.
+        dims = zip(indices, dense.shape, dense.strides, strict=False)
+        key = [coordinates if size > 1 and stride else 0 for coordinates, size, stride in dims]
+        bits(outputs[0])[...] = bits(dense)[(*key, ...)]
+
+
+@implements(rows.sparse_add)
+def sparse_add(
+    backend: Backend, outputs: list[Array], dense: Array, indices: Array, values: Array
+) -> None:
+    (out,) = outputs
+    xp, dtype = backend.xp, dtypes.widen_half(dtypes.promote(dense.dtype, values.dtype))
+    indices, values = _coalesced(backend, indices, values, dense.shape[: len(indices)])
+    if out.size and not xp.may_share_memory(out, dense):
+        store(backend, out, dense)
+    if values.size == 0:
+        return
+    # Each index is now there once, so no two writes collide.
+    cells, key = bits(out), (*indices, ...) if len(indices) else (None, ...)
+    sums = xp.empty(values.shape, out.dtype)
+    store(backend, sums, cells[key].view(out.dtype).astype(dtype) + values.astype(dtype))
+    cells[key] = bits(sums)
+
+
+@implements(rows.sparse_matmul)
+def sparse_matmul(
+    backend: Backend,
+    outputs: list[Array],
+    indices: Array,
+    values: Array,
+    dense: Array,
+    **attrs: Any,
+) -> None:
+    (out,) = outputs
+    _check(backend, indices, (len(out), len(dense)))
+    dtype = dtypes.widen_half(out.dtype)
+    matrix = dense.astype(dtype, copy=False).reshape(len(dense), math.prod(dense.shape[1:]))
+    if backend.name == "numpy":
+        matrix = backend.xp.ascontiguousarray(matrix)  # Else `take` would copy it for each block.
+
+    def products(part: slice) -> Array:
+        return matrix.take(indices[1, part], 0) * values[part, None].astype(dtype, copy=False)
+
+    _sum_into(backend, out, indices[0], products)
