@@ -4,7 +4,9 @@
 x-build: &build
   context: .
   dockerfile: docker/Dockerfile
-  args: [BASE_IMAGE, WHEELS]
+  args: # With their defaults, since Compose 1 would pass an unset one as empty.
+    BASE_IMAGE: ${BASE_IMAGE:-python:3.12-slim}
+    WHEELS: ${WHEELS:-docker/wheels}
 
 x-confined: &confined
   secrets: [token]

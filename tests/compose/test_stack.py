@@ -1,13 +1,14 @@
 """What `make up` gives an operator."""
 
 import json
+import re
 import time
 
 import numpy as np
 import pytest
 
 import teletensor as tt
-from tests.compose.stack import compose, docker, run
+from tests.compose.stack import ROOT, compose, docker, run
 from tests.support.workers import eventually
 
 LIST_WORKERS = """
@@ -94,6 +95,14 @@ def test_scratch_beyond_the_containers_memory_is_an_error_and_not_a_kill(stack):
         with pytest.raises(tt.OutOfMemoryError, match="scratch"):
             (wide @ tt.ones(1, dtype=tt.float16).expand(400_000_000)).item()
         assert kept.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_with_nothing_set_compose_builds_as_the_dockerfile_would(monkeypatch):
+    dockerfile = (ROOT / "docker/Dockerfile").read_text()
+    for name in ("BASE_IMAGE", "WHEELS"):
+        monkeypatch.delenv(name)
+        default = re.search(rf"^ARG {name}=(.+)", dockerfile, re.MULTILINE)[1]
+        assert f"{name}: {default}\n" in compose("config")
 
 
 def test_the_gpu_variant_gives_each_worker_a_card_of_its_own():
