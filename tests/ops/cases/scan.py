@@ -2,6 +2,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from tests.ops.harness import Case, others, sample
+from tests.support.arrays import wide
 
 
 def along(make, **limits):
@@ -16,6 +17,13 @@ def along(make, **limits):
 def with_dtype(make):
     yield from along(make)
     yield sample(make(3, 5), 1, dtype=dtypes.float64)
+
+
+def terms(make):
+    """Multiples of 2^-10, whose sums are exact in whatever order a backend takes them."""
+    for one in along(make):
+        x, dim = one.args
+        yield sample(np.asarray(np.round(wide(x) * 1024.0) / 1024).astype(x.dtype), dim)
 
 
 def factors(make):
@@ -60,7 +68,7 @@ def shares(name, reference, ulps, scale):
 
 
 CASES = [
-    Case("cumsum", "cumsum", dtypes.ALL, along, running(np.cumsum), 2, 9, bad=bad_dims),
+    Case("cumsum", "cumsum", dtypes.ALL, terms, running(np.cumsum), bad=bad_dims),
     Case("cumprod", "cumprod", dtypes.ALL, factors, running(np.cumprod), 16, bad=bad_dims),
     shares("softmax", softmax, ulps=16, scale=1e-4),
     shares("log_softmax", log_softmax, ulps=4, scale=4),
