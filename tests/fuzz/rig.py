@@ -160,11 +160,13 @@ class Rig(contextlib.ExitStack):
             if not any(each.any() for each in suspects):
                 return
             self.backend.handed_out, self.backend.poison = [], poison
-            workspace.run(m.Command(0, 0, True, (), call._replace(outputs=spare)), b"")
+            repeat = workspace.run(m.Command(0, 0, True, (), call._replace(outputs=spare)), b"")
             workspace.run(m.Command(0, 0, True, spare, m.Noop()), b"")
             self.backend.poison = POISONS[0]
-            again = zip(suspects, self.backend.handed_out, strict=False)
-            suspects = [old & (new == poison) for old, new in again if len(old) == len(new)]
+            if isinstance(repeat.result, m.Failure):
+                return  # There is no room for a second result.
+            again = zip(suspects, self.backend.handed_out, strict=True)
+            suspects = [old & (new == poison) for old, new in again]
         if any(each.any() for each in suspects):
             self.find(f"{_name(call)} left bytes unwritten", _describe(call))
 
