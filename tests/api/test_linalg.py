@@ -73,20 +73,22 @@ def test_cholesky_refuses_what_is_not_positive_definite(cluster):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_iterative_routines_refuse_what_is_not_finite(cluster, bad):
+def test_factorisations_refuse_what_is_not_finite(cluster, bad):
     a = tt.tensor([[2, 0], [bad, 2]])
-    for name in ("cholesky", "svd", "svdvals", "pinv", "eig", "eigvals", "eigh", "eigvalsh"):
+    direct = ("inv", "det", "slogdet", "cholesky", "qr")
+    for name in (*direct, "svd", "svdvals", "pinv", "eig", "eigvals", "eigh", "eigvalsh"):
         assert_refused(getattr(linalg, name)(a), f"{name} failed .* NaN or infinity")
-    assert_refused(linalg.lstsq(a, tt.ones(2)), "NaN or infinity")
+    for result in (linalg.solve(a, tt.ones(2)), linalg.lstsq(a, tt.ones(2)), a.geqrf()):
+        assert_refused(result, "NaN or infinity")
     # The triangle that is not read may hold anything.
     assert linalg.eigvalsh(a, "U").tolist() == [2, 2]
     assert linalg.cholesky(2 * a, upper=True).tolist() == [[2, 0], [0, 2]]
 
 
-def test_direct_routines_pass_nan_on(cluster):
-    a = tt.tensor([[2, 1], [np.nan, 2]])
-    for result in (linalg.inv(a), linalg.det(a), linalg.qr(a).R, linalg.solve(a, tt.ones(2))):
-        assert np.isnan(result.numpy()).any()
+def test_nan_on_the_right_side_stays_in_its_column(cluster):
+    a, b = tt.tensor([[2.0, 1], [0, 2]]), tt.tensor([[np.nan, 3], [np.nan, 2]])
+    for x in (linalg.solve(a, b), linalg.solve_triangular(a, b, upper=True)):
+        assert_same(x, np.float32([[np.nan, 1], [np.nan, 1]]), ulps=2)
 
 
 def test_routines_that_take_a_singular_matrix(cluster):

@@ -109,14 +109,12 @@ def solve_triangular(
     With `unitriangular`, the diagonal is taken to be ones.
     """
     upper, unit = as_bool(upper, "upper"), as_bool(unitriangular, "unitriangular")
-    flipped = _transposed(A), _transposed(B)
     if as_bool(left, "left"):
-        return deliver([_solve(rows.solve_triangular, A, B, upper=upper, unitriangular=unit)], out)[
-            0
-        ]
-    return deliver(
-        [_solve(rows.solve_triangular, *flipped, upper=not upper, unitriangular=unit).mT], out
-    )[0]
+        X = _solve(rows.solve_triangular, A, B, upper=upper, unitriangular=unit)
+    else:
+        A, B = _transposed(A), _transposed(B)
+        X = _solve(rows.solve_triangular, A, B, upper=not upper, unitriangular=unit).mT
+    return deliver([X], out)[0]
 
 
 @public

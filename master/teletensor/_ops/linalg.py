@@ -115,8 +115,9 @@ def _add_product(
     product = multiply(a.to(working), b.to(working))
     if broadcast(input.shape, product.shape) != product.shape:
         raise ValueError(f"input does not broadcast to the product's shape, {product.shape}")
-    if target is not None:
-        elementwise.add.check_target([Spec(product.shape, dtype)], target._data.layout)
+    if target is not None:  # `copy_` alone would broadcast, and would convert to any dtype.
+        slot = Spec(target.shape, target.dtype).layout()
+        elementwise.add.check_target([Spec(product.shape, dtype)], slot)
     if alpha != 1:
         product = product.mul_(alpha) if alpha else product.zero_()
     if beta:

@@ -75,7 +75,7 @@ def _any(backend: Backend, mask: Array) -> bool:
 
 
 def _finite(backend: Backend, a: Array) -> Array:
-    """Iterative routines may spin on NaN, or return finite nonsense."""
+    """Given NaN, a factorisation may return finite nonsense. cuSOLVER's LU takes it for zero."""
     if _any(backend, ~backend.xp.isfinite(a)):
         raise BadValueError("the matrix holds NaN or infinity")
     return a
@@ -93,7 +93,7 @@ def _same_batch(backend: Backend, *matrices: Array) -> list[Array]:
 @_routine(rows.solve, _SINGULAR)
 def solve(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
-    x = xp.linalg.solve(*_same_batch(backend, a, b))
+    x = xp.linalg.solve(*_same_batch(backend, _finite(backend, a), b))
     # LAPACK notices only a pivot that is exactly zero, and rounding often leaves a speck instead.
     # Then x is so large that b vanishes beside the terms of a @ x. If |a @ x| <= e |a| @ |x| in
     # every row, then changing the entries of `a` by e of themselves makes it singular (Oettli
@@ -135,12 +135,12 @@ def solve_triangular(
 
 @_routine(rows.det)
 def det(backend: Backend, a: Array) -> Array:
-    return backend.xp.linalg.det(a)
+    return backend.xp.linalg.det(_finite(backend, a))
 
 
 @_routine(rows.slogdet)
 def slogdet(backend: Backend, a: Array) -> Any:
-    return backend.xp.linalg.slogdet(a)
+    return backend.xp.linalg.slogdet(_finite(backend, a))
 
 
 @_routine(rows.cholesky, "the matrix is not positive-definite")
@@ -150,13 +150,13 @@ def cholesky(backend: Backend, a: Array) -> Array:
 
 @_routine(rows.qr)
 def qr(backend: Backend, a: Array, *, mode: str) -> Any:
-    factors = backend.xp.linalg.qr(a, mode)
+    factors = backend.xp.linalg.qr(_finite(backend, a), mode)
     return (None, factors) if mode == "r" else factors
 
 
 @_routine(rows.geqrf)
 def geqrf(backend: Backend, a: Array) -> tuple[Array, Array]:
-    transposed, tau = backend.xp.linalg.qr(a, "raw")
+    transposed, tau = backend.xp.linalg.qr(_finite(backend, a), "raw")
     return transposed.swapaxes(-2, -1), tau
 
 
