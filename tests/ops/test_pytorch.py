@@ -13,6 +13,9 @@ torch = pytest.importorskip("torch")
 # PyTorch has hardly any ops for these.
 BARELY_THERE = (dtypes.uint16, dtypes.uint32, dtypes.uint64)
 
+# These take `dtype=` here, as every reduction does, but not in PyTorch.
+NO_DTYPE = ("var", "std", "var_mean", "std_mean")
+
 
 def to_torch(value):
     if isinstance(value, np.dtype):
@@ -45,6 +48,8 @@ def test_results_agree(case, cluster):
     compared, refused, problems = set(), {}, []
     for dtype, position, one in harness.all_samples(case):
         if one.differs or dtype in BARELY_THERE:
+            continue
+        if case.name in NO_DTYPE and "dtype" in one.kwargs:
             continue
         try:
             wanted = in_pytorch(case, one)

@@ -33,6 +33,15 @@ SCALES = {"logaddexp": 1, "lerp": 9, "add_scaled": 9, "addcmul": 81, "addcdiv": 
 # Which of two zeros these give depends on the processor, in PyTorch too.
 ANY_ZERO = {"maximum", "minimum", "clamp"}
 
+ONE_OF_EACH_KIND = (
+    dtypes.bool_,
+    dtypes.int8,
+    dtypes.uint64,
+    dtypes.bfloat16,
+    dtypes.float32,
+    dtypes.complex64,
+)
+
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 2.0**-12, 100.0]
 
 
@@ -105,21 +114,25 @@ def operands(op, make, *shapes):
     return *(make(*shape) for shape in first), make(*last, low=low, high=high)
 
 
+def shape_sets(dtype, arity):
+    """The operands' shapes. Code differs by kind of dtype, so one of each tries the odd ones."""
+    sets = [[(3, 5)] * 3, [()] * 3, [(0, 3)] * 3, [(2, 1, 4), (3, 1), (4,)]]
+    return [shapes[:arity] for shapes in (sets if dtype in ONE_OF_EACH_KIND else sets[:1])]
+
+
 def ufunc_samples(op, make, **kwargs):
     arity = op.rule.arity
-    for shape in [(3, 5), (), (0, 3)]:
-        yield sample(*operands(op, make, *[shape] * arity), **kwargs)
     yield sample(*edges(op, make.dtype), **kwargs)
-    if op.name in DIVISIONS and make.dtype in dtypes.SIGNED:
-        overflows = sample(np.array([np.iinfo(make.dtype).min, 7], make.dtype), -1, **kwargs)
-        yield differing("Integer division", overflows) if op.name in TRAPS else overflows
-    if arity > 1:
-        yield sample(*operands(op, make, *[(2, 1, 4), (3, 1), (4,)][:arity]), **kwargs)
     if arity == 2:
         number = True if make.dtype == dtypes.bool_ else 2
         x, y = operands(op, make, (3, 5), (3, 5))
         yield sample(x, number, **kwargs)
         yield sample(number, y, **kwargs)
+    for shapes in shape_sets(make.dtype, arity):
+        yield sample(*operands(op, make, *shapes), **kwargs)
+    if op.name in DIVISIONS and make.dtype in dtypes.SIGNED:
+        overflows = sample(np.array([np.iinfo(make.dtype).min, 7], make.dtype), -1, **kwargs)
+        yield differing("Integer division", overflows) if op.name in TRAPS else overflows
 
 
 def numbers_as_tensors(name):
@@ -186,8 +199,8 @@ def factors(dtype):
 def scaled(row, arity, keyword):
     def samples(make):
         for factor in factors(make.dtype):
-            for shapes in [[(3, 5)] * 3, [()] * 3, [(0, 3)] * 3, [(2, 1, 4), (3, 1), (4,)]]:
-                yield sample(*operands(TABLE[row], make, *shapes[:arity]), **{keyword: factor})
+            for shapes in shape_sets(make.dtype, arity):
+                yield sample(*operands(TABLE[row], make, *shapes), **{keyword: factor})
 
     def bad(make):
         yield TypeError, sample(*[make(3, dtype=dtypes.int32)] * arity, **{keyword: 0.5})
@@ -236,7 +249,7 @@ def round_samples(make):
 
 
 def lerp_samples(make):
-    for shapes in [[(3, 5)] * 3, [()] * 3, [(0, 3)] * 3, [(2, 1, 4), (3, 1), (4,)]]:
+    for shapes in shape_sets(make.dtype, 3):
         yield sample(make(*shapes[0]), make(*shapes[1]), make(*shapes[2], low=-1, high=1))
     yield sample(make(3, 5), make(3, 5), 0.75)
 
@@ -297,9 +310,8 @@ def mask(make, *shape):
 
 
 def where_samples(make):
-    for shape in [(3, 5), (), (0, 3)]:
-        yield sample(mask(make, *shape), make(*shape), make(*shape))
-    yield sample(mask(make, 3, 1), make(2, 1, 4), make(4))
+    for first, second, third in shape_sets(make.dtype, 3):
+        yield sample(mask(make, *first), make(*second), make(*third))
     number = [True, 2, -0.0, 2j][dtypes.KINDS[make.dtype]]
     yield sample(mask(make, 3, 5), number, make(5))
     yield sample(mask(make, 3, 5), make(5), number)
@@ -332,11 +344,10 @@ def masked_fill(x, mask, value):
 
 
 def pairs(make):
-    for shape in [(3, 5), (), (0, 3)]:
-        x = make(*shape)
-        yield sample(x, x.copy())
-        yield sample(x, make(*shape))
-    yield sample(make(3, 1), make(3))
+    x = make(3, 5)
+    yield sample(x, x.copy())
+    for first, second in shape_sets(make.dtype, 2):
+        yield sample(make(*first), make(*second))
     if make.dtype in dtypes.FLOATING:
         yield sample(*edges(TABLE["eq"], make.dtype))
         yield sample(np.array(SPECIAL, make.dtype), np.array(SPECIAL, make.dtype))
