@@ -118,8 +118,9 @@ def test_a_float_equals_the_number_that_it_was_made_from(dtype):
 
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
-def test_filling_keeps_the_sign_of_zero(dtype):
+def test_a_number_that_becomes_an_array_keeps_the_sign_of_zero(dtype):
     assert tt.full((2,), -0.0, dtype=dtype).signbit().tolist() == [True, True]
+    assert tt.zeros(1, dtype=dtype).nextafter(-0.0).signbit().item()
 
 
 def test_float_division_agrees_with_python():

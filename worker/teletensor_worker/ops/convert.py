@@ -24,10 +24,17 @@ def number_as(value: Number, dtype: DType) -> Any:
         return np.array(value if dtype in dtypes.COMPLEX else value.real).astype(dtype)[()]
 
 
+def scalar_array(backend: Backend, element: np.generic) -> Array:
+    """An array of rank 0 with the same bits. CuPy's `asarray` and `fill` turn -0.0 into 0.0."""
+    array = backend.xp.empty((), element.dtype)
+    backend.upload(array, np.asarray(element))
+    return array
+
+
 def array_as(backend: Backend, value: Array | Number, dtype: DType) -> Array:
     """An array of `dtype`, which may be `value` itself. A number becomes one of rank 0."""
     if isinstance(value, Number):
-        return backend.xp.asarray(np.asarray(number_as(value, dtype)))
+        return scalar_array(backend, number_as(value, dtype))
     if value.dtype == dtype:
         return value
     converted = backend.xp.empty(value.shape, dtype)

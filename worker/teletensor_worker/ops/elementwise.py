@@ -13,7 +13,7 @@ from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
 from teletensor_worker.backend import Array, Backend
 from teletensor_worker.errors import BadValueError
-from teletensor_worker.ops.convert import array_as, number_as, store
+from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
 from teletensor_worker.ops.formulas import FORMULAS, Formula
 from teletensor_worker.ops.registry import PREPARERS, Kernel, implements
 
@@ -30,7 +30,7 @@ def copy(backend: Backend, outputs: list[Array], source: Array | Number, **attrs
     if not isinstance(source, Number):
         store(backend, out, source)
     elif (element := number_as(source, out.dtype)) == 0 and any(element.tobytes()):
-        store(backend, out, array_as(backend, source, out.dtype))  # CuPy fills -0.0 as 0.0.
+        store(backend, out, scalar_array(backend, element))  # A negative zero.
     else:
         out.fill(element)
 
@@ -108,7 +108,9 @@ def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Conve
             evaluate(out[key], [x[key] if c else x for x, c in zip(operands, cut, strict=True)])
 
     def run(outputs: list[Array], inputs: list[Any]) -> None:
-        operands = [xp.asarray(convert(x, dtype)) if isinstance(x, Number) else x for x in inputs]
+        operands = [
+            scalar_array(backend, convert(x, dtype)) if isinstance(x, Number) else x for x in inputs
+        ]
         evaluate(outputs[0], operands)
 
     return Kernel(run)
