@@ -2,12 +2,17 @@
 
 A socket here lives for one connection only. libzmq would reconnect by itself, but it would hand
 whatever was still queued to whichever process owns the port by then, ahead of any hello.
+
+Frames are copied both ways, because pyzmq's zero-copy ones are not safe under Ctrl-C. Freeing one
+can swallow the interrupt. Sending one calls `Thread.is_alive` on a helper thread, which an
+interrupt can mark as dead, and pyzmq then lets go of frames that are still being sent.
 """
 
 import contextlib
 import os
 import secrets
 import struct
+import time
 
 import zmq
 
@@ -44,10 +49,12 @@ class Connection:
         keys: Keys | None,
         patience: float,
     ) -> None:
-        self.refused = False  # The handshake failed.
+        self.refused = False  # The handshake failed, and not by timing out.
+        self._connected_at = 0.0
         self._ended = False
         self._stream: tuple[int, tuple[int, int] | None] | None = None  # The OS's own socket.
         milliseconds = int(min(patience * 1000, _MAX_MILLISECONDS))
+        self._handshake_milliseconds = max(milliseconds, 2000)
         options: dict[int, int | bytes] = {
             zmq.ROUTING_ID: b"t" + secrets.token_bytes(limits.SECRET_BYTES),
             zmq.LINGER: 0,
@@ -56,15 +63,13 @@ class Connection:
             zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
             zmq.IPV6: "[" in endpoint,
             zmq.CONNECT_TIMEOUT: max(1000, min(milliseconds // 2, 5000)),
-            zmq.HANDSHAKE_IVL: max(milliseconds, 2000),
+            zmq.HANDSHAKE_IVL: self._handshake_milliseconds,
             # The worker's libzmq answers these by itself, however busy the worker is.
             zmq.HEARTBEAT_IVL: 250,
             zmq.HEARTBEAT_TIMEOUT: milliseconds,
         }
         if keys is not None:
-            options[zmq.CURVE_SERVERKEY] = keys.worker_public
-            options[zmq.CURVE_PUBLICKEY] = keys.client_public
-            options[zmq.CURVE_SECRETKEY] = keys.client_secret
+            options |= keys.client_options()
         self._socket = context.socket(zmq.DEALER)
         for option, value in options.items():
             self._socket.set(option, value)
@@ -75,8 +80,6 @@ class Connection:
         self.monitor_fd = self._monitor.fileno()
 
     def send(self, frame: Frame) -> None:
-        # Always a copy. Without one, pyzmq calls Thread.is_alive() on its helper thread. Ctrl-C in
-        # there can mark that thread as dead, and pyzmq then frees frames that are still being sent.
         try:  # noqa: SIM105 (contextlib.suppress costs a microsecond)
             self._socket.send(frame, _NOBLOCK)
         except zmq.Again:
@@ -84,7 +87,7 @@ class Connection:
 
     def receive(self) -> Frame | None:
         if self._socket.get(zmq.EVENTS) & _POLLIN:  # type: ignore[operator]
-            return self._socket.recv(copy=False).buffer
+            return memoryview(self._socket.recv())
         return None
 
     def has_ended(self) -> bool:
@@ -92,9 +95,10 @@ class Connection:
         while self._monitor.poll(0):
             event, fd = struct.unpack("=HI", self._monitor.recv_multipart()[0])
             if event == zmq.EVENT_CONNECTED:
-                stream = fd, _identity(fd)
+                stream, self._connected_at = (fd, _identity(fd)), time.monotonic()
             else:
-                self.refused |= bool(event & _REFUSED)
+                took = (time.monotonic() - self._connected_at) * 1000
+                self.refused |= bool(event & _REFUSED) and took < self._handshake_milliseconds / 2
                 self._ended = True
         # libzmq reports the end before it closes the socket, so with no report, `fd` was ours.
         self._stream = None if self._ended else stream

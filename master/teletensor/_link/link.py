@@ -180,7 +180,7 @@ class Link:
                     if not self._welcomed and (error := self._hopeless(started)):
                         raise copy.copy(error)
                     fd = self._connection.fd
-                waker.sleep(fd, _TICK)
+                waker.sleep(fd, _TICK, eager=self._clock <= started + _TICK)
         finally:
             self._waiters.discard(waker)
 
@@ -358,15 +358,23 @@ class Link:
     def _hang_up(self) -> None:
         """Gives the worker a moment to confirm our goodbye. Nobody else uses the socket by now."""
         self._send(codec.encode(m.Bye()))
-        reachable = self.welcome is not None and self._clock < self._heard_at + self.target.timeout
-        deadline = time.monotonic() + (_FAREWELL if reachable and not self.target.exited() else 0)
-        while time.monotonic() < deadline and not self._connection.has_ended():
-            frame = self._connection.receive()
-            if frame is None:
+        reachable = self._clock < self._heard_at + self.target.timeout and not self.target.exited()
+        deadline = time.monotonic() + (_FAREWELL if reachable and self.session.incarnation else 0)
+        while time.monotonic() < deadline and not self._hears_goodbye():
+            if self._connection.has_ended():
+                self._connection.close()
+                time.sleep(_TICK)
+                self._connection = self._connect()
+                self._send_hello()
+                self._send(codec.encode(m.Bye()))
+            else:
                 self._keeper_waker.sleep(self._connection.fd, _TICK)
-                continue
-            with contextlib.suppress(MalformedError):
-                if isinstance(codec.decode_to_master(frame)[0], m.Closed):
-                    break
         self._connection.close()
         self._context.destroy(linger=0)
+
+    def _hears_goodbye(self) -> bool:
+        while (frame := self._connection.receive()) is not None:
+            with contextlib.suppress(MalformedError):
+                if isinstance(codec.decode_to_master(frame)[0], m.Closed):
+                    return True
+        return False
