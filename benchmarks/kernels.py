@@ -29,7 +29,7 @@ from teletensor_worker import ops
 from teletensor_worker.backend import open_backend
 
 ON_GPU = torch.cuda.is_available()
-RUN_SECONDS = 0.02
+RUN_SECONDS = 0.05
 
 
 def wall_ms(call: Callable[[], Any], synchronize: Callable[[], Any], runs: int) -> float:
@@ -40,7 +40,7 @@ def wall_ms(call: Callable[[], Any], synchronize: Callable[[], Any], runs: int) 
         synchronize()
         return (time.perf_counter() - start) / calls
 
-    calls = min(50, 1 + int(RUN_SECONDS / run(2)))
+    calls = min(100, 1 + int(RUN_SECONDS / run(4)))
     return 1000 * statistics.median(run(calls) for _ in range(runs))
 
 
@@ -114,7 +114,7 @@ def measure(
     ours, theirs = case.inputs(tt, sources[0]), case.inputs(torch, sources[1])
     with mock.patch.object(_dense, "run", wraps=_dense.run) as spy:
         results = as_list(case.call(tt, *ours))
-    _, op, operands, attrs, _ = spy.call_args.args
+    _, op, operands, attrs, *_ = spy.call_args.args
     check(case, results, theirs, attrs)
     moved = sum(x.layout.nbytes for x in operands) + sum(x.nbytes for x in results)
     del results

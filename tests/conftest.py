@@ -1,12 +1,12 @@
 """Tests that take `cluster` or `device` run against a real worker process on each backend here."""
 
-import gc
 import os
 from pathlib import Path
 
 import pytest
 
 import teletensor as tt
+from tests.support.leaks import leaving_nothing
 from tests.support.machine import has_gpu
 from tests.support.workers import Workers
 
@@ -49,15 +49,8 @@ def shared_cluster(backend):
 @pytest.fixture
 def cluster(shared_cluster):
     """The default cluster. The test must leave no tensor and no unraised failure behind."""
-    device = shared_cluster.devices[0]
-    if device.memory().allocated:
-        gc.collect()  # A test that failed keeps its tensors, but need not fail the next.
-    before = device.memory().allocated
-    yield shared_cluster
-    shared_cluster.synchronize()
-    if device.memory().allocated > before:
-        gc.collect()
-        assert device.memory().allocated <= before, "a tensor has leaked"
+    with leaving_nothing(shared_cluster):
+        yield shared_cluster
 
 
 @pytest.fixture

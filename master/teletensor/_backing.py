@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
 
+from teletensor import _strides, _transfer
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Attrs, Op
 
-# A basic index with no Ellipsis: one in-range, non-negative int or one slice for every dimension,
-# and None for each new one.
-Key: TypeAlias = tuple[int | slice | None, ...]
+if TYPE_CHECKING:
+    from teletensor._dense import Dense
+
+Key: TypeAlias = _strides.Key
 Operand: TypeAlias = "Backing | np.generic"
 
 
@@ -34,6 +36,10 @@ class Placement(abc.ABC):
     def _adopt(self, source: Backing) -> Backing:
         """A copy, here, of a tensor that is somewhere else."""
 
+    def _holds(self, data: Backing) -> bool:
+        """Whether moving `data` here would change nothing."""
+        return data.device == self
+
 
 class Backing(abc.ABC):
     """Never changes: views and resizes make new ones. Dims passed in count from the front."""
@@ -45,6 +51,12 @@ class Backing(abc.ABC):
     is_sparse: ClassVar[bool] = False
     layout: Layout
     device: Placement
+    sharded_dim: int | None = None
+
+    @property
+    def parts(self) -> Sequence[Backing]:
+        """What it is made of, each part being on one worker."""
+        return (self,)
 
     @property
     def nbytes(self) -> int:
@@ -63,8 +75,14 @@ class Backing(abc.ABC):
         In place it returns nothing, unless the target is to have a new backing.
         """
 
-    @abc.abstractmethod
-    def read(self) -> HostArray: ...
+    def read(self) -> HostArray:
+        array = np.empty(self.layout.shape, self.layout.dtype)
+        _transfer.download(self.destinations(array))
+        return array
+
+    def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
+        """Which dense tensors fill which views of `array`, when this is read into it."""
+        raise TypeError("only dense and sharded tensors can be read; call to_dense() first")
 
     @abc.abstractmethod
     def index(self, key: Key) -> Backing: ...
@@ -78,6 +96,22 @@ class Backing(abc.ABC):
     @abc.abstractmethod
     def view(self, shape: Shape) -> Backing | None:
         """The same elements in another shape, or None if that needs a copy."""
+
+    def reshape(self, shape: Shape) -> Backing:
+        """A fresh copy's elements in another shape."""
+        view = self.view(shape)
+        assert view is not None
+        return view
+
+    def component(self, which: int) -> Backing:
+        """The real (0) or the imaginary (1) parts."""
+        return self.restride(_strides.part(self.layout, which))
+
+    def diagonal(self, offset: int, rows: int, columns: int) -> Backing:
+        return self.restride(_strides.diagonal(self.layout, offset, rows, columns))
+
+    def unfold(self, dim: int, size: int, step: int) -> Backing:
+        return self.restride(_strides.unfold(self.layout, dim, size, step))
 
     @abc.abstractmethod
     def restride(self, layout: Layout) -> Backing:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
+from teletensor._backing import Placement
 from teletensor._device import Device
 from teletensor._errors import Error
 from teletensor._link.session import Session
@@ -20,7 +21,7 @@ _starting_default = threading.Lock()
 
 
 class Stats(NamedTuple):
-    """Running totals over a cluster's workers. A round trip is one wait for one worker's reply."""
+    """Running totals over the workers. One wait, for any number of them, is one round trip."""
 
     round_trips: int
     bytes_sent: int
@@ -42,6 +43,15 @@ class Cluster:
     def devices(self) -> list[Device]:
         return list(self._devices)
 
+    def sharded(self, dim: int = 0, sizes: Sequence[int] | None = None) -> Placement:
+        """A placement over all of the workers, accepted wherever a device is.
+
+        Tensors on it are cut along `dim`: evenly, or into `sizes`, one for each worker.
+        """
+        from teletensor._sharded.joining import sharded
+
+        return sharded(self._devices, dim, sizes)
+
     def synchronize(self) -> None:
         """Waits for all earlier calls, on every worker that can be reached.
 
@@ -52,8 +62,8 @@ class Cluster:
         asked = [(d, d._link.session_to_synchronize(), d._link.expect()) for d in self._devices]
         known = {session for _, session, _ in asked if session.told}
         lost: dict[Session, Error] = {}
+        self._devices[0]._link.round_trips += 1
         for device, session, pending in asked:
-            device._link.round_trips += 1
             try:
                 device._link.submit(session, m.Synchronize(), None, pending)
             except Error as error:
@@ -106,6 +116,10 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"Cluster({self.devices}{'' if self in _open else ', closed'})"
+
+
+def open_clusters() -> list[Cluster]:
+    return list(_open)
 
 
 def default_cluster() -> Cluster:

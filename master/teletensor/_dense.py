@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from teletensor import _sites, _strides, _transfer
 from teletensor._backing import Backing, Key, Operand
@@ -37,8 +37,8 @@ class Dense(Backing):
         assert target is None or isinstance(target, Dense)
         return run(self.device, op, operands, attrs, target)
 
-    def read(self) -> HostArray:
-        return _transfer.download([self])[0]
+    def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
+        return [(self, array)]
 
     def index(self, key: Key) -> Dense:
         return Dense(self.device, self.storage, _strides.index(self.layout, key))
@@ -95,9 +95,14 @@ def _plan(
 
 
 def run(
-    device: Device, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Dense | None
+    device: Device,
+    op: Op,
+    operands: Sequence[Operand],
+    attrs: Attrs,
+    target: Dense | None,
+    waits: list[Callable[[], list[Backing]]] | None = None,
 ) -> list[Backing]:
-    """Checks a call, sends it and returns. It waits only if a size depends on the data."""
+    """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
     kinds: list[Layout | DType] = []
     values: list[int | bytes] = []
     tensors = [] if target is None else [target]
@@ -131,11 +136,35 @@ def run(
         return []
     storages = [Storage(session) for _ in plan.outputs]
     call = m.Call(plan.signature, tuple(values), tuple([s.id for s in storages]), _sites.current())
-    fresh = plan.fresh
-    if fresh is None:
-        fresh = _fresh(plan.outputs, device._ask_count(session, call))
-    else:
+    if plan.fresh is not None:
         link.submit(session, call)
+        return _results(device, storages, plan.fresh)
+    pending = device._send(session, call)
+
+    def finish() -> list[Backing]:
+        count = device._count(device._receive(session, pending, m.Scalar)[0])
+        return _results(device, storages, _fresh(plan.outputs, count))
+
+    if waits is not None:
+        waits.append(finish)
+        return []
+    link.round_trips += 1
+    return finish()
+
+
+def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> list[list[Backing]]:
+    """Makes several calls of an op whose size depends on the data, and waits once for them all."""
+    waits: list[Callable[[], list[Backing]]] = []
+    devices = [cast(Dense, operands[0]).device for operands in calls]
+    for device, operands in zip(devices, calls, strict=True):
+        run(device, op, operands, attrs, None, waits)
+    devices[0]._link.round_trips += 1
+    return _transfer.wait_for_all(waits)
+
+
+def _results(
+    device: Device, storages: list[Storage], fresh: tuple[tuple[Layout, int], ...]
+) -> list[Backing]:
     results: list[Backing] = []
     for storage, (layout, nbytes) in zip(storages, fresh, strict=True):
         storage.nbytes = storage.capacity = nbytes

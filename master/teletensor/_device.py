@@ -89,7 +89,7 @@ class Device(Placement):
         return _dense.run(self, op, scalars, attrs, None)
 
     def _upload(self, data: HostArray, dtype: DType) -> Backing:
-        return _transfer.upload(self, data, dtype)
+        return _transfer.upload([(self, data)], dtype)[0]
 
     def _adopt(self, source: Backing) -> Backing:
         return _transfer.relay(self, source)
@@ -120,7 +120,10 @@ class Device(Placement):
         return self._receive(session, pending, expected)[0]
 
     def _ask_count(self, session: Session, request: m.Request) -> int:
-        dtype, bits = self._ask(session, request, m.Scalar)
+        return self._count(self._ask(session, request, m.Scalar))
+
+    def _count(self, scalar: m.Scalar) -> int:
+        dtype, bits = scalar
         count = int.from_bytes(bits, "little", signed=True)
         if dtype != dtypes.int64 or len(bits) != dtype.itemsize or count < 0:
             raise ProtocolError(

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from teletensor._backing import Key
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_strides
+
+# A basic index with no Ellipsis: one in-range, non-negative int or one slice for every dimension,
+# and None for each new one.
+Key: TypeAlias = tuple[int | slice | None, ...]
 
 
 def index(layout: Layout, key: Key) -> Layout:

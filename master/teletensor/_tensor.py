@@ -90,6 +90,16 @@ class Tensor(
         return self._data.device
 
     @property
+    def shards(self) -> list[Tensor]:
+        """The parts of a sharded tensor, in order, as writable aliases. Any other is one part."""
+        return [Tensor._wrap(part) for part in self._data.parts]
+
+    @property
+    def sharded_dim(self) -> int | None:
+        """The dimension along which `shards` join, or None if the tensor is held whole."""
+        return self._data.sharded_dim
+
+    @property
     def ndim(self) -> int:
         return len(self._data.layout.shape)
 

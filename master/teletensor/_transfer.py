@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar, cast
 
-import numpy as np
-
 from teletensor import _host, _strides
-from teletensor._backing import Backing, Key
-from teletensor._errors import ProtocolError
+from teletensor._errors import Error, ProtocolError, RemoteError
 from teletensor._link.session import Pending
+from teletensor._strides import Key
 from teletensor_protocol import codec
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import HostArray
@@ -22,6 +22,7 @@ from teletensor_protocol.ops import creation
 from teletensor_protocol.schema import MalformedError
 
 if TYPE_CHECKING:
+    from teletensor._backing import Backing
     from teletensor._dense import Dense
     from teletensor._device import Device
 
@@ -42,19 +43,19 @@ def _blank(device: Device, shape: Shape, dtype: DType) -> Dense:
     return cast("Dense", device._create(creation.zeros, (), {"shape": shape, "dtype": dtype})[0])
 
 
-def _write(tensor: Dense, data: HostArray) -> None:
-    storage = tensor.storage
-    for key in _chunks(tensor):
+def _write(pairs: Sequence[tuple[Dense, HostArray]]) -> None:
+    streams = (zip(itertools.repeat(pair), _chunks(pair[0])) for pair in pairs)
+    for (tensor, data), key in _interleave(streams):
         chunk = _host.convert(data[(*key, ...)], tensor.layout.dtype)
-        request = m.Write(storage.id, _strides.index(tensor.layout, key))
-        tensor.device._link.submit(storage.session, request, chunk)
+        request = m.Write(tensor.storage.id, _strides.index(tensor.layout, key))
+        tensor.device._link.submit(tensor.storage.session, request, chunk)
 
 
-def upload(device: Device, data: HostArray, dtype: DType) -> Dense:
-    """Always into a new storage, so that an upload which is cut short has no effect."""
-    tensor = _blank(device, data.shape, dtype)
-    _write(tensor, data)
-    return tensor
+def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:
+    """To all of the devices at once, and into new storages: if cut short, it has no effect."""
+    pairs = [(_blank(device, data.shape, dtype), data) for device, data in parts]
+    _write(pairs)
+    return [tensor for tensor, _ in pairs]
 
 
 def relay(device: Device, source: Backing) -> Dense:
@@ -62,7 +63,7 @@ def relay(device: Device, source: Backing) -> Dense:
     dtype, _, shape, _ = source.layout
     tensor = _blank(device, shape, dtype)
     for key in _strides.blocks(shape, _RELAY_BYTES // dtype.itemsize):
-        _write(tensor.index(key), source.index(key).read())
+        _write([(tensor.index(key), source.index(key).read())])
     return tensor
 
 
@@ -77,22 +78,32 @@ def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
     return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)
 
 
-def download(tensors: Sequence[Dense]) -> list[HostArray]:
-    """Reads from all of the tensors' workers at once, in one round trip to each."""
-    arrays = [np.empty(tensor.layout.shape, tensor.layout.dtype) for tensor in tensors]
-    for link in {tensor.device._link for tensor in tensors}:
-        link.round_trips += 1
-    asked: deque[tuple[Dense, HostArray, Pending]] = deque()
+def download(pairs: Sequence[tuple[Dense, HostArray]]) -> None:
+    """Fills each array from its tensor, from all of their workers at once, in one round trip."""
+    pairs[0][0].device._link.round_trips += 1
+    asked: deque[Callable[[], int]] = deque()
     ahead = 0
-    for part, out in _interleave(map(_reads, tensors, arrays)):
-        request = m.Read(part.storage.id, part.layout)
-        asked.append((part, out, part.device._send(part.storage.session, request)))
+    for part, out in _interleave(itertools.starmap(_reads, pairs)):
+        pending = part.device._send(part.storage.session, m.Read(part.storage.id, part.layout))
+        asked.append(functools.partial(_collect, part, out, pending))
         ahead += out.nbytes
         while ahead > _READ_AHEAD_BYTES:
-            ahead -= _collect(*asked.popleft())
-    while asked:
-        _collect(*asked.popleft())
-    return arrays
+            ahead -= asked.popleft()()
+    wait_for_all(asked)
+
+
+def wait_for_all(waits: Iterable[Callable[[], T]]) -> list[T]:
+    """Raises the first failure only after the rest, since one op may have failed on many shards."""
+    results, remaining = [], iter(waits)
+    try:
+        for wait in remaining:
+            results.append(wait())
+    except RemoteError:
+        for wait in remaining:
+            with contextlib.suppress(Error):
+                wait()
+        raise
+    return results
 
 
 def _collect(part: Dense, out: HostArray, pending: Pending) -> int:

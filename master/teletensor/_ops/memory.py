@@ -138,7 +138,7 @@ class Methods:
             else:
                 dtype = each
         new_dtype = self.dtype if dtype is None else _host.as_dtype(dtype)
-        moves = place is not None and placement(place) != self.device
+        moves = place is not None and not placement(place)._holds(self._data)
         result = self
         if new_dtype != self.dtype or (copy and not moves):
             result = call(elementwise.copy, [self], {"shape": self.shape, "dtype": new_dtype})[0]

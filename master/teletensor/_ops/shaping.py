@@ -130,4 +130,4 @@ class Methods(creation.Methods):
         # Each count becomes a dimension in front of its own. Sizes of 1 would only add to the rank.
         steps = [step for n, size in pairs for step in ((1, n), (size, size)) if step[1] != 1]
         tiles = self.reshape([old for old, _ in steps]).expand([new for _, new in steps])
-        return tiles.clone().view([count * size for count, size in pairs])
+        return tiles.clone().reshape([count * size for count, size in pairs])

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from teletensor import _strides
 from teletensor._args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
 from teletensor._dispatch import Value, wrap
 from teletensor_protocol import dtypes
@@ -183,9 +182,7 @@ def _same_count(input: Tensor, sizes: tuple[Size, ...]) -> Shape:
 def reshape(input: Tensor, *shape: Size) -> Tensor:
     """The same elements in another shape: a view if possible, else a copy. One size may be -1."""
     new = _same_count(input, shape)
-    data = input._data.view(new) or input.clone()._data.view(new)
-    assert data is not None
-    return wrap(data)
+    return wrap(input._data.view(new) or input.clone()._data.reshape(new))
 
 
 @public
@@ -218,10 +215,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
     A positive `offset` picks one above the main diagonal.
     """
-    layout = input._data.layout
-    rows, columns = as_distinct_dims((dim1, dim2), len(layout.shape))
-    picked = _strides.diagonal(layout, as_int(offset, "offset"), rows, columns)
-    return wrap(input._data.restride(picked))
+    rows, columns = as_distinct_dims((dim1, dim2), len(input._data.layout.shape))
+    return wrap(input._data.diagonal(as_int(offset, "offset"), rows, columns))
 
 
 @public
@@ -241,7 +236,7 @@ def real(input: Tensor) -> Tensor:
     """A view of the real parts. A real tensor is returned as it is."""
     if input._data.layout.dtype not in dtypes.COMPLEX:
         return input
-    return wrap(input._data.restride(_strides.part(input._data.layout, 0)))
+    return wrap(input._data.component(0))
 
 
 @public
@@ -249,7 +244,7 @@ def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts of a complex tensor."""
     if input._data.layout.dtype not in dtypes.COMPLEX:
         raise TypeError(f"the dtype must be complex, not {input.dtype}")
-    return wrap(input._data.restride(_strides.part(input._data.layout, 1)))
+    return wrap(input._data.component(1))
 
 
 class Methods:
@@ -285,7 +280,7 @@ class Methods:
             raise ValueError(f"no windows of {size}, {step} apart, fit dim {dim}, of size {length}")
         if not self.ndim:
             return self.reshape(1)[:size]
-        return wrap(self._data.restride(_strides.unfold(self._data.layout, dim, size, step)))
+        return wrap(self._data.unfold(dim, size, step))
 
     @public
     def view(self: Tensor, *shape: Size) -> Tensor:

@@ -1,0 +1,146 @@
+"""Reducing, ranking and multiplying along the sharded dimension.
+
+Each shard is boiled down where it lies. The partial results go to one worker, and are merged there
+in the order of the shards, so the answer does not depend on timing. Empty shards take no part.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from teletensor._dispatch import call, wrap
+from teletensor._sharded import cuts
+from teletensor._sharded.cuts import Pieces, Span
+from teletensor._sharded.job import Job, across
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.ops import Op, linalg, order, reduction
+
+if TYPE_CHECKING:
+    from teletensor._tensor import Tensor
+
+
+def _wide(dtype: DType) -> DType:
+    return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
+
+
+def _stack(partials: Sequence[Tensor], like: Tensor) -> Tensor:
+    home = cuts.home_of(like)
+    return cuts.cat([cuts.on(partial, home)[None] for partial in partials])
+
+
+def _partials(job: Job, op: Op, **attrs: Any) -> tuple[list[Span], list[list[Tensor]]] | None:
+    """Runs `op` on each shard, and regroups its results by their position."""
+    filled = cuts.filled(job.inputs[0])
+    if len(filled) < 2:
+        return None
+    results = [call(op, [shard], {**job.attrs, **attrs}) for _, shard in filled]
+    return [span for span, _ in filled], [list(each) for each in zip(*results, strict=True)]
+
+
+def _count(job: Job) -> int:
+    return math.prod(job.inputs[0].shape[dim] for dim in job.attrs["dims"])
+
+
+@across(
+    *(reduction.sum_, reduction.prod, reduction.mean, reduction.count_nonzero),
+    *(reduction.amin, reduction.amax, reduction.any_, reduction.all_),
+    *(reduction.norm, reduction.logsumexp),
+)
+def _reduce_twice(job: Job) -> list[Pieces] | None:
+    op, (spec,) = job.op, job.outputs
+    wide = {"dtype": _wide(spec.dtype)} if "dtype" in job.attrs else {}
+    found = _partials(job, reduction.sum_ if op is reduction.mean else op, **wide)
+    if found is None:
+        return None
+    stacked = _stack(found[1][0], job.inputs[0])
+    if op is reduction.mean:
+        merged = stacked.sum(0) / _count(job)
+    elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
+        merged = stacked.sum(0)
+    else:
+        (merged,) = call(op, [stacked], {**job.attrs, **wide, "dims": (0,), "keepdim": False})
+    return cuts.whole(merged.to(spec.dtype))
+
+
+@across(reduction.var, reduction.var_mean)
+def _moments(job: Job) -> list[Pieces] | None:
+    """Chan's merge of (count, mean, squared deviations), for all shards at once."""
+    x, attrs = job.inputs[0], job.attrs
+    wide = _wide(attrs["dtype"])
+    found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=False)
+    if found is None:
+        return None
+    spans, (variances, means) = found[0], (_stack(each, x) for each in found[1])
+    lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (means.ndim - 1))
+    shares = wrap(means.device._upload(lengths / lengths.sum(), dtypes.float64))
+    offsets = means - means[0]  # From a mean of the data's own, so that constants give exactly 0.
+    deviations = (offsets - (offsets * shares).sum(0)).abs()
+    squares = ((variances + deviations * deviations) * shares).sum(0) * _count(job)
+    spread = squares / max(_count(job) - attrs["correction"], 0.0)
+    results = [spread.sqrt() if attrs["root"] else spread]
+    if job.op is reduction.var_mean:
+        results.append((means * shares).sum(0))
+    return cuts.whole(*(r.to(spec.dtype) for r, spec in zip(results, job.outputs, strict=True)))
+
+
+@across(reduction.min_, reduction.max_)
+def _extreme(job: Job) -> list[Pieces] | None:
+    x, dims = job.inputs[0], job.attrs["dims"]
+    found = _partials(job, job.op)
+    if found is None:
+        return None
+    spans, (values, indices) = found
+    # Indices count in row-major order over the reduced dimensions, of which one was cut short.
+    dim = x.sharded_dim
+    assert dim is not None
+    inner = math.prod(x.shape[each] for each in dims if each > dim)
+    for at, (span, index) in enumerate(zip(spans, indices, strict=True)):
+        if dim != dims[0]:
+            index = index + index // (span.length * inner) * ((x.shape[dim] - span.length) * inner)
+        indices[at] = index + span.start * inner
+    # In the order of their indices, the first extreme among the candidates is the first of all.
+    ranked, by_index = _stack(indices, x).topk(len(spans), 0, largest=False)
+    attrs = {"dims": (0,), "keepdim": True}
+    best, winner = call(job.op, [_stack(values, x).gather(0, by_index)], attrs)
+    return cuts.whole(best[0], ranked.gather(0, winner)[0])
+
+
+@across(order.topk)
+def _topk(job: Job) -> list[Pieces] | None:
+    """Each shard's candidates come in order, ties by index. So laid end to end, ties still are."""
+    x, k, dim = job.inputs[0], job.attrs["k"], job.attrs["dim"]
+    filled, home = cuts.filled(x), cuts.home_of(x)
+    if len(filled) < 2 or k == x.shape[dim]:
+        return None
+    values, indices = [], []
+    for span, shard in filled:
+        best, where = call(order.topk, [shard], {**job.attrs, "k": min(k, span.length)})
+        values.append(cuts.on(best, home))
+        indices.append(cuts.on(where + span.start, home))
+    best, among = call(order.topk, [cuts.cat(values, dim)], job.attrs)
+    return cuts.whole(best, cuts.cat(indices, dim).gather(dim, among))
+
+
+@across(linalg.matmul)
+def _inner_product(job: Job) -> list[Pieces] | None:
+    """With the inner dimension sharded, each worker multiplies its share and the products add."""
+    (a, b), (spec,) = job.inputs, job.outputs
+    inner = a.ndim - 1, max(b.ndim - 2, 0)
+    leads = [x for x, dim in zip((a, b), inner, strict=True) if x.sharded_dim == dim]
+    if not leads:
+        return None
+    lead = max(leads, key=lambda x: x.nbytes)
+    cut, home = tuple(span for span, _ in cuts.filled(lead)), cuts.home_of(lead)
+    if len(cut) < 2:
+        return None
+    shares = zip(cuts.recut(a, inner[0], cut), cuts.recut(b, inner[1], cut), strict=True)
+    first, *rest = [left @ right for left, right in shares]
+    total = cuts.on(first, home).to(dtypes.widen_half(spec.dtype))
+    for product in rest:
+        total = total + cuts.on(product, home)
+    return cuts.whole(total.to(spec.dtype))

@@ -1,0 +1,115 @@
+"""Along which dimensions an op can be split, by family.
+
+A rule gives each input one label for each of its dimensions: the dimension of the results that it
+runs alongside, or None if every result element may need all of it. An op can run shard by shard
+along any labelled dimension. Inputs that lack that label, or broadcast along it, are needed whole.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops import Attrs, Family, Op, indexing, linalg, order, random
+
+Labels: TypeAlias = list[int | None]
+Rule: TypeAlias = Callable[[Sequence[Shape], Shape, Attrs], list[Labels]]
+
+
+def _ending_at(stop: int, count: int) -> Labels:
+    return list(range(stop - count, stop))
+
+
+def _broadcast(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    return [_ending_at(len(result), len(shape)) for shape in inputs]
+
+
+def _reduction(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    (shape,), gone = inputs, () if attrs["keepdim"] else attrs["dims"]
+    places = [dim - sum(each < dim for each in gone) for dim in range(len(shape))]
+    return [[None if dim in attrs["dims"] else place for dim, place in enumerate(places)]]
+
+
+def _along_dim(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    """Every other dimension on which the tensors agree."""
+    tensors = [shape for shape in inputs if shape]
+    free = [all(s[dim] == size for s in tensors) for dim, size in enumerate(result)]
+    labels: Labels = [d if free[d] and d != attrs["dim"] else None for d in range(len(result))]
+    return [labels if shape else [] for shape in inputs]
+
+
+def _batch(core: int) -> Rule:
+    def rule(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+        return [[*range(len(shape) - core), *[None] * core][: len(shape)] for shape in inputs]
+
+    return rule
+
+
+def _matmul(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    a, b = map(len, inputs)
+    batch = len(result) - (a > 1) - (b > 1)
+    return [
+        [*_ending_at(batch + 1, a - 1), None],
+        [*_ending_at(batch, b - 2), None, len(result) - 1] if b > 1 else [None],
+    ]
+
+
+def _cdist(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    a, b = map(len, inputs)
+    rank = len(result)
+    return [[*_ending_at(rank - 1, a - 1), None], [*_ending_at(rank - 2, b - 2), rank - 1, None]]
+
+
+def _index(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    x, *indices = inputs
+    trailing = len(x) - attrs["dim"] - len(indices)
+    own = [*range(attrs["dim"]), *[None] * len(indices), *_ending_at(len(result), trailing)]
+    return [own, *(_ending_at(len(result) - trailing, len(shape)) for shape in indices)]
+
+
+def _index_put(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    x, source, *indices = inputs
+    dim, stop = attrs["dim"], attrs["dim"] + len(indices)
+    before, after = list(range(dim)), list(range(stop, len(x)))
+    indexed = [*before, *[None] * max(map(len, indices)), *after]
+    return [
+        [*before, *[None] * len(indices), *after],
+        indexed[len(indexed) - len(source) :],
+        *_unsplittable(indices, result, attrs),
+    ]
+
+
+def _searchsorted(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    sequence, values = inputs
+    return [[*range(len(sequence) - 1), None], [*range(len(values))]]
+
+
+def _unsplittable(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    return [[None] * len(shape) for shape in inputs]
+
+
+_BY_FAMILY: dict[Family, Rule] = {
+    Family.ELEMENTWISE: _broadcast,
+    Family.RANDOM: _broadcast,
+    Family.REDUCTION: _reduction,
+    Family.SCAN: _along_dim,
+    Family.POOLING: _batch(2),
+}
+_BY_OP: dict[Op, Rule] = {
+    order.topk: _along_dim,
+    order.searchsorted: _searchsorted,
+    indexing.index_select: _index,
+    indexing.index: _index,
+    indexing.index_put: _index_put,
+    indexing.gather: _along_dim,
+    indexing.scatter: _along_dim,
+    indexing.cat: _along_dim,
+    linalg.matmul: _matmul,
+    linalg.cross: _along_dim,
+    linalg.cdist: _cdist,
+    random.multinomial: _batch(1),
+}
+
+
+def labels(op: Op, inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    """`result` is the shape of the op's first result."""
+    return _BY_OP.get(op, _BY_FAMILY.get(op.family, _unsplittable))(inputs, result, attrs)

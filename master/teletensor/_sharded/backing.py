@@ -1,0 +1,234 @@
+"""A sharded tensor, and its views. A view of one is made of views of its shards."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from teletensor import _device, _strides
+from teletensor._backing import Backing, Key, Operand, Placement
+from teletensor._dense import Dense
+from teletensor._dispatch import wrap
+from teletensor._sharded import cuts, placement, strategy
+from teletensor._sharded.cuts import Cut, Pieces
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.ops.rules import resized
+
+if TYPE_CHECKING:
+    from teletensor._device import Device
+    from teletensor._tensor import Tensor
+
+
+def owned(piece: Tensor, source: Tensor) -> Tensor:
+    """`piece` as a contiguous tensor that shares no storage with `source`."""
+    storage = cast(Dense, piece._data).storage
+    shared = any(cast(Dense, part).storage is storage for part in source._data.parts)
+    return piece.clone() if shared or not piece.is_contiguous() else piece
+
+
+class Sharded(Backing):
+    """Dense parts that join along `sharded_dim`. If that is None, one part is held whole.
+
+    `layout` is the one that an ordinary tensor would have after the same views. It places nothing.
+    """
+
+    __slots__ = ("_parts", "layout", "sharded_dim", "workers")
+    priority = 1
+
+    def __init__(
+        self, workers: tuple[Device, ...], dim: int | None, parts: Sequence[Dense], layout: Layout
+    ) -> None:
+        self.workers = workers
+        self.sharded_dim = dim
+        self._parts = tuple(parts)
+        self.layout = parts[0].layout if dim is None else layout
+
+    @staticmethod
+    def of(workers: tuple[Device, ...], pieces: Pieces, layout: Layout | None = None) -> Sharded:
+        dim, parts = pieces.dim, [cast(Dense, tensor._data) for tensor in pieces.tensors]
+        dtype, _, shape, _ = parts[0].layout
+        if dim is not None:
+            shape = resized(shape, dim, sum(part.layout.shape[dim] for part in parts))
+        return Sharded(workers, dim, parts, layout or Layout.contiguous(dtype, shape))
+
+    @property
+    def parts(self) -> tuple[Dense, ...]:
+        return self._parts
+
+    @property
+    def device(self) -> Placement:  # type: ignore[override]
+        cut = None if self.sharded_dim is None else self._cut
+        return placement.ShardedDevice(self.workers, self.sharded_dim, cut, strict=False)
+
+    @property
+    def _cut(self) -> Cut:
+        assert self.sharded_dim is not None
+        lengths = [part.layout.shape[self.sharded_dim] for part in self._parts]
+        return cuts.cut_into([part.device for part in self._parts], lengths)
+
+    def _with(self, dim: int | None, parts: Sequence[Backing], layout: Layout) -> Sharded:
+        return Sharded(self.workers, dim, cast("Sequence[Dense]", parts), layout)
+
+    def _alone(self) -> Dense | None:
+        """The part that is all there is, if one is."""
+        return next((part for part in self._parts if part.layout.shape == self.layout.shape), None)
+
+    def _change_alone(self, change: Callable[[Dense], Backing], refusal: str) -> Sharded:
+        part = self._alone()
+        if part is None:
+            raise ValueError(f"{refusal}; first move it to one worker with .to(cluster.devices[0])")
+        return self._with(None, [change(part)], self.layout)
+
+    def run(
+        self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
+    ) -> list[Backing]:
+        results = strategy.run(self.workers, op, operands, attrs, target)
+        return [Sharded.of(self.workers, pieces) for pieces in results]
+
+    def move(self, placement: Placement) -> Backing:
+        if isinstance(placement, _device.Device):
+            return owned(cuts.on(wrap(self), placement), wrap(self))._data
+        return placement._adopt(self)
+
+    def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
+        if self.sharded_dim is None:
+            return [(self._parts[0], array)]
+        front = (slice(None),) * self.sharded_dim
+        pairs = zip(self._parts, self._cut, strict=True)
+        return [(part, array[(*front, slice(span.start, span.stop))]) for part, span in pairs]
+
+    def index(self, key: Key) -> Sharded:
+        layout = _strides.index(self.layout, key)
+        if self.sharded_dim is None:
+            return self._with(None, [self._parts[0].index(key)], layout)
+        at = [at for at, item in enumerate(key) if item is not None][self.sharded_dim]
+        item, size = key[at], self.layout.shape[self.sharded_dim]
+        assert item is not None
+        picked = range(size)[item] if isinstance(item, slice) else range(item, item + 1)
+        rising = picked if picked.step > 0 else picked[::-1]
+        parts = []
+        for part, span in zip(self._parts, self._cut, strict=True):
+            first, stop = (bisect.bisect_left(rising, end) for end in (span.start, span.stop))
+            # A shard that the view leaves out is dropped, so that losing its worker does no harm.
+            if first < stop or (isinstance(item, slice) and len(picked) == size):
+                own = _local(rising[first:stop], span.start, backwards=picked.step < 0)
+                own_item = own if isinstance(item, slice) else own.start
+                parts.append(part.index((*key[:at], own_item, *key[at + 1 :])))
+        if not isinstance(item, slice):
+            return self._with(None, parts, layout)
+        parts = parts or [self._parts[0].index((*key[:at], slice(0), *key[at + 1 :]))]
+        dim = sum(not isinstance(each, int) for each in key[:at])
+        return self._with(dim, parts if picked.step > 0 else parts[::-1], layout)
+
+    def permute(self, dims: Shape) -> Sharded:
+        dim = None if self.sharded_dim is None else dims.index(self.sharded_dim)
+        parts = [part.permute(dims) for part in self._parts]
+        return self._with(dim, parts, _strides.permute(self.layout, dims))
+
+    def expand(self, shape: Shape) -> Sharded:
+        old = self.sharded_dim
+        if old is not None:
+            dim = old + len(shape) - len(self.layout.shape)
+            if shape[dim] == self.layout.shape[old]:
+                parts = [p.expand(resized(shape, dim, p.layout.shape[old])) for p in self._parts]
+                return self._with(dim, parts, _strides.expand(self.layout, shape))
+        return self._change_alone(lambda part: part.expand(shape), "it cannot be expanded")
+
+    def view(self, shape: Shape) -> Sharded | None:
+        layout, old = _strides.view(self.layout, shape), self.sharded_dim
+        if layout is None:
+            return None
+        if old is not None:
+            outer, inner = (math.prod(s) for s in _around(self.layout.shape, old))
+            counts = [span.length * inner for span in self._cut]
+            for dim in range(len(shape)):
+                new_outer, new_inner = (math.prod(s) for s in _around(shape, dim))
+                if new_outer == outer != 0 and new_inner and not any(n % new_inner for n in counts):
+                    shapes = (resized(shape, dim, count // new_inner) for count in counts)
+                    parts = [part.view(own) for part, own in zip(self._parts, shapes, strict=True)]
+                    return (
+                        None
+                        if None in parts
+                        else self._with(dim, cast("list[Dense]", parts), layout)
+                    )
+        alone = min(self._parts, key=lambda part: part.nbytes) if 0 in shape else self._alone()
+        part = alone and alone.view(shape)
+        return None if part is None else self._with(None, [part], layout)
+
+    def reshape(self, shape: Shape) -> Backing:
+        """Cuts across the leading dimension, flattens, and cuts again between rows of `shape`."""
+        if (view := self.view(shape)) is not None:
+            return view
+        x, dim = wrap(self), cuts.leading_dim(self.layout.shape)
+        cut = self._cut if dim == self.sharded_dim else cuts.even_cut(self.workers, x.shape[dim])
+        flat = Pieces(0, [piece.reshape(-1) for piece in cuts.recut(x, dim, cut)])
+        dim = cuts.leading_dim(shape)
+        row = x.size // shape[dim]
+        cut = cuts.even_cut(self.workers, x.size, multiple=row)
+        rows = cuts.recut(wrap(Sharded.of(self.workers, flat)), 0, cut)
+        return Sharded.of(
+            self.workers, Pieces(dim, [r.view(resized(shape, dim, r.size // row)) for r in rows])
+        )
+
+    def component(self, which: int) -> Sharded:
+        parts = [part.component(which) for part in self._parts]
+        return self._with(self.sharded_dim, parts, _strides.part(self.layout, which))
+
+    def diagonal(self, offset: int, rows: int, columns: int) -> Sharded:
+        layout, old = _strides.diagonal(self.layout, offset, rows, columns), self.sharded_dim
+        if old is None or old not in (rows, columns):
+            dim = None if old is None else old - (rows < old) - (columns < old)
+            return self._with(dim, [p.diagonal(offset, rows, columns) for p in self._parts], layout)
+        shifts = (span.start if old == rows else -span.start for span in self._cut)
+        pairs = zip(self._parts, shifts, strict=True)
+        parts = [part.diagonal(offset + shift, rows, columns) for part, shift in pairs]
+        return self._with(len(layout.shape) - 1, parts, layout)
+
+    def unfold(self, dim: int, size: int, step: int) -> Sharded:
+        if dim == self.sharded_dim:
+            refusal = "windows along the sharded dimension would span workers"
+            return self._change_alone(lambda part: part.unfold(dim, size, step), refusal)
+        parts = [part.unfold(dim, size, step) for part in self._parts]
+        return self._with(self.sharded_dim, parts, _strides.unfold(self.layout, dim, size, step))
+
+    def restride(self, layout: Layout) -> Sharded:
+        refusal = "a sharded tensor has no one storage to view"
+        if self.sharded_dim is not None and self._parts[0].layout != self.layout:
+            raise ValueError(f"{refusal}; first move it to one worker with .to(cluster.devices[0])")
+        return self._change_alone(lambda part: part.restride(layout), refusal)
+
+    def resize(self, shape: Shape, strides: Shape | None) -> Sharded:
+        if self.sharded_dim is None:
+            return self._with(None, [self._parts[0].resize(shape, strides)], self.layout)
+        layout = _strides.resize(self.layout, shape, strides)
+        if layout is self.layout:
+            return self
+        rows_only = shape[:1] and shape[1:] == self.layout.shape[1:] and strides is None
+        packed = self.layout.is_contiguous() and all(p.layout.is_contiguous() for p in self._parts)
+        if not (rows_only and packed and self.sharded_dim == 0):
+            raise ValueError(
+                f"cannot resize a sharded tensor to {shape}: only the leading dimension may "
+                "change, of a contiguous tensor that is sharded on it"
+            )
+        lengths = [max(min(span.stop, shape[0]) - span.start, 0) for span in self._cut]
+        lengths[-1] += shape[0] - sum(lengths)
+        pairs = zip(self._parts, lengths, strict=True)
+        return self._with(0, [part.resize((n, *shape[1:]), None) for part, n in pairs], layout)
+
+
+def _around(shape: Shape, dim: int) -> tuple[Shape, Shape]:
+    return shape[:dim], shape[dim + 1 :]
+
+
+def _local(rising: range, start: int, *, backwards: bool) -> slice:
+    """Global positions, as a slice of the shard that begins at `start`."""
+    if not rising:
+        return slice(0, 0)
+    first, last = rising[0] - start, rising[-1] - start
+    if backwards:
+        return slice(last, first - 1 if first else None, -rising.step)
+    return slice(first, last + 1, rising.step)
