@@ -8,7 +8,7 @@ import threading
 import zmq
 from zmq.utils import z85
 
-from teletensor_protocol import limits
+from teletensor_protocol import limits, polling
 from teletensor_protocol.address import Address
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Frame
@@ -86,9 +86,9 @@ class Router:
         self._socket.set(zmq.ZAP_DOMAIN, b"teletensor")
         self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # Without the handler, refuse everyone.
 
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float, *, eager: bool) -> bool:
         """Returns whether a frame is ready, as soon as one is."""
-        return bool(zmq.zmq_poll([(self._socket, _POLLIN)], int(seconds * 1000)))
+        return bool(polling.poll([(self._socket, _POLLIN)], seconds, eager=eager))
 
     def receive(self) -> tuple[bytes, Frame] | None:
         """The next route and frame, if any. A multipart message comes as an empty frame."""

@@ -69,11 +69,13 @@ class Server:
     def _serve(self) -> None:
         with self._ending_on_error(), self._lock:
             self._core.backend.enter_thread()
+            busy = False
             while self._ending is None:
                 self._tend(seconds=0)
                 if not self._work():
                     seconds = _RETRY_SECONDS if self._core.retry_sends() else _TICK_SECONDS
-                    if self._core.take() is None and not self._router.wait(seconds):
+                    busy = bool(self._core.take()) or self._router.wait(seconds, eager=busy)
+                    if not busy:
                         self._unlocked(self._core.tidy)
 
     @contextlib.contextmanager

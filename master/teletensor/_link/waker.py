@@ -8,6 +8,8 @@ import weakref
 
 import zmq
 
+from teletensor_protocol import polling
+
 _POLLIN = int(zmq.POLLIN)
 
 
@@ -22,9 +24,10 @@ class Waker:
         with contextlib.suppress(BlockingIOError):
             self._bell.send(b"!")
 
-    def sleep(self, fd: int, seconds: float) -> None:
+    def sleep(self, fd: int, seconds: float, *, eager: bool = False) -> None:
         ear = self._ear.fileno()
-        for ready, _ in zmq.zmq_poll([(fd, _POLLIN), (ear, _POLLIN)], int(seconds * 1000)):
+        watched = [(fd, _POLLIN), (ear, _POLLIN)]
+        for ready, _ in polling.poll(watched, seconds, eager=eager):
             if ready == ear:
                 self._ear.recv(4096)
 
