@@ -1,19 +1,24 @@
 """Real worker daemons and client programs, as child processes."""
 
+import os
+import signal
 import subprocess
 import sys
 import textwrap
 import time
 
+import psutil
+
 import teletensor as tt
 
 TOKEN = "a token for tests"
+_DAEMON = ("-m", "teletensor_worker")
 
 
 class Worker:
-    def __init__(self, log_path, arguments, env=None):
+    def __init__(self, log_path, arguments, env=None, launcher=_DAEMON):
         self._log_path = log_path
-        command = [sys.executable, "-m", "teletensor_worker", *map(str, arguments)]
+        command = [sys.executable, *map(str, [*launcher, *arguments])]
         with open(log_path, "w") as log:
             self.process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=log, text=True, env=env
@@ -31,6 +36,12 @@ class Worker:
     def connect(self, **options):
         return tt.connect(self.address, **{"token": TOKEN} | options)
 
+    def freeze(self):
+        freeze(self.process.pid)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def kill(self):
         with self.process:
             self.process.kill()
@@ -43,10 +54,11 @@ class Workers:
         self.token_file = folder / "token"
         self.token_file.write_text(TOKEN)
 
-    def start(self, *arguments, backend="numpy", bind="127.0.0.1:0", token=True, env=None):
+    def start(self, *arguments, backend="numpy", bind="127.0.0.1:0", token=True, **options):
         access = ["--token-file", self.token_file] if token else []
         log_path = self._folder / f"worker{len(self._started)}.log"
-        worker = Worker(log_path, ["--bind", bind, "--backend", backend, *access, *arguments], env)
+        arguments = ["--bind", bind, "--backend", backend, *access, *arguments]
+        worker = Worker(log_path, arguments, **options)
         self._started.append(worker)
         worker.wait_until_ready()
         return worker
@@ -65,6 +77,11 @@ def run_program(source, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
+
+
+def freeze(pid):
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
 
 
 def eventually(condition, seconds=10):

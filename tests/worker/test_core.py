@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 from teletensor_protocol import codec, dtypes, limits
@@ -18,14 +19,18 @@ A, B = b"a" * 16, b"b" * 16
 class Bench:
     def __init__(self):
         self.sent = defaultdict(list)
+        self.gone = set()
         self.core = Core(NumpyBackend(), Policy(memory_limit=2**30), self._deliver)
 
     def _deliver(self, route, frame):
+        if route in self.gone:
+            return Delivery.GONE
         self.sent[route].append(codec.decode_to_master(frame)[0])
         return Delivery.SENT
 
-    def hello(self, route, key=None, ack=0):
-        self.core.receive(route, codec.encode(m.Hello((1, 1), key or route, None, ack, 60.0)))
+    def hello(self, route, key=None, ack=0, lease=60.0):
+        self.core.receive(route, codec.encode(m.Hello((1, 1), key or route, None, ack, lease)))
+        return self.sent[route][-1]
 
     def command(self, route, seq, request, ack=0):
         self.core.receive(route, codec.encode(m.Command(seq, ack, True, (), request)))
@@ -101,3 +106,43 @@ def test_a_client_reaches_only_its_own_ids(bench):
     bench.command(B, 1, m.Read(1, CHUNK))
     bench.work()
     assert bench.sent[B][-1].result.kind == "invalid"
+
+
+def test_the_lease_runs_from_when_the_client_is_gone_and_is_at_most_12_hours(bench):
+    assert bench.hello(A, lease=float("inf")).lease == 12 * 3600
+    bench.command(A, 1, m.Call(ZEROS, (), (1,), 0))
+    bench.core.tick(0)
+    bench.gone.add(A)
+    for seq, (hours, allocated) in enumerate([(100, 1), (111.9, 1), (112, 0)], start=1):
+        bench.core.tick(hours * 3600)
+        bench.command(B, seq, m.Memory())
+        bench.work()
+        assert bench.sent[B][-1].result.allocated == allocated * CHUNK.nbytes
+
+
+def test_only_sessions_that_are_gone_and_hold_nothing_give_up_their_place(bench):
+    bench.command(A, 1, m.Call(ZEROS, (), (1,), 0))
+    bench.work()
+    for number in range(limits.MAX_CLIENTS - 2):
+        bench.hello(b"%016d" % number)
+    assert bench.hello(b"c" * 16).code == "busy"
+    bench.gone = {A, B}
+    bench.core.tick(0)
+    assert isinstance(bench.hello(b"c" * 16), m.Welcome)
+    assert bench.hello(b"d" * 16).code == "busy"
+    bench.hello(b"e" * 16, key=A, ack=1)
+    assert bench.sent[b"e" * 16][0].received == 1
+
+
+def test_a_reply_that_finds_no_memory_is_a_failure_like_any_other(bench):
+    bench.command(A, 1, m.Call(ZEROS, (), (1,), 0))
+    bench.work()
+    bench.command(A, 2, m.Read(1, CHUNK))
+    job = bench.core.take()
+    bench.core.finish(job, job.run()._replace(payload=np.broadcast_to(np.uint8(0), 2**60)))
+    failure = bench.sent[A][-1].result
+    assert failure.kind == "memory"
+    assert f"uses {CHUNK.nbytes} of the {2**30} allowed" in failure.message
+    bench.command(A, 3, m.Read(1, CHUNK))
+    bench.work()
+    assert bench.sent[A][-1].result == m.Data(CHUNK.dtype)

@@ -1,0 +1,64 @@
+"""Ctrl-C, and other signals, at any point."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.faults.rig import running
+from tests.support.workers import TOKEN, run_program
+
+
+@pytest.mark.parametrize("how", ["local", "connect"])
+def test_700_interrupts_in_ops_transfers_resize_and_nonzero(worker, how):
+    source = Path(__file__).with_name("interrupted.py").read_text()
+    env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": worker.address}
+    printed = run_program(source, how, 50, env=env)
+    assert printed == "Ops 200\nUpload 50\nDownload 50\nResize 200\nNonzero 200\nleft 0\n"
+
+
+def test_ctrl_c_in_the_terminal_spares_local_workers():
+    source = """
+        import teletensor as tt
+        tt.local(1, backend="numpy")
+        x = tt.ones(2)
+        try:
+            print("ready")
+            while True:
+                x.numpy()
+        except KeyboardInterrupt:
+            print("interrupted")
+        input()
+        print(x.tolist())
+    """
+    with running(source) as program:
+        assert program.stdout.readline() == "ready\n"
+        os.killpg(program.pid, signal.SIGINT)
+        assert program.communicate("\n")[0] == "interrupted\n[1.0, 1.0]\n"
+
+
+def test_a_signal_handler_that_calls_in_is_served_or_refused_but_never_hangs(worker):
+    source = """
+        import signal, teletensor as tt
+        x, total, outcomes = tt.ones(1), tt.zeros(1), []
+
+        def handler(*_):
+            try:
+                outcomes.append(x.item())
+            except RuntimeError as error:
+                outcomes.append(str(error)[:16])
+
+        signal.signal(signal.SIGALRM, handler)
+        added = 0
+        while len(outcomes) < 50 or len(set(outcomes)) < 2:
+            seen = len(outcomes)
+            signal.setitimer(signal.ITIMER_REAL, 1e-4 + seen * 1e-5)
+            while len(outcomes) == seen:
+                total += 1
+                added += 1
+        print(sorted(map(str, set(outcomes))), total.item() == added)
+    """
+    with running(source, worker) as program:
+        assert program.stdout.readline() == "['1.0', 'a signal handler'] True\n"
+        assert program.wait() == 0
