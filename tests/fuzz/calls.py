@@ -111,6 +111,14 @@ def _objection(op, guess):
     return None
 
 
+def _roomier(op, guess):
+    """Sizes of 0 and 1 satisfy many rules, but leave little for an index to point at."""
+    for size in (0, 1):
+        if _objection(op, wider := _everywhere(guess, size, 3)) is None:
+            guess = wider
+    return guess
+
+
 @functools.cache
 def first_accepted(op):
     rng = random.Random(op.name)
@@ -120,7 +128,7 @@ def first_accepted(op):
             recent = list(furthest.values())[-rng.choice([1, 1, 3]) :]
             guess = _changed(op, rng.choice(recent), rng) if recent else _fresh(op, rng)
             if (objection := _objection(op, guess)) is None:
-                return guess
+                return _roomier(op, guess)
             furthest[objection] = guess
     raise AssertionError(f"found no call that the rule of {op.name} accepts")
 
