@@ -64,6 +64,11 @@ def test_backward_unrolls_up_to_a_hundred_windows():
     assert "Axis<i32, 0, 0, 1>" in backward((1, 1, 99, 99), (4, 10), (1, 1)).kernel.entry
 
 
+def test_backward_ignores_the_stride_of_global_pooling():
+    short, long = (backward((9, 9, 7, 7), (7, 7), (stride, stride)) for stride in (1, 7))
+    assert short == long
+
+
 def test_teams_grow_to_coalesce_and_to_fill_the_gpu():
     assert team_size(forward((64, 64, 40, 40), (13, 13), (1, 1))) == 1
     assert team_size(forward((256, 2048, 7, 7), (7, 7), (7, 7))) == 8

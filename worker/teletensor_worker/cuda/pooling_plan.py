@@ -247,6 +247,11 @@ def backward(
     """The launch that spreads a gradient of shape `pooled` over `shape`, which is not empty."""
     layout = _layout(shape, pooled, window, grad, indices)
     down, across = layout.down, layout.across
+    if down.whole and across.whole and down.size * across.size >= MIN_SHARED_CELLS:
+        # A lone window's stride means nothing, but with a short one every cell would look for
+        # overlapping windows.
+        down, across = (axis._replace(stride=axis.kernel) for axis in (down, across))
+        layout = layout._replace(down=down, across=across)
     bits = layout.bits((down.pooled, across.pooled))
     rows = BACKWARD_ROWS // down.stride * down.stride
     windows = down.windows_over(rows) * across.windows_over(1)
