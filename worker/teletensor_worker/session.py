@@ -20,22 +20,13 @@ class Queued(NamedTuple):
     cost: int
 
 
-class _Workspace(Workspace):
-    """Gives a shortage of scratch memory the same figures as any other."""
-
-    def _failure(self, command: m.Command, op: str, error: Exception) -> m.Failure:
-        if isinstance(error, MemoryError):
-            error = self._allocator.explain(error)
-        return super()._failure(command, op, error)
-
-
 class Session:
     """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
 
     def __init__(self, key: bytes, name: str, planner: Planner, allocator: Allocator) -> None:
         self.key = key
         self.name = name  # For the log, since the key is a secret.
-        self.workspace = _Workspace(planner, allocator)
+        self.workspace = Workspace(planner, allocator)
         self._allocator = allocator
         self.route = b""
         self.lease = 0.0
