@@ -9,6 +9,7 @@ Everything public is in this namespace. Modules that start with an underscore ar
 from teletensor._tensor import Tensor as Tensor
 
 # isort: split
+from teletensor import fft as fft
 from teletensor import linalg as linalg
 from teletensor._cluster import Cluster as Cluster
 from teletensor._connect import connect as connect
@@ -42,5 +43,9 @@ from teletensor._ops.unary import *
 from teletensor._ops.views import *
 from teletensor._sharded.joining import from_shards as from_shards
 from teletensor._types import *
+
+# isort: split
+# It is spelt with all of the above.
+from teletensor import array_api as array_api
 
 __version__ = "0.1.0"

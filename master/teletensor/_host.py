@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from teletensor import _dlpack
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType, Number
@@ -26,7 +27,7 @@ def as_array(data: Any, dtype: DType | None) -> tuple[HostArray, DType]:
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("a tensor has no mask; pass array.filled(value)")
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
-        data = np.from_dlpack(data)
+        data = _dlpack.as_array(data)
     if isinstance(data, np.ndarray | np.generic) or hasattr(data, "__array__"):
         array = np.asarray(data)
         own = as_dtype(array.dtype)

@@ -115,7 +115,7 @@ atanh = _ufunc("atanh", 1, ALL, Gives.INEXACT, "arctanh")
 ceil = _ufunc("ceil", 1, REAL_NUMERIC)
 floor = _ufunc("floor", 1, REAL_NUMERIC)
 trunc = _ufunc("trunc", 1, REAL_NUMERIC)
-round_ = _ufunc("round", 1, REAL_NUMERIC, function="rint")
+round_ = _ufunc("round", 1, NUMERIC, function="rint")
 frac = _ufunc("frac", 1, FLOATING)
 
 isnan = _ufunc("isnan", 1, ALL, Gives.BOOL)

@@ -1,0 +1,113 @@
+"""Statistical functions. `axis` is an int, several, or None for all."""
+
+from collections.abc import Callable
+
+import teletensor as tt
+from teletensor import Tensor
+from teletensor._args import Dims, public
+from teletensor._ops.reduction import total_dtype
+from teletensor.array_api._axes import as_axis, rank_of, reduce
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.ops.rules import resized
+
+__all__ = ["cumulative_prod", "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var"]
+
+
+def _total_dtype(x: Tensor, dtype: DType | None) -> DType:
+    """Unsigned integers stay unsigned, where in `tt.sum` the narrow ones give int64."""
+    chosen = total_dtype(x, dtype)
+    return dtypes.uint64 if dtype is None and x.dtype in dtypes.UNSIGNED else chosen
+
+
+def _running(
+    scan: Callable[..., Tensor],
+    x: Tensor,
+    axis: int | None,
+    dtype: DType | None,
+    initial: int | None,
+) -> Tensor:
+    if axis is None and rank_of(x) > 1:
+        raise ValueError("axis must be given, unless x is a vector")
+    x = x if rank_of(x) else x.reshape(1)
+    dim = as_axis(0 if axis is None else axis, x.ndim)
+    totals = scan(x, dim, dtype=_total_dtype(x, dtype))
+    if initial is None:
+        return totals
+    return tt.cat([totals.new_full(resized(x.shape, dim, 1), initial), totals], dim)
+
+
+@public
+def cumulative_prod(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product along `axis`, with the dtypes of `sum`, and perhaps a 1 in front."""
+    return _running(tt.cumprod, x, axis, dtype, 1 if include_initial else None)
+
+
+@public
+def cumulative_sum(
+    x: Tensor,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum along `axis`, with the dtypes of `sum`, and perhaps a 0 in front."""
+    return _running(tt.cumsum, x, axis, dtype, 0 if include_initial else None)
+
+
+@public
+def max(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
+    """The greatest element. NaN wins."""
+    return reduce(tt.amax, x, axis, keepdims)
+
+
+@public
+def mean(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
+    """The mean, of floating-point or complex elements."""
+    return reduce(tt.mean, x, axis, keepdims)
+
+
+@public
+def min(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
+    """The least element. NaN wins."""
+    return reduce(tt.amin, x, axis, keepdims)
+
+
+@public
+def prod(
+    x: Tensor, /, *, axis: Dims = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """The product, with the dtypes of `sum`."""
+    return reduce(tt.prod, x, axis, keepdims, dtype=_total_dtype(x, dtype))
+
+
+@public
+def std(
+    x: Tensor, /, *, axis: Dims = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    return reduce(tt.std, x, axis, keepdims, correction=correction)
+
+
+@public
+def sum(
+    x: Tensor, /, *, axis: Dims = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum. By default, signed integers and bools give int64, and unsigned ones uint64."""
+    return reduce(tt.sum, x, axis, keepdims, dtype=_total_dtype(x, dtype))
+
+
+@public
+def var(
+    x: Tensor, /, *, axis: Dims = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The sum of squared deviations over `n - correction`. In `tt.var` the default is 1, not 0."""
+    return reduce(tt.var, x, axis, keepdims, correction=correction)
