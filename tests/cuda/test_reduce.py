@@ -323,7 +323,7 @@ def test_layouts(gpu, shape, view):
 @pytest.mark.parametrize("dim", [0, 1])
 def test_lengths_around_every_threshold(gpu, dtype, dim):
     sizes = {2**power + step for power in range(1, 12) for step in (-1, 0, 1)}
-    for size in sorted(sizes | {95, 96, 97}):  # Where ragged lines turn to vector loads.
+    for size in sorted(sizes | {12, 95, 96, 97}):  # Where lines turn to vector loads.
         check_geometry(gpu, (19, size), dtype, (dim,))
         if size < 300:
             check_geometry(gpu, (21, 3, size), dtype, (0, 2) if dim else (1,))

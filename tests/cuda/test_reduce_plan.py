@@ -83,8 +83,8 @@ def test_little_work_or_many_groups_take_one_launch(shape, dims):
 @pytest.mark.parametrize(
     ("shape", "dim", "short"),
     [
-        ((999, 4), 1, True),
-        ((999, 8), 1, False),
+        ((999, 8), 1, True),
+        ((999, 12), 1, False),
         ((16, 999), 0, True),
         ((17, 999), 0, False),
         ((2, 1000), 0, False),

@@ -32,22 +32,21 @@ MAX_DEPTH = 16
 MAX_WIDTH = 4  # Each of a load's groups has a state of its own in registers.
 MIN_RAGGED = 96  # A shorter line's loose ends cost more than its vector loads save.
 MAX_SHORT = 16  # Groups up to this size go to `reduce_short` if no vector load suits them,
-MAX_SHORT_ALIGNED = 4  # and up to this size even if one does.
+MAX_SHORT_ALIGNED = 8  # and up to this size even if one does.
 
 # Threads.
 ACROSS_BYTES = 512  # What a block reads in one piece when its threads take neighbouring groups.
 MAX_ACROSS = 128
 MERGE_ACROSS = 4  # Few, since a second pass is all latency and needs lanes more.
-MIN_LANES = 4
-TILES_PER_LANE = 2
+MIN_VECTOR_LANES = 4  # Their loads are 64 bytes in one piece, which is what the memory fetches.
+TILES_PER_LANE = 2  # In a row too short to give a whole warp that many.
 BATCHES_PER_BLOCK = 4
 GRID_WAVES = 8
-WIDE_RESIDENT = 3
 
 # Estimated costs, in units of the time that a full card takes to read one tile per thread.
 MERGE_COST = 1.5  # Finding a group, merging its lanes and storing the result.
 SECOND_PASS_COST = 1.5
-WAVE_LATENCY = 0.3  # The share of a wave's time that it takes however few blocks it has.
+WAVE_LATENCY = 0.15  # The share of a wave's time that it takes however few blocks it has.
 
 
 class Dim(NamedTuple):
@@ -74,7 +73,7 @@ class Access(NamedTuple):
     @property
     def resident_blocks(self) -> int:
         """On one multiprocessor, as the launch bounds promise."""
-        return WIDE_RESIDENT if self.width > 1 else 4
+        return 3 if self.width > 1 else 4
 
 
 class Accesses(NamedTuple):
@@ -103,8 +102,8 @@ class Pass:
 
     access: Access
     groups: tuple[Dim, ...]  # The first is counted in loads of `access.width`.
-    line: Dim
-    lines: tuple[Dim, ...]
+    line: Dim  # The reduced dimension that tiles are cut from.
+    lines: tuple[Dim, ...]  # The other reduced dimensions.
     line_loads: int
     line_tiles: int
     lines_first: bool
@@ -262,9 +261,11 @@ def _lane_options(alone: Pass, across: int, itemsize: int) -> list[Pass]:
     most = tiles
     if alone.by_rows:
         fastest = alone.lines[0] if alone.lines_first else alone.line
-        neighbours = fastest.size if alone.lines_first else alone.line_tiles
-        if not alone.lines_first:
-            neighbours = max(min(neighbours, MIN_LANES), _ceil_div(neighbours, TILES_PER_LANE))
+        if alone.lines_first:
+            neighbours = fastest.size
+        else:
+            fewest = min(alone.line_tiles, MIN_VECTOR_LANES if alone.access.run > 1 else 2)
+            neighbours = max(fewest, _ceil_div(alone.line_tiles, TILES_PER_LANE))
         across, lanes = 1, min(WARP, _power_of_two(neighbours))
         if fastest.size * itemsize < CACHE_LINE_BYTES:
             # The rest of each cache line belongs to other groups, which must stay in the block.

@@ -8,7 +8,7 @@
 //
 // A load is Run neighbours from one line, or one element each from Width neighbouring groups, or a
 // single element. Who folds which tile, and the order of the merges, depend on the plan alone, so
-// the result is the same to the bit on any grid.
+// the result is the same to the bit on any grid. Tiny groups have a plainer kernel, at the end.
 #include "divisor.cuh"
 #include "reduce_ops.cuh"
 
@@ -39,15 +39,15 @@ struct Plan {
 
   // Tile t of a line holds loads t, t + T, t + 2T and so on, where T is the line's number of
   // tiles, so that neighbouring lanes read neighbouring addresses.
-  Place step;  // From one element of a line to the next.
-  Place jump;  // From one load of a tile to the next.
-  i64 tiles;   // In a group.
-  i64 long_tiles;  // So many of a line's tiles have one load more than `loads`.
-  i64 loads;
-  i64 lines_first;  // Whether consecutive tiles belong to consecutive lines or to the same one.
-  Divisor<i64> minor;    // The number of whichever comes first.
+  Place step;          // From one element of a line to the next.
+  Place jump;          // From one load of a tile to the next.
+  i64 tiles;           // In a group.
+  i64 long_tiles;      // So many of a line's tiles have one load more than the rest,
+  i64 loads;           // which have so many.
+  i64 lines_first;     // Whether consecutive tiles belong to consecutive lines or to the same one.
+  Divisor<i64> minor;  // The number of whichever comes first.
 
-  // With Run > 1, the elements of a line that its aligned loads cover, and the rest at its ends.
+  // The elements of a line that its tiles cover. With Run > 1, a few at its ends may be left over.
   i64 body;
   i64 group_edges;
   Divisor<i64> line_edges;
