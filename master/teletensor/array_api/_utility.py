@@ -24,9 +24,9 @@ def any(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
 def diff(
     x: Tensor,
     /,
+    n: int = 1,  # The standard has it by name only, but scikit-learn's `roc_curve` does not.
     *,
     axis: int = -1,
-    n: int = 1,
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:

@@ -67,6 +67,15 @@ def trunc_divide(a, b):
     return abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
 
 
+def floor_divide(a, b):
+    quotient = np.floor_divide(a, b)
+    return (
+        np.where(np.isinf(a) | np.isinf(b), a / b, quotient)
+        if quotient.dtype.kind == "f"
+        else quotient
+    )
+
+
 def sign(x):
     return x if x.dtype == bool else np.where(x != x, 0, np.sign(x))
 
@@ -85,6 +94,7 @@ REFERENCES = {
     "frac": lambda x: x - np.trunc(x),
     "pow": by_kind(on_python_integers(integer_power), np.power),
     "trunc_divide": by_kind(on_python_integers(trunc_divide), lambda a, b: np.trunc(a / b)),
+    "floor_divide": floor_divide,
     "lerp": lerp,
     "clamp": lambda x, low, high: np.minimum(np.maximum(x, low), high),
 }
@@ -122,7 +132,14 @@ def shape_sets(dtype, arity):
 
 def ufunc_samples(op, make, **kwargs):
     arity = op.rule.arity
-    yield sample(*edges(op, make.dtype), **kwargs)
+    extremes = edges(op, make.dtype)
+    if op.name == "floor_divide":
+        infinite = np.isinf(extremes[0]) | np.isinf(extremes[1])
+        yield differing(
+            "Floor division of infinities", sample(*(x[infinite] for x in extremes), **kwargs)
+        )
+        extremes = [x[~infinite] for x in extremes]
+    yield sample(*extremes, **kwargs)
     if arity == 2:
         number = True if make.dtype == dtypes.bool_ else 2
         x, y = operands(op, make, (3, 5), (3, 5))

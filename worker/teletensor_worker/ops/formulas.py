@@ -54,6 +54,14 @@ def rsqrt(xp: Any, x: Array) -> Array:
     return xp.reciprocal(xp.sqrt(x))
 
 
+@formula(rows.expm1, of=COMPLEX)
+def complex_expm1(xp: Any, z: Array) -> Array:
+    """CuPy's is `exp(z) - 1`, which cancels near 0. NumPy's is `near`, which fails at infinity."""
+    x, y = z.real, z.imag
+    near = xp.expm1(x) * xp.cos(y) - 2 * xp.sin(y / 2) ** 2 + 1j * (xp.exp(x) * xp.sin(y))
+    return xp.where((xp.abs(z) < 1) & (z != 0), near, xp.exp(z) - 1)
+
+
 @formula(rows.sigmoid)
 def sigmoid(xp: Any, x: Array) -> Array:
     return xp.reciprocal(1 + xp.exp(-x))
@@ -76,11 +84,12 @@ def remainder(xp: Any, a: Array, b: Array) -> Array:
 
 @formula(rows.floor_divide, of=FLOATING)
 def floor_divide(xp: Any, a: Array, b: Array) -> Array:
+    """With an infinite operand it is `a / b`, as the Array API standard has it."""
     rest, quotient = xp.fmod(a, b), a / b
     nearly_whole = (a - rest) / b - _straddle(a, b, rest)
     whole = xp.floor(nearly_whole)
     whole = whole + (nearly_whole - whole > 0.5)
-    return xp.where(b == 0, quotient, xp.copysign(whole, quotient))
+    return xp.where((b == 0) | xp.isinf(a) | xp.isinf(b), quotient, xp.copysign(whole, quotient))
 
 
 @formula(rows.fmod, of=INTEGER)
