@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from teletensor._backing import Placement
 from teletensor._device import Device
+from teletensor._direct import Exchange
 from teletensor._errors import Error
 from teletensor._link.session import Session
 from teletensor_protocol import messages as m
@@ -37,6 +38,9 @@ class Cluster:
     def __init__(self, devices: Sequence[Device], stop: Callable[[], None] | None = None) -> None:
         self._devices = tuple(devices)
         self._stop = stop
+        exchange = Exchange(devices)
+        for device in devices:
+            device._exchange = exchange
         _open.append(self)
 
     @property

@@ -74,6 +74,7 @@ class _Plan(NamedTuple):
     fresh: tuple[tuple[Layout, int], ...] | None  # With their bytes, unless the data decides.
 
 
+@functools.lru_cache(maxsize=1024)
 def _fresh(outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[tuple[Layout, int], ...]:
     layouts = [spec.layout(unknown) for spec in outputs]
     return tuple((layout, layout.nbytes) for layout in layouts)

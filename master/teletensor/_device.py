@@ -9,6 +9,7 @@ import numpy as np
 
 from teletensor import _dense, _sites, _transfer
 from teletensor._backing import Backing, Placement
+from teletensor._direct import Exchange
 from teletensor._errors import (
     Error,
     OutOfMemoryError,
@@ -16,6 +17,7 @@ from teletensor._errors import (
     RemoteError,
     RemoteIndexError,
     RemoteValueError,
+    WorkerLostError,
 )
 from teletensor._link.link import Link
 from teletensor._link.session import Pending, Session
@@ -32,6 +34,7 @@ _ERRORS: dict[m.FailureKind, type[Error]] = {
     "memory": OutOfMemoryError,
     "index": RemoteIndexError,
     "value": RemoteValueError,
+    "lost": WorkerLostError,
     "internal": RemoteError,
 }
 
@@ -49,6 +52,7 @@ class Device(Placement):
     def __init__(self, link: Link, address: str) -> None:
         self._link = link
         self._address = address
+        self._exchange = Exchange([self])  # Until it joins a cluster.
 
     @property
     def address(self) -> str:
@@ -92,6 +96,8 @@ class Device(Placement):
         return _transfer.upload([(self, data)], dtype)[0]
 
     def _adopt(self, source: Backing) -> Backing:
+        if isinstance(source, _dense.Dense) and source.device in self._exchange.devices:
+            return self._exchange.copy(source, self)
         return _transfer.relay(self, source)
 
     def _send(self, session: Session, request: m.Request) -> Pending:
@@ -109,10 +115,12 @@ class Device(Placement):
         where = _sites.describe(result.site)
         try:
             raise _ERRORS[result.kind](
-                f"{result.op} failed on {self.address}: {result.message}{where}"
+                f"{result.op} failed on {result.worker or self.address}: {result.message}{where}"
             )
         finally:  # In this order, Ctrl-C cannot dismiss a failure without showing it.
             self._link.submit(session, m.Dismiss(result.origin))
+            for link in {device._link for device in self._exchange.devices} - {self._link}:
+                link.submit_if_room(m.Dismiss(result.origin))  # It may have spread to them.
 
     def _ask(self, session: Session, request: m.Request, expected: type[R]) -> R:
         pending = self._send(session, request)

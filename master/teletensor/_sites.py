@@ -27,6 +27,14 @@ def current() -> int:
     return number
 
 
+def depth() -> int:
+    """The `stacklevel` at which the caller's warning points at that line."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def describe(number: int) -> str:
     """A line to end an error message with, or nothing."""
     if number not in _sites:

@@ -39,7 +39,7 @@ def _chunks(tensor: Dense) -> Iterator[Key]:
     return _strides.blocks(shape, chunk_bytes // dtype.itemsize)
 
 
-def _blank(device: Device, shape: Shape, dtype: DType) -> Dense:
+def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
     return cast("Dense", device._create(creation.zeros, (), {"shape": shape, "dtype": dtype})[0])
 
 
@@ -53,7 +53,7 @@ def _write(pairs: Sequence[tuple[Dense, HostArray]]) -> None:
 
 def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:
     """To all of the devices at once, and into new storages: if cut short, it has no effect."""
-    pairs = [(_blank(device, data.shape, dtype), data) for device, data in parts]
+    pairs = [(blank(device, data.shape, dtype), data) for device, data in parts]
     _write(pairs)
     return [tensor for tensor, _ in pairs]
 
@@ -61,7 +61,7 @@ def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dens
 def relay(device: Device, source: Backing) -> Dense:
     """Copies between workers by way of the master, a part at a time."""
     dtype, _, shape, _ = source.layout
-    tensor = _blank(device, shape, dtype)
+    tensor = blank(device, shape, dtype)
     for key in _strides.blocks(shape, _RELAY_BYTES // dtype.itemsize):
         _write([(tensor.index(key), source.index(key).read())])
     return tensor

@@ -40,6 +40,11 @@ def derive_keys(token: str) -> Keys:
     return Keys(worker, zmq.curve_public(worker), client, zmq.curve_public(client))
 
 
+def public_name(session_key: bytes) -> bytes:
+    """Names a session to other workers, without letting them resume it."""
+    return hashlib.sha256(session_key).digest()[:16]
+
+
 def default_token_path() -> Path:
     return Path(os.path.expanduser("~/.config/teletensor/token"))
 

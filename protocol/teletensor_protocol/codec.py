@@ -59,7 +59,7 @@ def unpack(data: Frame) -> Any:
 def encode(message: m.ToWorker | m.ToMaster, payload: HostArray | None = None) -> Frame:
     """The frame owns a row-major copy of `payload`, which may have any strides."""
     fields: tuple[Any, ...] = message
-    if type(message) is m.Command or type(message) is m.Reply:
+    if type(message) is m.Command or type(message) is m.Reply or type(message) is m.Chunk:
         body = message[-1]
         fields = (*message[:-1], (_TAGS[type(body)], *body))
     header = pack((_TAGS[type(message)], *fields))

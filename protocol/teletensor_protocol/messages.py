@@ -62,7 +62,45 @@ class Noop(NamedTuple):
     pass
 
 
-Request: TypeAlias = Call | Write | Read | Resize | Synchronize | Dismiss | Memory | Noop
+class Ticket(NamedTuple):
+    """Good for one chunk of a copy between workers."""
+
+    number: int
+    secret: bytes
+
+
+class Source(NamedTuple):
+    """How one session's worker gets at what another session has offered to it."""
+
+    name: str  # For messages.
+    endpoint: str
+    public_key: bytes
+    guest_key: bytes  # Empty if that worker is insecure.
+    session: bytes  # The public name of the session there.
+    receiver: bytes
+    patience: float
+    refusal_is_final: bool
+
+
+class Offer(NamedTuple):
+    storage: int
+    layout: Layout
+    ticket: Ticket
+    receiver: bytes
+    patience: float
+
+
+class Take(NamedTuple):
+    storage: int
+    layout: Layout
+    ticket: Ticket
+    source: Source
+    site: int
+
+
+Request: TypeAlias = (
+    Call | Write | Read | Resize | Synchronize | Dismiss | Memory | Noop | Offer | Take
+)
 
 
 # What a reply says.
@@ -90,15 +128,16 @@ class Usage(NamedTuple):
     limit: int
 
 
-FailureKind: TypeAlias = Literal["invalid", "memory", "index", "value", "internal"]
+FailureKind: TypeAlias = Literal["invalid", "memory", "index", "value", "lost", "internal"]
 
 
 class Failure(NamedTuple):
-    origin: int  # The number of the command that failed first.
+    origin: int  # Random, so that it names one failure on every worker that it spreads to.
     site: int
     op: str
     kind: FailureKind
     message: str
+    worker: str = ""  # Where it happened, if not on the worker that reports it.
 
 
 Result: TypeAlias = Done | Data | Scalar | Usage | Failure
@@ -131,7 +170,17 @@ class Bye(NamedTuple):
     pass
 
 
-ToWorker: TypeAlias = Hello | Command | Ack | Bye
+class Pull(NamedTuple):
+    """From another worker, which needs no session."""
+
+    session: bytes
+    receiver: bytes
+    taken: int
+    wanted: tuple[Ticket, ...]
+    patience: float
+
+
+ToWorker: TypeAlias = Hello | Command | Ack | Bye | Pull
 
 
 # From worker to master.
@@ -154,6 +203,8 @@ class Welcome(NamedTuple):
     backend: str
     hardware: str
     gpus: int
+    advertised: str
+    guest_key: bytes
 
 
 class Reply(NamedTuple):
@@ -176,4 +227,11 @@ class Closed(NamedTuple):
     reason: str
 
 
-ToMaster: TypeAlias = Welcome | Reply | Progress | Closed
+class Chunk(NamedTuple):
+    """Answers a Pull."""
+
+    number: int
+    result: Data | Failure
+
+
+ToMaster: TypeAlias = Welcome | Reply | Progress | Closed | Chunk

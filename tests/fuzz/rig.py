@@ -72,6 +72,7 @@ class Rig(contextlib.ExitStack):
         self.counts = Counter()
         self.ran = Counter()  # The calls that succeeded, by op.
         self.now = 0.0
+        self._origins = set()
 
     def __enter__(self):
         self.enter_context(np.errstate(all="ignore"))
@@ -138,7 +139,8 @@ class Rig(contextlib.ExitStack):
         result = outcome.result
         self.counts[getattr(result, "kind", "succeeded")] += 1
         if isinstance(result, m.Failure):
-            if result.origin == job.queued.command.seq:
+            if result.origin not in self._origins:
+                self._origins.add(result.origin)
                 self._check_failure(request, result)
         elif isinstance(request, m.Call):
             self.ran[_name(request)] += 1

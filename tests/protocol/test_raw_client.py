@@ -73,8 +73,8 @@ def test_a_short_exchange(client):
     assert client.receive() == (["reply", 6, ["scalar", "int64", struct.pack("<q", 64)]], b"")
 
     client.send(["command", 7, 6, True, [], ["read", 1, ["float32", 0, [17], [1]]]])
-    (_, seq, (result, origin, _, op, kind, _)), _ = client.receive()
-    assert (seq, result, origin, op, kind) == (7, "failure", 7, "read", "invalid")
+    (_, seq, (result, _, _, op, kind, *_)), _ = client.receive()
+    assert (seq, result, op, kind) == (7, "failure", "read", "invalid")
 
     client.send(["command", 8, 7, True, [], ["memory"]])
     assert client.receive()[0][2][:2] == ["usage", 64]

@@ -62,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
         help="where to listen; port 0 picks a free one (default: %(default)s)",
     )
     add(
+        "--advertise",
+        type=_argument(Address.parse),
+        metavar="HOST:PORT",
+        help="where other workers reach this one (default: where their client does)",
+    )
+    add(
         "--backend",
         choices=["auto", "cupy", "numpy"],
         default="auto",
@@ -142,7 +148,9 @@ def _serve(args: argparse.Namespace) -> int:
     backend = open_backend(args.backend, args.gpu)
     limit = args.memory_limit or backend.total_memory * 9 // 10
     router = Router(args.bind, keys)
-    server = Server(router, backend, Policy(limit, args.client_memory_limit, args.max_lease))
+    advertised = str(args.advertise or "")
+    policy = Policy(limit, args.client_memory_limit, args.max_lease, advertised, router.guest_key)
+    server = Server(router, backend, policy)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop("the worker was stopped"))
     log.info(

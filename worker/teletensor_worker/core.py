@@ -21,6 +21,7 @@ from teletensor_worker.backend import Backend
 from teletensor_worker.memory import Allocator, Budget
 from teletensor_worker.plan import Planner
 from teletensor_worker.session import Queued, Session
+from teletensor_worker.transfer import AHEAD, Line, undeliverable
 from teletensor_worker.workspace import Outcome
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class Policy:
     memory_limit: int
     client_memory_limit: int = limits.MAX_BYTES
     max_lease: float = 12 * 3600.0
+    advertised: str = ""  # Where other workers reach this one, if not where the master does.
+    guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
 
 
 class Delivery(enum.Enum):
@@ -49,27 +52,36 @@ class Job(NamedTuple):
 
 class Core:
     def __init__(
-        self, backend: Backend, policy: Policy, send: Callable[[bytes, Frame], Delivery]
+        self,
+        backend: Backend,
+        policy: Policy,
+        send: Callable[[bytes, Frame], Delivery],
+        dial: Callable[[m.Source], Line | None] = lambda source: None,
     ) -> None:
         self.backend = backend
         self._policy = policy
         self._send = send
+        self._dial = dial
+        self._now = 0.0
         self._planner = Planner(backend)
         self._budget = Budget("the worker", policy.memory_limit)
         self._incarnation = secrets.token_bytes(16)
         self._names = (f"client {number}" for number in itertools.count(1))
         self._by_key: dict[bytes, Session] = {}
         self._by_route: dict[bytes, Session] = {}
+        self._by_public_name: dict[bytes, Session] = {}
         self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
         self._backed_up: set[Session] = set()
         self._ended: list[Session] = []
 
-    def receive(self, route: bytes, frame: Frame) -> None:
+    def receive(self, route: bytes, frame: Frame, is_guest: bool = False) -> None:
         """Takes one frame from the connection called `route`."""
-        session = self._by_route.get(route)
+        session = None if is_guest else self._by_route.get(route)
         try:
             message, payload = codec.decode_to_worker(frame)
-            if type(message) is m.Hello:
+            if type(message) is m.Pull:
+                self._pull(route, message)
+            elif type(message) is m.Hello and not is_guest:
                 self._greet(route, message)
             elif session is None:
                 pass  # Left over from a connection that has been replaced.
@@ -92,8 +104,8 @@ class Core:
         while self._ended:
             self._ended.pop().workspace.close()
         for session in self._turns:
-            if session.runnable:
-                return Job(session, session.queue[0])
+            if queued := session.next_command():
+                return Job(session, queued)
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
@@ -102,10 +114,18 @@ class Core:
             return  # It ended while its command ran.
         del self._turns[session]
         session.finish(outcome)
+        if type(request := job.queued.command.request) is m.Offer:
+            session.outlet.flush(request.receiver, self._sent)
         if session.queue:
             self._turns[session] = None
         if session.outbox:
             self._flush(session)
+
+    def receive_chunks(self) -> None:
+        """Reads the connections to other workers."""
+        for session in self._by_key.values():
+            for inlet in session.inlets.values():
+                inlet.receive()
 
     def tidy(self) -> None:
         """For idle moments, since it waits for the device. Raises DeviceLostError.
@@ -123,7 +143,11 @@ class Core:
 
     def tick(self, now: float) -> None:
         """Finds out who is still connected, and ends the sessions whose lease has run out."""
+        self._now = now
         for session in list(self._by_key.values()):
+            session.tend_inlets(now)
+            for route in session.outlet.tick(now):
+                self._send(route, codec.encode(m.Progress(session.done)))
             if not session.outbox:
                 session.announce_progress()
             if self._flush(session) is not Delivery.GONE:
@@ -137,6 +161,22 @@ class Core:
     def close(self, code: m.ClosedCode, reason: str) -> None:
         for session in list(self._by_key.values()):
             self._end(session, code, reason)
+
+    def _pull(self, route: bytes, pull: m.Pull) -> None:
+        session = self._by_public_name.get(pull.session)
+        if session is None:
+            reason = "the session there has ended"
+        elif session.gone_since is not None and self._now - session.gone_since > pull.patience:
+            reason = "it has lost its connection to the master"
+        else:
+            session.outlet.pull(route, pull)
+            session.outlet.flush(pull.receiver, self._sent)
+            return
+        for ticket in pull.wanted[:AHEAD]:
+            self._send(route, undeliverable(ticket, reason))
+
+    def _sent(self, route: bytes, frame: Frame) -> bool:
+        return self._send(route, frame) is Delivery.SENT
 
     def _greet(self, route: bytes, hello: m.Hello) -> None:
         if refusal := self._refusal(route, hello):
@@ -158,6 +198,8 @@ class Core:
             backend=self.backend.name,
             hardware=self.backend.hardware,
             gpus=self.backend.gpus,
+            advertised=self._policy.advertised,
+            guest_key=self._policy.guest_key,
         )
         session.resume(route, codec.encode(welcome))
         self._flush(session)
@@ -197,13 +239,17 @@ class Core:
     def _open(self, key: bytes) -> Session:
         budget = Budget("this client", self._policy.client_memory_limit)
         allocator = Allocator(self.backend, self._budget, budget)
-        session = self._by_key[key] = Session(key, next(self._names), self._planner, allocator)
+        session = Session(key, next(self._names), self._planner, allocator, self._dial)
+        self._by_key[key] = self._by_public_name[session.public_name] = session
         log.info("%s connected", session.name)
         return session
 
     def _end(self, session: Session, code: m.ClosedCode, reason: str) -> None:
         log.info("the session of %s ended: %r", session.name, reason)
         del self._by_key[session.key], self._by_route[session.route]
+        del self._by_public_name[session.public_name]
+        for inlet in session.inlets.values():
+            inlet.close()
         self._turns.pop(session, None)
         self._backed_up.discard(session)
         self._ended.append(session)

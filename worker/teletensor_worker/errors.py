@@ -1,6 +1,14 @@
 """What can go wrong in a command, split by whose fault it is."""
 
-from teletensor_protocol.messages import FailureKind
+import secrets
+
+from teletensor_protocol.messages import Failure, FailureKind
+
+_MAX_MESSAGE_CHARS = 1000
+
+
+def new_failure(op: str, kind: FailureKind, message: str, site: int = 0) -> Failure:
+    return Failure(secrets.randbits(63), site, op, kind, message[:_MAX_MESSAGE_CHARS])
 
 
 class RefusedError(Exception):

@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     outputs: tuple[Spec, ...]
     fresh: tuple[View, ...] | None  # The outputs, unless their size depends on the data.
     kernel: ops.Kernel
+    like_target: tuple[int, ...]  # The inputs that may be the very view that is written.
     heavy: bool  # May want much scratch memory.
 
 
@@ -42,6 +43,7 @@ class Planner:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._cached = functools.lru_cache(_CACHED_PLANS)(self._make)
+        self.sized_views = functools.lru_cache(_CACHED_PLANS)(self._fresh_views)
 
     def plan(self, signature: bytes) -> Plan:
         try:
@@ -55,7 +57,7 @@ class Planner:
         except ValueError as error:
             raise InvalidError(str(error)) from None
 
-    def fresh_views(self, outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[View, ...]:
+    def _fresh_views(self, outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[View, ...]:
         return tuple(self.view(spec.layout(unknown)) for spec in outputs)
 
     def _make(self, encoded: bytes) -> Plan:
@@ -64,6 +66,7 @@ class Planner:
         attrs = op.parse_attrs(raw_attrs)
         target_view = None if target is None else self.view(target)
         inputs: list[View | DType] = []
+        same: list[int] = []
         for position, layout in enumerate(layouts):
             if not isinstance(layout, Layout):
                 inputs.append(layout)
@@ -72,6 +75,7 @@ class Planner:
             # An op may read the very view that it writes: as any operand if it goes element by
             # element, else as its first. Any other overlap acts as if the input were copied first.
             harmless = layout == target and (position == 0 or op.family is Family.ELEMENTWISE)
+            same += [position] * harmless
             clashes = target is not None and layout.may_overlap(target) and not harmless
             inputs.append(view._replace(clashes=clashes))
         specs = tuple(map(Spec.of, layouts))
@@ -79,7 +83,7 @@ class Planner:
         if target is not None:
             op.check_target(outputs, target)
         known = not any(UNKNOWN in spec.shape for spec in outputs)
-        fresh = self.fresh_views(outputs) if known else None
+        fresh = self._fresh_views(outputs) if known else None
         # Sizes of 0 are left out, since loops and scratch may still follow the other dimensions.
         extent = max(math.prod(filter(None, spec.shape)) for spec in (*specs, *outputs))
         large = extent >= _HEAVY_ELEMENTS
@@ -89,7 +93,7 @@ class Planner:
             kernel = self._kernel(op, specs, attrs)
         # Where the data decides a size, only nonzero's is known to be bounded by its input's.
         heavy = large or not (known or op is nonzero)
-        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, heavy)
+        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy)
 
     def _kernel(self, op: Op, specs: Sequence[Spec], attrs: Attrs) -> ops.Kernel:
         """Strides of 0 make an operand of any size for free, and one op holds up all clients."""

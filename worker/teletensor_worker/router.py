@@ -1,19 +1,22 @@
-"""The worker's one listening socket, and who may connect to it."""
+"""The worker's one listening socket, who may connect to it, and its own connections."""
 
 import hmac
 import logging
 import socket
 import threading
+from typing import Any
 
 import zmq
 from zmq.utils import z85
 
 from teletensor_protocol import limits, polling
+from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Frame
 from teletensor_worker.core import Delivery
 from teletensor_worker.errors import StartupError
+from teletensor_worker.peer import Peer
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +44,19 @@ _OPTIONS = {
 }
 
 
-def _authenticate(zap: "zmq.Socket[bytes]", client_key: bytes) -> None:
+def _authenticate(zap: "zmq.Socket[bytes]", roles: dict[bytes, bytes]) -> None:
     """Answers ZAP requests. CURVE alone would admit anyone who knows our public key."""
     with zap:
         try:
             while True:
                 version, request, _, peer, _, mechanism, *credentials = zap.recv_multipart()
-                known = mechanism == b"CURVE" and hmac.compare_digest(credentials[0], client_key)
-                if not known:
+                key = credentials[0] if mechanism == b"CURVE" else b""
+                role = b"".join(
+                    name for name, own in roles.items() if hmac.compare_digest(key, own)
+                )
+                if not role:
                     log.warning("refused a client at %r: it has the wrong key", peer.decode())
-                zap.send_multipart([version, request, b"200" if known else b"400", b"", b"", b""])
+                zap.send_multipart([version, request, b"200" if role else b"400", b"", role, b""])
         except zmq.ContextTerminated:
             pass
 
@@ -61,6 +67,8 @@ class Router:
     def __init__(self, bind: Address | str, keys: Keys | None) -> None:
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.ROUTER)
+        self._peers: list[Peer] = []
+        self.guest_key = b""
         for option, value in _OPTIONS.items():
             self._socket.set(option, value)
         if keys is not None:
@@ -79,7 +87,11 @@ class Router:
     def _require(self, keys: Keys) -> None:
         zap = self._context.socket(zmq.REP)
         zap.bind("inproc://zeromq.zap.01")
-        args = (zap, z85.decode(keys.client_public))
+        guest_public, self.guest_key = zmq.curve_keypair()
+        args = (
+            zap,
+            {b"client": z85.decode(keys.client_public), b"guest": z85.decode(guest_public)},
+        )
         threading.Thread(target=_authenticate, args=args, name="zap", daemon=True).start()
         self._socket.set(zmq.CURVE_SERVER, 1)
         self._socket.set(zmq.CURVE_SECRETKEY, keys.worker_secret)
@@ -88,20 +100,38 @@ class Router:
 
     def wait(self, seconds: float, *, eager: bool) -> bool:
         """Returns whether a frame is ready, as soon as one is."""
-        return bool(polling.poll([(self._socket, _POLLIN)], seconds, eager=eager))
+        return bool(polling.poll([(self._socket, _POLLIN), *self._watched()], seconds, eager=eager))
 
-    def receive(self) -> tuple[bytes, Frame] | None:
-        """The next route and frame, if any. A multipart message comes as an empty frame."""
+    def dial(self, source: m.Source) -> Peer | None:
+        """Connects to another worker, unless `source` makes no sense or we are out of sockets."""
+        try:
+            if not source.endpoint.startswith("ipc://") or not self.endpoint.startswith("ipc://"):
+                source = source._replace(endpoint=str(Address.parse(source.endpoint)))
+            self._peers.append(Peer(self._context, source))
+        except (zmq.ZMQError, ValueError):
+            return None
+        return self._peers[-1]
+
+    def has_chunks(self) -> bool:
+        return bool(self._peers and zmq.zmq_poll(self._watched(), 0))
+
+    def _watched(self) -> list[tuple[Any, int]]:
+        self._peers = [peer for peer in self._peers if not peer.socket.closed]
+        return [(peer.socket, _POLLIN) for peer in self._peers]
+
+    def receive(self) -> tuple[bytes, Frame, bool] | None:
+        """A route, a frame and whether a guest sent it. A multipart message comes as empty."""
         try:
             route = self._socket.recv(_NOBLOCK)
         except zmq.Again:
             return None
         frame = self._socket.recv(copy=False)
+        is_guest = bool(self.guest_key) and frame.get("User-Id") != "client"
         if not frame.more:
-            return route, frame.buffer
+            return route, frame.buffer, is_guest
         while self._socket.recv(copy=False).more:
             pass
-        return route, b""
+        return route, b"", is_guest
 
     def send(self, route: bytes, frame: Frame) -> Delivery:
         try:

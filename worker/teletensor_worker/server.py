@@ -32,7 +32,7 @@ _RETRY_SECONDS = 0.002
 class Server:
     def __init__(self, router: Router, backend: Backend, policy: Policy) -> None:
         self._router = router
-        self._core = Core(backend, policy, router.send)
+        self._core = Core(backend, policy, router.send, router.dial)
         self._lock = threading.Lock()
         self._next_tick = 0.0
         self._ending: tuple[ClosedCode, str] | None = None
@@ -95,6 +95,8 @@ class Server:
         while (count < _BURST or time.monotonic() < deadline) and (got := self._router.receive()):
             self._core.receive(*got)
             count += 1
+        if self._router.has_chunks():
+            self._core.receive_chunks()
         self._core.retry_sends()
         if deadline >= self._next_tick:
             self._core.tick(time.monotonic())

@@ -1,30 +1,43 @@
 """One client's place in the order of things: what it has sent, and what it is still owed."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
-from teletensor_protocol import codec, limits
+from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.errors import new_failure
 from teletensor_worker.memory import Allocator
 from teletensor_worker.plan import Planner
+from teletensor_worker.transfer import Inlet, Line, Outlet
 from teletensor_worker.workspace import Outcome, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
+_MAX_INLETS = 256
+_IDLE_INLET_SECONDS = 60.0
 
 
 class Queued(NamedTuple):
     command: m.Command
-    payload: Frame
+    payload: Frame | m.Failure
     cost: int
 
 
 class Session:
     """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
 
-    def __init__(self, key: bytes, name: str, planner: Planner, allocator: Allocator) -> None:
+    def __init__(
+        self,
+        key: bytes,
+        name: str,
+        planner: Planner,
+        allocator: Allocator,
+        dial: Callable[[m.Source], Line | None],
+    ) -> None:
         self.key = key
+        self.public_name = auth.public_name(key)
         self.name = name  # For the log, since the key is a secret.
         self.workspace = Workspace(planner, allocator)
         self._allocator = allocator
@@ -35,6 +48,9 @@ class Session:
         self.done = 0
         self.outbox: deque[Frame] = deque()  # Not yet taken by the current connection.
         self.queue: deque[Queued] = deque()  # The first stays here while it runs.
+        self.outlet = Outlet()
+        self.inlets: dict[m.Source, Inlet] = {}
+        self._dial = dial
         self._queued_cost = 0
         self._unannounced_cost = 0
         self._replies: deque[tuple[int, Frame]] = deque()
@@ -51,6 +67,8 @@ class Session:
             return
         if self._queued_cost >= limits.WINDOW_BYTES:
             raise MalformedError("more commands are unacknowledged than the window allows")
+        if type(command.request) is m.Take:
+            self._inlet(command.request.source).want(command.request.ticket)
         cost = frame_bytes + limits.FRAME_COST
         self.queue.append(Queued(command, payload, cost))
         self._queued_cost += cost
@@ -60,10 +78,31 @@ class Session:
         while self._replies and self._replies[0][0] <= ack:
             self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
 
-    @property
-    def runnable(self) -> bool:
-        """A client that does not take its replies is parked, and holds up nobody else."""
-        return bool(self.queue) and self._replies_cost < limits.WINDOW_BYTES and not self.outbox
+    def next_command(self) -> Queued | None:
+        """None while it waits for data, or for its replies or offers to be taken."""
+        if not self.queue or self._replies_cost >= limits.WINDOW_BYTES or self.outbox:
+            return None
+        queued = self.queue[0]
+        request = queued.command.request
+        if type(request) is m.Take:
+            chunk = self.inlets[request.source].peek(request.ticket)
+            return None if chunk is None else queued._replace(payload=chunk)
+        if type(request) is m.Offer and self.outlet.cost >= limits.WINDOW_BYTES:
+            return None
+        return queued
+
+    def tend_inlets(self, now: float) -> None:
+        for source, inlet in list(self.inlets.items()):
+            inlet.tick(now)
+            if inlet.idle_since is not None and now - inlet.idle_since > _IDLE_INLET_SECONDS:
+                self.inlets.pop(source).close()
+
+    def _inlet(self, source: m.Source) -> Inlet:
+        if source not in self.inlets:
+            if len(self.inlets) >= _MAX_INLETS or not source.patience >= 0:
+                raise MalformedError(f"at most {_MAX_INLETS} sources, none of negative patience")
+            self.inlets[source] = Inlet(source, self._dial(source))
+        return self.inlets[source]
 
     @property
     def is_vacant(self) -> bool:
@@ -75,8 +114,14 @@ class Session:
         self._queued_cost -= cost
         self._unannounced_cost += cost
         self.done = command.seq
+        request = command.request
+        if type(request) is m.Take:
+            self.inlets[request.source].done(request.ticket)
+        elif type(request) is m.Offer:
+            self.outlet.hold(request, self._encode(m.Chunk, request.ticket.number, outcome))
+            outcome = Outcome(m.Done()) if outcome.payload is not None else outcome
         if command.wants_reply:
-            frame = self._encode_reply(command.seq, outcome)
+            frame = self._encode(m.Reply, command.seq, outcome)
             self._replies.append((command.seq, frame))
             self._replies_cost += len(frame) + limits.FRAME_COST
             self._unannounced_cost = 0
@@ -88,9 +133,11 @@ class Session:
         self._unannounced_cost = 0
         self.outbox.append(codec.encode(m.Progress(self.done)))
 
-    def _encode_reply(self, seq: int, outcome: Outcome) -> Frame:
+    def _encode(
+        self, answer: Callable[..., m.Reply | m.Chunk], number: int, outcome: Outcome
+    ) -> Frame:
         try:
-            return codec.encode(m.Reply(seq, outcome.result), outcome.payload)
+            return codec.encode(answer(number, outcome.result), outcome.payload)
         except MemoryError as error:
-            failure = m.Failure(seq, 0, "read", "memory", str(self._allocator.explain(error)))
-            return codec.encode(m.Reply(seq, failure))
+            failure = new_failure("read", "memory", str(self._allocator.explain(error)))
+            return codec.encode(answer(number, failure))

@@ -19,14 +19,13 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker import headroom
 from teletensor_worker.backend import Array
-from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError
+from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError, new_failure
 from teletensor_worker.memory import Allocator, Storage
 from teletensor_worker.plan import Plan, Planner, View
 
 log = logging.getLogger(__name__)
 
 _MAX_UNREPORTED = 1024
-_MAX_MESSAGE_CHARS = 1000
 
 
 class Outcome(NamedTuple):
@@ -55,8 +54,8 @@ class Workspace:
         for number in list(self._storages):
             self._free(number)
 
-    def run(self, command: m.Command, payload: Frame) -> Outcome:
-        """Runs a command. Raises only DeviceLostError."""
+    def run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+        """Runs a command. A take's payload may be a failure. Raises only DeviceLostError."""
         for number in command.freed:
             self._free(number)
         request = command.request
@@ -66,17 +65,19 @@ class Workspace:
             return self._serve(command, payload)
         except Exception as error:
             failure = self._failure(command, type(request).__name__.lower(), error)
-            if type(request) is m.Write and request.storage in self._storages:
+            if isinstance(request, m.Write | m.Take) and request.storage in self._storages:
                 self._spoil(self._storages[request.storage], failure, intact=False)
             return Outcome(failure)
 
-    def _serve(self, command: m.Command, payload: Frame) -> Outcome:
+    def _serve(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
         match command.request:
-            case m.Read(number, layout):
+            case m.Read(number, layout) | m.Offer(number, layout):
                 array = self._chunk(number, layout)
                 return Outcome(m.Data(layout.dtype), self._backend.download(array))
-            case m.Write(number, layout):
+            case m.Write(number, layout) | m.Take(number, layout):
                 array = self._chunk(number, layout)
+                if isinstance(payload, m.Failure):
+                    raise _SpoiledError(self._adopt(command, payload))
                 if layout.overlaps_itself():
                     raise InvalidError("the view's elements overlap each other")
                 self._backend.upload(array, codec.decode_array(payload, layout.dtype, layout.shape))
@@ -119,8 +120,12 @@ class Workspace:
                 return self._create(plan, call, created)
             target = self._usable(call.outputs[0], plan.target.needs)
             inputs = self._inputs(plan, call, target)
+            out = plan.target.over(target.buffer)
+            for at in plan.like_target:
+                if call.inputs[at] == call.outputs[0]:
+                    inputs[at] = out  # CuPy copies an input that overlaps `out` without being it.
             started = True
-            plan.kernel.run([plan.target.over(target.buffer)], inputs)
+            plan.kernel.run([out], inputs)
             return _DONE
         except Exception as error:
             for storage in created:
@@ -154,7 +159,7 @@ class Workspace:
         def allocate_sized(size: int) -> list[Array]:
             nonlocal outcome
             outcome = Outcome(m.Scalar.of(np.int64(size)))
-            return allocate(self._planner.fresh_views(plan.outputs, int(size)))
+            return allocate(self._planner.sized_views(plan.outputs, int(size)))
 
         plan.kernel.run(allocate_sized if plan.fresh is None else allocate(plan.fresh), inputs)
         self._storages.update(zip(call.outputs, created, strict=True))
@@ -202,10 +207,19 @@ class Workspace:
         else:
             self._backend.synchronize()
             kind, message = "internal", f"{type(error).__name__}: {error}"
-        site = command.request.site if type(command.request) is m.Call else 0
-        failure = m.Failure(command.seq, site, op, kind, message[:_MAX_MESSAGE_CHARS])
+        failure = new_failure(op, kind, message, getattr(command.request, "site", 0))
         level = logging.ERROR if kind == "internal" else logging.DEBUG
         log.log(level, "%s failed: %r", op, failure.message)
+        return self._keep_for_synchronize(command, failure)
+
+    def _adopt(self, command: m.Command, failure: m.Failure) -> m.Failure:
+        """Takes one in place of a chunk. Any but a failed transfer is the source's to report."""
+        if failure.kind != "lost" or failure.site:
+            return failure
+        site = getattr(command.request, "site", 0)
+        return self._keep_for_synchronize(command, failure._replace(site=site))
+
+    def _keep_for_synchronize(self, command: m.Command, failure: m.Failure) -> m.Failure:
         if not command.wants_reply and len(self._unreported) < _MAX_UNREPORTED:
             self._unreported[failure.origin] = failure
         return failure

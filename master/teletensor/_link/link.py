@@ -27,7 +27,13 @@ from dataclasses import dataclass
 
 import zmq
 
-from teletensor._errors import AuthenticationError, ConnectError, ProtocolError, WorkerLostError
+from teletensor._errors import (
+    AuthenticationError,
+    ConnectError,
+    Error,
+    ProtocolError,
+    WorkerLostError,
+)
 from teletensor._link.connection import Connection
 from teletensor._link.session import Pending, Session
 from teletensor._link.waker import Waker, own_waker
@@ -123,6 +129,13 @@ class Link:
                 reply.since if reply else self._clock,
                 lambda: not session.lost and session.cost_in_flight < self._window,
             )
+
+    def submit_if_room(self, request: m.Request) -> None:
+        """For a command that must neither wait nor raise, whatever has become of the worker."""
+        session = self.session
+        if session.incarnation and not session.lost and session.cost_in_flight < self._window:
+            with contextlib.suppress(Error, ValueError):
+                self.submit(session, request)
 
     def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
         if reply.answer is None:
@@ -279,8 +292,8 @@ class Link:
             session.note_reply(message, payload)
         elif isinstance(message, m.Progress):
             session.note_done(message.done)
-        elif message.session not in (session.key, b""):
-            pass  # It answers a hello for a session that we have given up since.
+        elif isinstance(message, m.Chunk) or message.session not in (session.key, b""):
+            pass  # It is not meant for a master, or is about a session that we have given up.
         elif isinstance(message, m.Welcome):
             self._resume(message)
         else:
