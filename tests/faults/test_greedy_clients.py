@@ -6,6 +6,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+import zmq
 
 import teletensor as tt
 from teletensor_protocol import codec, dtypes, limits
@@ -25,9 +26,8 @@ def growth_of(pid=None):
 
 
 @pytest.mark.parametrize("acknowledges", [False, True])
-def test_a_client_that_asks_for_4_gib_and_reads_none(workers, acknowledges):
-    worker = workers.start()
-    with connect(worker), raw_client(worker) as greedy:
+def test_a_client_that_asks_for_4_gib_and_reads_none(worker, acknowledges):
+    with connect(worker, timeout=10), raw_client(worker) as greedy:
         growth = growth_of(worker.process.pid)
         greedy.send(codec.encode(m.Command(1, 0, False, (), m.Call(ZEROS, (), (1,), 0))))
         for seq in range(2, 1026):
@@ -40,16 +40,15 @@ def test_a_client_that_asks_for_4_gib_and_reads_none(workers, acknowledges):
         assert growth() < (320 if acknowledges else 64) * MiB
 
 
-def test_a_master_that_outruns_the_worker_is_made_to_wait(workers, gate, threads):
+def test_a_master_that_outruns_the_worker_is_made_to_wait(rigged, gate, threads):
     def send_until_told():
         while not enough:
             x.add_(np.ones(MiB, np.int8))
             sent.append(None)
 
-    worker = start_rigged(workers, gate)
-    with connect(worker, timeout=10) as cluster:
+    with connect(rigged, timeout=10) as cluster:
         x, enough, sent = tt.zeros(MiB, dtype=tt.int8), False, []
-        growths = growth_of(worker.process.pid), growth_of()
+        growths = growth_of(rigged.process.pid), growth_of()
         -x[:1]
         with open(gate, "w"):
             sending = threads.submit(send_until_told)
@@ -60,28 +59,41 @@ def test_a_master_that_outruns_the_worker_is_made_to_wait(workers, gate, threads
             assert not sending.done()
             assert cluster.stats().bytes_sent < limits.WINDOW_BYTES + 2 * MiB
             assert max(growth() for growth in growths) < 160 * MiB
-            connect(worker).close()
+            connect(rigged, timeout=10).close()
         sending.result()
         assert x[-1].item() == np.int64(len(sent)).astype(np.int8)
 
 
-@pytest.mark.parametrize("nbytes", [4096, MiB])
-def test_a_client_that_ignores_the_window_loses_its_session(workers, gate, threads, nbytes):
+def test_a_client_that_ignores_the_window_loses_its_session(rigged, gate, threads):
     def flood():
-        with raw_client(worker) as greedy:
+        with raw_client(rigged) as greedy:
             for seq in itertools.takewhile(lambda _: not enough, itertools.count(1)):
-                greedy.send(codec.encode(m.Command(seq, 0, False, (), m.Noop())) + bytes(nbytes))
+                greedy.send(codec.encode(m.Command(seq, 0, False, (), m.Noop())) + bytes(MiB))
 
-    worker = start_rigged(workers, gate)
-    with connect(worker, timeout=10):
-        x, enough, growth = -tt.zeros(1), False, growth_of(worker.process.pid)
+    with connect(rigged, timeout=10):
+        x, enough, growth = -tt.zeros(1), False, growth_of(rigged.process.pid)
         try:
             with open(gate, "w"):
                 flooding = threads.submit(flood)
-                eventually(lambda: "than the window allows" in worker.log(), seconds=30)
+                eventually(lambda: "than the window allows" in rigged.log(), seconds=30)
             for count in range(1, 20):
                 assert x.add_(1).item() == count
                 assert growth() < 160 * MiB
         finally:
             enough = True
         flooding.result()
+
+
+def test_a_flood_that_the_worker_cannot_even_discard_is_held_back(workers, gate):
+    worker = start_rigged(workers, gate, "--insecure", token=False)
+    frame = codec.encode(m.Command(1, 0, False, (), m.Noop())) + bytes(100)
+    with tt.connect(worker.address, insecure=True):
+        x, growth = 0 - tt.ones(1), growth_of(worker.process.pid)  # Holds the interpreter.
+        with open(gate, "w"), zmq.Context() as context, context.socket(zmq.DEALER) as greedy:
+            greedy.linger, greedy.sndtimeo = 0, 500
+            greedy.connect(worker.address)
+            with pytest.raises(zmq.Again):
+                for _ in range(1_000_000):
+                    greedy.send(frame)
+            assert growth() < 160 * MiB
+        assert x.item() == -1
