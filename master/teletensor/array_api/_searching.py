@@ -1,6 +1,6 @@
 """Searching functions. Indices are int64."""
 
-from typing import Literal
+from typing import Any, Literal, overload
 
 import teletensor as tt
 from teletensor import Tensor
@@ -56,7 +56,14 @@ def searchsorted(
     return tt.searchsorted(x1, x2, side=side, sorter=sorter)
 
 
+@overload
+def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, x1: Value, x2: Value, /) -> Tensor: ...
 @public
-def where(condition: Tensor, x1: Value, x2: Value, /) -> Tensor:
-    """`x1` where `condition` holds, else `x2`."""
+def where(condition: Tensor, x1: Any = None, x2: Any = None, /) -> Any:
+    """`x1` where `condition` holds, else `x2`.
+
+    With neither it is `nonzero`. That is not in the standard, but scikit-learn relies on it.
+    """
     return tt.where(Tensor.bool(condition), x1, x2)

@@ -46,7 +46,7 @@ def sign(xp: Any, x: Array) -> Array:
 
 @formula(rows.sgn, of=COMPLEX)
 def direction(xp: Any, x: Array) -> Array:
-    return x / xp.where(x == 0, 1, xp.abs(x))
+    return xp.where(x == 0, 0, x / xp.abs(x))
 
 
 @formula(rows.rsqrt)

@@ -1,0 +1,89 @@
+"""Calls into scikit-learn and SciPy, to be made with NumPy's arrays and with ours.
+
+SciPy decides whether to follow the standard when it is first imported, so this module is for a
+process of its own.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import sklearn
+from scipy import fft, special, stats
+from sklearn import metrics, preprocessing
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import cosine_similarity
+
+import teletensor as tt
+from teletensor._sharded import cuts
+
+IMAGES, DIGITS = load_digits(return_X_y=True)
+
+
+def pca(x, y, **options):
+    model = PCA(10, **options)
+    return model.fit_transform(x), model.components_, model.explained_variance_ratio_
+
+
+def ridge(x, y):
+    model = Ridge(solver="svd").fit(x, y)
+    return model.predict(x), model.coef_
+
+
+def lda(x, y):
+    model = LinearDiscriminantAnalysis().fit(x, y)
+    return model.predict(x), model.predict_proba(x), model.coef_
+
+
+def standard_scaler(x, y):
+    model = preprocessing.StandardScaler()
+    return model.fit_transform(x), model.mean_, model.scale_
+
+
+CALLS = {
+    "PCA by covariance": functools.partial(pca, svd_solver="covariance_eigh"),
+    "PCA by SVD": functools.partial(pca, svd_solver="full"),
+    "Ridge": ridge,
+    "LinearDiscriminantAnalysis": lda,
+    "StandardScaler": standard_scaler,
+    "cosine_similarity": lambda x, y: [cosine_similarity(x, x[:100])],
+    "zscore": lambda x, y: [stats.zscore(x)],
+    "skew": lambda x, y: [stats.skew(x)],
+    "logsumexp": lambda x, y: [special.logsumexp(x), special.logsumexp(x, axis=0)],
+    "LabelEncoder": lambda x, y: [preprocessing.LabelEncoder().fit_transform(y)],
+    "roc_curve": lambda x, y: metrics.roc_curve(y // 5, x[:, 20]),
+    "rfft": lambda x, y: [fft.rfft(x)],
+}
+
+
+class Outcome(NamedTuple):
+    results: list
+    expected: list
+    stayed: bool  # Whether every result was a tensor on the data's device.
+    received: float  # What reached this process during the call, as a share of the data's size.
+
+
+@functools.cache
+def cluster_of(backend):
+    return tt.local(2, backend=backend)
+
+
+def close(backend):
+    cluster_of(backend).close()
+
+
+def outcome(name, backend, *, sharded, may_gather=True):
+    cluster = cluster_of(backend)
+    device = cluster.sharded() if sharded else cluster.devices[0]
+    x, y = tt.tensor(IMAGES, device=device), tt.tensor(DIGITS, device=device)
+    cuts.GATHER_LIMIT = IMAGES.nbytes * 2 if may_gather else IMAGES.nbytes // 8
+    before = cluster.stats().bytes_received
+    with sklearn.config_context(array_api_dispatch=True):
+        results = CALLS[name](x, y)
+    cluster.synchronize()
+    received = (cluster.stats().bytes_received - before) / IMAGES.nbytes
+    stayed = all(isinstance(each, tt.Tensor) and each.device == x.device for each in results)
+    return Outcome(list(map(np.asarray, results)), CALLS[name](IMAGES, DIGITS), stayed, received)

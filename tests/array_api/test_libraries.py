@@ -1,0 +1,55 @@
+"""scikit-learn and SciPy, unchanged, on the digits."""
+
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.array_api import libraries
+
+NEVER_GATHER = ("StandardScaler", "PCA by covariance")
+
+
+@pytest.fixture(scope="module")
+def outcome(backend):
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as process:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SCIPY_ARRAY_API", "1")
+            patch.delenv("TELETENSOR_WORKERS", raising=False)
+            process.submit(int).result()  # Starts it.
+        yield lambda name, **how: process.submit(libraries.outcome, name, backend, **how).result()
+        process.submit(libraries.close, backend).result()
+
+
+def assert_as_with_numpy(outcome):
+    assert outcome.stayed
+    for result, expected in zip(outcome.results, outcome.expected, strict=True):
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", libraries.CALLS)
+def test_on_one_worker_the_data_is_never_downloaded(name, outcome):
+    found = outcome(name, sharded=False)
+    assert_as_with_numpy(found)
+    assert found.received < 0.005  # The labels alone would be 0.016.
+
+
+@pytest.mark.parametrize("name", libraries.CALLS)
+def test_sharded_by_rows(name, outcome):
+    found = outcome(name, sharded=True, may_gather=name not in NEVER_GATHER)
+    assert_as_with_numpy(found)
+    assert name not in NEVER_GATHER or found.received < 1 / 8
+
+
+def test_the_example_finds_the_components_that_numpy_does():
+    example = Path(__file__).parents[2] / "examples/remote_pca.py"
+    command = [sys.executable, example, "--rows", "3000", "--columns", "32"]
+    *_, last = subprocess.check_output(command, text=True).splitlines()
+    assert last.startswith("the components differ by at most ")
+    assert float(last.split()[-1]) < 1e-3
