@@ -26,7 +26,7 @@ def backward(*args):
 
 
 def team_size(plan):
-    return 1 << int(plan.args[1]["fields"][0, 0])
+    return 1 << int(plan.args[1].view(np.uint32)[0])
 
 
 @pytest.mark.parametrize("plan", [forward, backward])

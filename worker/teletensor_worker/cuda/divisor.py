@@ -20,4 +20,5 @@ def divisor(value: int, bits: int) -> tuple[int, int, int]:
 def struct(fields: Sequence[int], bits: int, length: int = 0) -> npt.NDArray[Any]:
     """A by-value kernel argument of integers of one width, filled up with zeros to `length`."""
     words = [field % (1 << bits) for field in fields] + [0] * (length - len(fields))
-    return np.array([(words,)], [("fields", f"u{bits // 8}", (len(words),))])
+    # As plain bytes, since CuPy takes 7 µs a launch to read a dtype with fields.
+    return np.array(words, f"u{bits // 8}").view(f"V{len(words) * bits // 8}")

@@ -25,6 +25,8 @@ class Gpu:
         self.multiprocessors: int = device.attributes["MultiProcessorCount"]
         self.max_shared_bytes: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self._functions: dict[Kernel, Any] = {}
+        self._pinned = cupy.cuda.alloc_pinned_memory(8)
+        self._landing = np.frombuffer(self._pinned, np.int64, 1)
 
     def launch(
         self, kernel: Kernel, blocks: int, threads: int, *args: Any, shared_bytes: int = 0
@@ -33,7 +35,7 @@ class Gpu:
 
         Nothing checks `args` against the kernel. Each is a device array (passed as its first
         element's address), None (a null pointer), a NumPy scalar of the parameter's exact type, or
-        a NumPy array of one structured element (passed by value).
+        a NumPy array of one void element (a struct, passed by value).
         """
         if blocks == 0:
             return
@@ -65,6 +67,9 @@ class Gpu:
         """Where an array's first element is, for alignment checks."""
         return int(array.data.ptr)
 
-    def read(self, array: Any) -> npt.NDArray[Any]:
-        """Waits for queued work and copies a small array to the host."""
-        return np.asarray(array.get())
+    def read_int64(self, array: Any, index: int) -> int:
+        """Waits for queued work and returns one element. The GPU idles meanwhile, so be quick."""
+        runtime, address = cupy.cuda.runtime, array.data.ptr + 8 * index
+        runtime.memcpyAsync(self._pinned.ptr, address, 8, runtime.memcpyDeviceToHost, 0)
+        runtime.streamSynchronize(0)
+        return int(self._landing[0])

@@ -65,7 +65,7 @@ def nonzero(gpu: Gpu, x: Any, allocate: Callable[[int], Any]) -> None:
         marks = gpu.empty(tiles * THREADS, np.uint64)
         gpu.launch(launch.mark, launch.mark_blocks, THREADS, x, *launch.mark_args, marks, counts)
     gpu.launch(_SCAN, 1, SCAN_THREADS, counts, last, first_rows)
-    rows = int(gpu.read(first_rows[tiles : tiles + 1])[0])
+    rows = gpu.read_int64(first_rows, tiles)
     out = allocate(rows)  # The GPU is idle from the read until the next launch.
     if rows and x.ndim:
         gpu.launch(launch.write, tiles, THREADS, marks, first_rows, launch.shape, out)
