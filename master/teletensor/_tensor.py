@@ -115,12 +115,15 @@ class Tensor(
         return self._data.nbytes
 
     def numel(self) -> int:
+        """The number of elements."""
         return self.size
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self.ndim
 
     def element_size(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     @overload
@@ -133,9 +136,11 @@ class Tensor(
         return strides if dim is None else strides[as_dim(dim, self.ndim)]
 
     def storage_offset(self) -> int:
+        """Where the first element lies in the storage, in elements."""
         return self._data.layout.offset
 
     def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order, with no gaps."""
         return self._data.layout.is_contiguous()
 
     def __len__(self) -> int:
@@ -168,6 +173,7 @@ class Tensor(
         return self._data.read()
 
     def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
         return self.numpy().tolist()
 
     @public

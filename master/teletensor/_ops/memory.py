@@ -145,22 +145,29 @@ class Methods:
         return wrap(result._data.move(placement(place))) if moves else result
 
     def half(self: Tensor) -> Tensor:
+        """`to(tt.float16)`."""
         return self.to(dtypes.float16)
 
     def bfloat16(self: Tensor) -> Tensor:
+        """`to(tt.bfloat16)`."""
         return self.to(dtypes.bfloat16)
 
     def float(self: Tensor) -> Tensor:
+        """`to(tt.float32)`."""
         return self.to(dtypes.float32)
 
     def double(self: Tensor) -> Tensor:
+        """`to(tt.float64)`."""
         return self.to(dtypes.float64)
 
     def int(self: Tensor) -> Tensor:
+        """`to(tt.int32)`."""
         return self.to(dtypes.int32)
 
     def long(self: Tensor) -> Tensor:
+        """`to(tt.int64)`."""
         return self.to(dtypes.int64)
 
     def bool(self: Tensor) -> Tensor:
+        """`to(tt.bool)`."""
         return self.to(dtypes.bool_)

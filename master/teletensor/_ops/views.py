@@ -319,9 +319,11 @@ class Methods:
         return self.set_(as_strided(self, size, stride, storage_offset))
 
     def expand_as(self: Tensor, other: Tensor) -> Tensor:
+        """`expand`, to the shape of `other`."""
         return self.expand(other.shape)
 
     def view_as(self: Tensor, other: Tensor) -> Tensor:
+        """`view`, with the shape of `other`."""
         return self.view(other.shape)
 
     @property
