@@ -1,8 +1,10 @@
 """Workers that are killed, frozen, cut off or restarted, and that may come back."""
 
+import math
 import os
 import re
 import signal
+import threading
 
 import numpy as np
 import psutil
@@ -58,6 +60,20 @@ def test_out_of_reach_and_back_with_nothing_lost(worker, proxy, rigged, fault, c
         end()
         x[:2].add_(4)
         assert (x.shape, x[:3].tolist(), x[-1].item()) == (OVER_THE_WINDOW.shape, [7, 7, 0], 0)
+        cluster.synchronize()
+
+
+def test_cut_off_behind_so_much_data_that_no_heartbeat_gets_out(proxy, threads):
+    with connect(proxy) as cluster:
+        cut = threading.Event()
+        proxy.bytes_per_second = 4 * MiB
+        proxy.after(4 * MiB, lambda: (proxy.black_hole(), cut.set()))
+        waiting = threads.submit(tt.tensor, OVER_THE_WINDOW)
+        assert cut.wait(60)
+        with lost_within(BOUND, cluster.devices[0], "has not answered"):
+            waiting.result(2 * BOUND)
+        proxy.bytes_per_second = math.inf
+        proxy.restore()
         cluster.synchronize()
 
 
