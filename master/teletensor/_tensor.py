@@ -194,8 +194,7 @@ class Tensor(
     def __bool__(self) -> bool:
         return bool(self.item())
 
-    @public
-    def __int__(self) -> int:
+    def __int__(self) -> int:  # Not `@public`, since infinity must stay an OverflowError.
         return int(self.item())  # type: ignore[arg-type]
 
     @public

@@ -155,6 +155,21 @@ def test_nans_differ_and_zeros_do_not(cluster):
     assert_same(xp.sign(x), np.float32([NAN, 0, 1, NAN, 0]))
 
 
+def test_a_mask_with_a_size_of_zero_picks_nothing(cluster):
+    x, mask = xp.ones((3, 2, 4)), xp.zeros((0, 2), dtype=xp.bool)
+    x[mask] = 5
+    assert (x[mask].shape, x.max().item()) == ((0, 4), 1)
+    with pytest.raises(IndexError, match="does not fit"):
+        x[mask.T]
+
+
+def test_an_infinity_overflows_an_int(cluster):
+    with pytest.raises(OverflowError):
+        int(xp.asarray(INF))
+    with pytest.raises(ValueError, match="NaN"):
+        int(xp.asarray(NAN))
+
+
 def test_a_descending_sort_is_stable(cluster):
     assert xp.argsort(xp.asarray([1, 2, 1, 2]), descending=True).tolist() == [1, 3, 0, 2]
 

@@ -71,6 +71,14 @@ def _dims_used(item: Any) -> int:
     return item.ndim if type(item) not in _BASIC and _is_mask(item) else 1
 
 
+def _empty_mask(given: Shape, shape: Shape, dim: int) -> HostArray:
+    """In the Array API standard, a mask's sizes may be 0 where the tensor's are not."""
+    sizes = shape[dim : dim + len(given)]
+    if any(own not in (0, size) for own, size in zip(given, sizes, strict=True)):
+        raise IndexError(f"a mask of shape {given} does not fit {shape} at dim {dim}")
+    return np.broadcast_to(False, sizes)
+
+
 def _parse(key: Any, shape: Shape) -> tuple[Key, list[_Pick]]:
     """Splits a key into the basic index that makes a view, and what is picked from that view."""
     items = [_as_item(item) for item in (key if isinstance(key, tuple) else (key,))]
@@ -96,7 +104,7 @@ def _parse(key: Any, shape: Shape) -> tuple[Key, list[_Pick]]:
         else:
             used = _dims_used(item)
             if _is_mask(item) and item.shape != shape[dim : dim + used]:
-                raise IndexError(f"a mask of shape {item.shape} does not fit {shape} at dim {dim}")
+                item = _empty_mask(item.shape, shape, dim)
             # A mask of rank 0 gets a new dimension of size 1 to pick from.
             picks.append(_Pick(item if used else item.reshape(1), len(basic) - dropped))
             basic += [_ALL if used else None] * (used or 1)
