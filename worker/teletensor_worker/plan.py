@@ -9,7 +9,7 @@ from teletensor_protocol import codec
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import TABLE, UNKNOWN, Attrs, Family, Op, Spec
-from teletensor_protocol.ops.indexing import nonzero
+from teletensor_protocol.ops.indexing import index_put, nonzero
 from teletensor_protocol.schema import refuse
 from teletensor_worker import ops
 from teletensor_worker.backend import Array, Backend, Buffer
@@ -37,6 +37,14 @@ class Plan(NamedTuple):
     kernel: ops.Kernel
     like_target: tuple[int, ...]  # The inputs that may be the very view that is written.
     heavy: bool  # May want much scratch memory.
+
+
+def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
+    """Whether the work may be far larger than any operand or any result that we know of."""
+    if op is index_put:  # It visits the product of its indices with the other dimensions.
+        x, _, *indices = specs
+        return math.prod(math.prod(spec.shape) for spec in (x, *indices)) >= _HEAVY_ELEMENTS
+    return not known and op is not nonzero
 
 
 class Planner:
@@ -91,8 +99,7 @@ class Planner:
             kernel = ops.Kernel(lambda outputs, inputs: None)
         else:
             kernel = self._kernel(op, specs, attrs)
-        # Where the data decides a size, only nonzero's is known to be bounded by its input's.
-        heavy = large or not (known or op is nonzero)
+        heavy = large or _may_outgrow(op, specs, known)
         return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy)
 
     def _kernel(self, op: Op, specs: Sequence[Spec], attrs: Attrs) -> ops.Kernel:
