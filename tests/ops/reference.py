@@ -1,4 +1,4 @@
-"""Writes docs/ops.md from the public functions and the op table: `python -m tests.ops.reference`."""
+"""Writes docs/ops.md from the public functions and op table: `python -m tests.ops.reference`."""
 
 import inspect
 import itertools
@@ -14,15 +14,15 @@ PAGE = Path(__file__).parents[2] / "docs/ops.md"
 INTRODUCTION = """# Reference of ops
 
 `python -m tests.ops.reference` writes this page, and a test checks it against the code. Names and
-arguments are PyTorch's, apart from [these differences](differences.md). `help()` tells more about each.
-"Forms" says whether a function is also a method `x.f()`, and whether it has an in-place form `x.f_()`.
+arguments are PyTorch's, apart from [these differences](differences.md). `help()` tells more about
+each. "Forms" says whether a function is also a method `x.f()`, and whether there is an `x.f_()`.
 """
 
 ROWS = """## The op table
 
-What a worker can be asked, for writers of [clients](protocol.md#calls). Every function above is one of
-these rows, a composition of them, or a view. A `?` marks an input that may be a scalar, and "in place"
-a row that takes a target. The rules are in `protocol/teletensor_protocol/ops/`.
+What a worker can be asked, for writers of [clients](protocol.md#calls). Every function above is one
+of these rows, a composition of them, or a view. A `?` marks an input that may be a scalar, and
+"in place" a row that takes a target. The rules are in `protocol/teletensor_protocol/ops/`.
 
 | Row | Family | Inputs | Attributes | In place |
 |---|---|---|---|---|"""
