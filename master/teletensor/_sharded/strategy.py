@@ -16,7 +16,7 @@ from teletensor import _host, _tensor
 from teletensor._backing import Backing, Operand
 from teletensor._dense import Dense
 from teletensor._dispatch import call, wrap
-from teletensor._sharded import across_indexing, across_reductions, axes, cuts  # noqa: F401
+from teletensor._sharded import across_indexing, across_neighbours, across_reductions, axes, cuts  # noqa: F401
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import ACROSS, Job
 from teletensor_protocol.ops import Attrs, Family, Op, Spec

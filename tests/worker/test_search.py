@@ -1,0 +1,100 @@
+"""The search's steps, with budgets so small that little data takes every loop round."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from teletensor_protocol import dtypes
+from teletensor_worker.backend import open_backend
+from teletensor_worker.cpu.neighbours import CpuSteps
+from teletensor_worker.ops import neighbours
+from teletensor_worker.search import MIN_NORM, Queries
+from tests.support.arrays import wide
+from tests.support.neighbours import METRICS, assert_found, hard_cases
+
+
+@pytest.fixture(scope="module")
+def engine(backend):
+    with np.errstate(all="ignore"):
+        yield open_backend(backend, None)
+
+
+@pytest.fixture(scope="module")
+def small_steps(engine):
+    if engine.name == "numpy":
+        return CpuSteps(budget=1500, tile=1000)
+    from teletensor_worker.cuda.blas import Blas
+    from teletensor_worker.cuda.gpu import Gpu
+    from teletensor_worker.cuda.neighbours import GpuSteps
+
+    return GpuSteps(Gpu(max_blocks=3), Blas(), budget=1500, tile=20_000)
+
+
+def put(engine, array):
+    there = engine.xp.empty(array.shape, array.dtype)
+    engine.upload(there, np.ascontiguousarray(array))
+    return there
+
+
+def search(engine, steps, k, metric, queries, corpus, mask=None):
+    dtype = dtypes.widen_half(dtypes.promote(queries.dtype, corpus.dtype))
+    outputs = [put(engine, np.full((len(queries), k), 7, each)) for each in (dtype, dtypes.int64)]
+    neighbours.search(engine, steps, outputs, queries, corpus, mask, metric)
+    return [engine.download(each) for each in outputs]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
+def test_hard_data_in_batches_segments_tiles_and_groups(
+    engine, small_steps, dtype, metric, monkeypatch
+):
+    monkeypatch.setattr(neighbours, "MIN_BATCH", 9)
+    monkeypatch.setattr(neighbours, "SCORED_SHARE", 16)
+    mask = np.random.default_rng(1).random(1003) < 0.3
+    for name, (queries, corpus) in hard_cases(1003, 24, 11).items():
+        queries, corpus = queries.astype(np.float32), corpus.astype(dtype)
+        for k, allowed in [(5, None), (2, mask)]:
+            print(name, k)
+            there = [put(engine, x) for x in (queries, corpus, allowed) if x is not None]
+            found = search(engine, small_steps, k, metric, *there)
+            assert_found(found, queries, corpus, k, metric, allowed)
+
+
+@pytest.mark.parametrize("width", [1, 7, 384, 20_000])
+@pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
+def test_ceilings_are_never_too_low_and_not_far_too_high(engine, small_steps, dtype, width):
+    rng = np.random.default_rng(0)
+    # Terms of one sign make rounding errors pile up.
+    points, corpus = rng.random((5, width)), (rng.random((40, width)) + 0.1).astype(dtype)
+    norms, lengths = np.linalg.norm(points, axis=1), np.linalg.norm(wide(corpus), axis=1)[:, None]
+    queries = Queries(*(put(engine, x) for x in (points, norms**2, np.maximum(norms, MIN_NORM))))
+    products = wide(corpus) @ (points / norms[:, None]).T
+    for metric, merits, size in [
+        ("ip", products, lengths),
+        ("cosine", products / lengths, 1),
+        ("l2", 2 * norms * products - lengths**2, (norms + lengths) ** 2),
+    ]:
+        ceilings = small_steps.ceilings(queries, put(engine, corpus), None, metric, 1)
+        excess = (engine.download(ceilings) - merits) / size
+        assert excess.min() >= 0
+        assert excess.max() < 0.02
+
+
+def test_scratch_memory_does_not_grow_with_the_corpus(engine):
+    steps, peaks = neighbours._steps(engine), []
+    rng = np.random.default_rng(0)
+    queries = put(engine, rng.normal(size=(256, 16)).astype(np.float32))
+    for rows in (50_000, 200_000) if engine.name == "numpy" else (20_000_000, 80_000_000):
+        corpus = engine.random_generator(0).standard_normal((rows, 16), dtype=np.float32)
+        corpus = corpus.astype(np.float16)
+        if engine.name == "numpy":
+            tracemalloc.start()
+            search(engine, steps, 10, "l2", queries, corpus)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        else:
+            with engine.xp.cuda.using_allocator((pool := engine.xp.cuda.MemoryPool()).malloc):
+                search(engine, steps, 10, "l2", queries, corpus)
+            peaks.append(pool.total_bytes())
+    assert max(peaks) < (48 << 20 if engine.name == "numpy" else 1536 << 20)

@@ -1,0 +1,164 @@
+"""Exact nearest neighbours, by filtering and refining.
+
+A matrix product is fast, but it cannot rank: it cancels for near points, and may round two equal
+rows differently. So it only gives each group of rows a ceiling (see search.py). Groups are scored
+exactly, highest ceiling first, until the next cannot reach the k-th best score so far. That takes
+one round for most data. Where the ceilings tell nothing apart, it ends by scoring every row.
+"""
+
+import functools
+import math
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import neighbours
+from teletensor_protocol.ops.neighbours import Metric
+from teletensor_worker.backend import Array, Backend
+from teletensor_worker.cpu.neighbours import CpuSteps
+from teletensor_worker.ops.convert import array_as
+from teletensor_worker.ops.indexing import true_places
+from teletensor_worker.ops.reduction import reduced
+from teletensor_worker.ops.registry import implements
+from teletensor_worker.search import MIN_NORM, Queries, Steps, summing_error
+
+MIN_BATCH = 512  # Queries that share one pass over the corpus.
+MAX_GROUP = 128
+SCORED_SHARE = 2048  # Groups are as long as lets the first round score one row in this many.
+GROWTH = 8  # From one round to the next.
+
+
+@functools.cache
+def _steps(backend: Backend) -> Steps:
+    if backend.name == "numpy":
+        return CpuSteps()
+    from teletensor_worker.cuda.blas import Blas
+    from teletensor_worker.cuda.gpu import Gpu
+    from teletensor_worker.cuda.neighbours import GpuSteps
+
+    return GpuSteps(Gpu(), Blas())
+
+
+@implements(neighbours.knn)
+def knn(
+    backend: Backend,
+    outputs: list[Array],
+    queries: Array,
+    corpus: Array,
+    mask: Array | None = None,
+    *,
+    k: int,
+    metric: Metric,
+) -> None:
+    search(backend, _steps(backend), outputs, queries, corpus, mask, metric)
+
+
+def search(
+    backend: Backend,
+    steps: Steps,
+    outputs: list[Array],
+    queries: Array,
+    corpus: Array,
+    mask: Array | None,
+    metric: Metric,
+) -> None:
+    scores, indices = outputs
+    if scores.size == 0:
+        return
+    (count, k), (rows, width) = scores.shape, corpus.shape
+    first_round = k + k // 2 + 8
+    group = max(1, min(rows // (first_round * SCORED_SHARE), MAX_GROUP))
+    batch = min(count, max(MIN_BATCH, steps.budget // max(rows, 4 * (width + first_round))))
+    segment = max(1, steps.budget // batch) * group
+    for top in range(0, count, batch):
+        own = slice(top, top + batch)
+        best = _Best(backend, steps, metric, queries[own], scores[own], indices[own])
+        for start in range(0, rows, segment):
+            part = slice(start, start + segment)
+            allowed = None if mask is None else mask[part]
+            best.consider(corpus[part], allowed, start, group, first_round)
+    if metric == "l2" and mask is not None:
+        backend.xp.copyto(scores, math.inf, where=indices < 0)
+
+
+class _Best:
+    """The k best rows so far for a batch of queries, kept in `scores` and `indices`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        steps: Steps,
+        metric: Metric,
+        queries: Array,
+        scores: Array,
+        indices: Array,
+    ) -> None:
+        self.backend, self.xp, self.steps, self.metric = backend, backend.xp, steps, metric
+        points = self.xp.ascontiguousarray(array_as(backend, queries, dtypes.float64))
+        squares = reduced(backend, "sum", points * points, (1,))[:, 0]
+        self.queries = Queries(points, squares, self.xp.maximum(self.xp.sqrt(squares), MIN_NORM))
+        self.scores, self.indices = scores, indices
+        self.last = math.nan if metric == "l2" else -math.inf  # What topk ranks last.
+        scores.fill(self.last)
+        indices.fill(-1)
+
+    def consider(
+        self, corpus: Array, mask: Array | None, start: int, group: int, reach: int
+    ) -> None:
+        """Takes in the rows of `corpus`, the first of which has the index `start`."""
+        xp = self.xp
+        ceilings = self.steps.ceilings(self.queries, corpus, mask, self.metric, group).T
+        unsettled, done = xp.arange(len(ceilings)), 0
+        while True:
+            reach = min(reach, ceilings.shape[1])
+            highest, groups = self._topk(ceilings, reach, largest=True)
+            step = max(1, self.steps.budget // (8 * group * len(unsettled)))
+            for at in range(done, reach, step):
+                hopeful = self._could_win(unsettled, highest[:, at : at + step])
+                rows = groups[:, at : at + step, None] * group + xp.arange(group)
+                wanted = hopeful[:, :, None] & (rows < len(corpus))
+                if mask is not None:
+                    wanted &= mask[xp.minimum(rows, len(corpus) - 1)]
+                rows = xp.where(wanted, rows, -1).reshape(len(unsettled), -1)
+                self._merge(unsettled, corpus, rows, start)
+            if reach == ceilings.shape[1]:
+                return
+            (left,) = true_places(self.backend, self._could_win(unsettled, highest[:, -1:])[:, 0])
+            if len(left) == 0:
+                return
+            unsettled, ceilings, done, reach = (
+                unsettled[left],
+                ceilings[left],
+                reach,
+                reach * GROWTH,
+            )
+
+    def _could_win(self, which: Array, ceilings: Array) -> Array:
+        """Whether a row under each ceiling might beat or tie the k-th best. NaN says it might."""
+        hope, bar = ceilings.astype(dtypes.float64), self.scores[:, -1][which][:, None]
+        if self.metric == "ip":
+            hope *= self.queries.norms[which][:, None]
+        elif self.metric == "l2":
+            margin = summing_error(self.queries.points.shape[1], dtypes.float64)
+            hope -= self.queries.squares[which][:, None] * (1 - margin)
+        # A NaN is beaten by any distance, and on the other metrics by nothing finite.
+        bar = -bar if self.metric == "l2" else self.xp.fmin(bar, math.inf)
+        # Scores are ranked once they are rounded, and rounding keeps a bound a bound.
+        return ~(hope.astype(bar.dtype) < bar) & (ceilings != -math.inf)
+
+    def _merge(self, which: Array, corpus: Array, rows: Array, start: int) -> None:
+        xp, k = self.xp, self.scores.shape[1]
+        scores = xp.full(rows.shape, self.last, self.scores.dtype)
+        self.steps.score(self.queries.points[which], corpus, rows, self.metric, scores)
+        scores = xp.concatenate([self.scores[which], scores], axis=1)
+        rows = xp.concatenate([self.indices[which], xp.where(rows < 0, rows, rows + start)], axis=1)
+        # In the order of their indices, topk settles ties. Unsigned, -1 comes after every row.
+        rows, order = self._topk(rows.view(dtypes.uint64), rows.shape[1], largest=False)
+        best, won = self._topk(self._pick(scores, order), k, largest=self.metric != "l2")
+        self.scores[which], self.indices[which] = best, self._pick(rows.view(dtypes.int64), won)
+
+    def _topk(self, x: Array, k: int, *, largest: bool) -> tuple[Array, Array]:
+        values, indices = (self.xp.empty((len(x), k), dtype) for dtype in (x.dtype, dtypes.int64))
+        self.backend.topk(x, values, indices, k=k, dim=1, largest=largest)
+        return values, indices
+
+    def _pick(self, x: Array, columns: Array) -> Array:
+        return x.take(columns + self.xp.arange(0, x.size, x.shape[1])[:, None])
