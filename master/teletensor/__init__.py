@@ -13,6 +13,7 @@ from teletensor import fft as fft
 from teletensor import linalg as linalg
 from teletensor._cluster import Cluster as Cluster
 from teletensor._connect import connect as connect
+from teletensor._dask import on_dask as on_dask
 from teletensor._device import Device as Device
 from teletensor._errors import AuthenticationError as AuthenticationError
 from teletensor._errors import ConnectError as ConnectError
@@ -29,6 +30,7 @@ from teletensor._ops.indexing import *
 from teletensor._ops.lapack import *
 from teletensor._ops.linalg import *
 from teletensor._ops.memory import *
+from teletensor._ops.neighbours import *
 from teletensor._ops.order import *
 from teletensor._ops.pooling import *
 from teletensor._ops.random import *

@@ -15,6 +15,7 @@ from teletensor._connect import attach
 from teletensor._device import Device
 from teletensor._errors import ConnectError
 from teletensor._link.link import Target
+from teletensor_protocol.auth import TOKEN_VARIABLE
 from teletensor_protocol.limits import parse_size
 
 _TIMEOUT = 10.0
@@ -23,27 +24,39 @@ _STOP_SECONDS = 3.0
 _MAX_FOLDER_LENGTH = 70  # A socket's path must fit about 100 bytes.
 
 
-class _Child:
-    def __init__(self, path: str, arguments: list[str]) -> None:
-        self.endpoint = f"ipc://{path}"
+class Child:
+    """A worker process, which ends with this one. Without a token it admits anyone."""
+
+    def __init__(self, endpoint: str, arguments: list[str], token: str | None = None) -> None:
+        self.endpoint = endpoint
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `reap`)
-        # The private folder keeps others out, so the socket needs no token.
         command = [sys.executable, "-P", "-m", "teletensor_worker", "--bind", self.endpoint]
-        command += ["--insecure", "--parent", str(os.getpid()), "--log-level", "warning"]
+        command += ["--parent", str(os.getpid()), "--log-level", "warning"]
+        settings = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        if token is None:
+            command.append("--insecure")
+        else:
+            settings[TOKEN_VARIABLE] = token
         self.process = subprocess.Popen(
             command + arguments,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | settings,
             start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
         )
 
-    def wait_until_ready(self) -> Target:
+    def listening_on(self) -> str:
+        """Waits until it is ready."""
         assert self.process.stdout is not None
-        if not any(line.startswith(b"listening on") for line in self.process.stdout):
-            self.process.wait()
-            raise ConnectError(f"a local worker did not start: it {self.exited()}")
+        for line in self.process.stdout:
+            if line.startswith(b"listening on"):
+                return bytes(line).removeprefix(b"listening on").strip().decode(errors="replace")
+        self.process.wait()
+        raise ConnectError(f"a local worker did not start: it {self.exited()}")
+
+    def wait_until_ready(self) -> Target:
+        self.listening_on()
         return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited)
 
     def exited(self) -> str | None:
@@ -70,7 +83,7 @@ class _Children:
         roomy = len(os.fsencode(tempfile.gettempdir())) <= _MAX_FOLDER_LENGTH
         self._folder = tempfile.mkdtemp(prefix="teletensor-", dir=None if roomy else "/tmp")
         self._arguments = arguments
-        self._children: list[_Child] = []
+        self._children: list[Child] = []
         self.devices: list[Device] = []
 
     def start(self, extras: list[list[str]]) -> None:
@@ -78,7 +91,8 @@ class _Children:
         first = len(self._children)
         for extra in extras:
             path = os.path.join(self._folder, str(len(self._children)))
-            self._children.append(_Child(path, self._arguments + extra))
+            # The private folder keeps others out, so the socket needs no token.
+            self._children.append(Child(f"ipc://{path}", self._arguments + extra))
         self.devices += attach({c.endpoint: c.wait_until_ready() for c in self._children[first:]})
 
     def stop(self) -> None:
@@ -90,6 +104,13 @@ class _Children:
         for child in self._children:
             child.reap(deadline)
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def worker_arguments(caller: str, backend: str, memory_limit: int | str | None) -> list[str]:
+    if backend not in ("auto", "cupy", "numpy"):
+        raise ValueError(f'{caller}: backend must be "auto", "cupy" or "numpy", not {backend!r}')
+    limit = [] if memory_limit is None else ["--memory-limit", str(parse_size(str(memory_limit)))]
+    return ["--backend", backend, *limit]
 
 
 def local(
@@ -105,10 +126,7 @@ def local(
     """
     if workers is not None and as_int(workers, "local: workers") < 1:
         raise ValueError(f"local: workers must be at least 1, not {workers}")
-    if backend not in ("auto", "cupy", "numpy"):
-        raise ValueError(f'local: backend must be "auto", "cupy" or "numpy", not {backend!r}')
-    limit = [] if memory_limit is None else ["--memory-limit", str(parse_size(str(memory_limit)))]
-    children = _Children(["--backend", backend, *limit])
+    children = _Children(worker_arguments("local", backend, memory_limit))
     try:
         # Only a worker can count the GPUs, so the first goes ahead unless there are none to count.
         on_cpu = backend == "numpy" or not _has_cupy()
