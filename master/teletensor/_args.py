@@ -1,6 +1,7 @@
 """Reads the arguments of public functions, and words their errors."""
 
 import functools
+import inspect
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -23,14 +24,17 @@ _MAX_SHAPES_SHOWN = 6
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Makes errors start with the op that the user called, and end with its tensors' shapes.
 
-    So the code underneath says only what is wrong.
+    So the code underneath says only what is wrong. As in PyTorch, a parameter such as `*size` may
+    also be given by name.
     """
     name = function.__name__.removeprefix("__").removesuffix("__")
+    takes_many = function.__code__.co_flags & inspect.CO_VARARGS
+    run = _with_named_varargs(function) if takes_many else function
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return function(*args, **kwargs)
+            return run(*args, **kwargs)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             if isinstance(error, Error):
                 raise
@@ -46,6 +50,22 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             raise TypeError(f"{name}: expected a Tensor, not {kind}; see tt.tensor()") from None
 
     return wrapper
+
+
+def _with_named_varargs(function: Callable[..., R]) -> Callable[..., R]:
+    """Turns `reshape(x, shape=(2, 3))` into `reshape(x, (2, 3))`."""
+    spec = inspect.getfullargspec(function)
+    leading, varargs = spec.args, spec.varargs
+
+    def run(*args: Any, **kwargs: Any) -> R:
+        if varargs in kwargs:
+            names = [*leading[len(args) :], varargs]
+            if len(args) > len(leading) or not kwargs.keys() >= set(names):
+                raise TypeError(f"give each of {', '.join([*leading, varargs])} once")
+            args += tuple(map(kwargs.pop, names))
+        return function(*args, **kwargs)
+
+    return run
 
 
 def _shapes(args: list[Any]) -> str:

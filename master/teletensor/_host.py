@@ -37,6 +37,8 @@ def as_array(data: Any, dtype: DType | None) -> tuple[HostArray, DType]:
     array = np.array(data)
     if array.dtype.kind not in "biufcV" and not all(isinstance(x, Number) for x in array.flat):
         raise TypeError("the data must be numbers, or equally long lists of them")
+    if dtype is None and _rounds_integers(data, array):
+        dtype = dtypes.uint64
     if dtype is None:
         if array.dtype == object:
             raise ValueError("an integer in the data does not fit 64 bits")
@@ -48,6 +50,13 @@ def as_array(data: Any, dtype: DType | None) -> tuple[HostArray, DType]:
         except OverflowError as error:
             raise ValueError(f"the data does not fit {dtype}: {error}") from None
     return array, dtype
+
+
+def _rounds_integers(data: Any, array: HostArray) -> bool:
+    """NumPy makes floats of a list in which one integer needs uint64 and another is signed."""
+    if array.dtype != dtypes.float64 or not (array >= 2**63).any():
+        return False
+    return all(isinstance(x, int | np.integer) for x in np.array(data, object).flat)
 
 
 def _holds_arrays(data: Any) -> bool:

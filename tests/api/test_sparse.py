@@ -309,3 +309,10 @@ def test_a_million_squared_with_ten_million_entries_under_a_memory_limit(backend
         assert_same(vector @ x, np.float32(vector @ reference), ulps=2)
         with pytest.raises(tt.OutOfMemoryError):
             x.to_dense()[0, 0].item()
+
+
+def test_a_resize_that_finds_no_room_keeps_the_entries():
+    x = tt.sparse_coo_tensor([[1]], [[5.0]], (2, 1))
+    with pytest.raises(tt.OutOfMemoryError):
+        x.sparse_resize_((2, 2**40), 1, 1)
+    assert x.to_dense().tolist() == [[0], [5]]

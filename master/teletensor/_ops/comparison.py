@@ -270,6 +270,10 @@ class Methods:
         """`masked_fill`, in place."""
         return update(rows.masked_fill, self, mask, as_source(value, self))
 
+    @public
+    def __contains__(self: Tensor, element: Value) -> bool:
+        return bool(eq(self, element).any())
+
     def where(self: Tensor, condition: Value, other: Value) -> Tensor:
         """This tensor where the bool `condition` holds, else `other`."""
         return where(condition, self, other)

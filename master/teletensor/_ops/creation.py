@@ -234,18 +234,21 @@ def full_like(
 class Methods:
     __slots__ = ()
 
+    @public
     def new_empty(
         self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
     ) -> Tensor:
         """`tt.empty`, by default with this tensor's dtype and device."""
         return empty(*size, **options_like(self, dtype, device))
 
+    @public
     def new_zeros(
         self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
     ) -> Tensor:
         """`tt.zeros`, by default with this tensor's dtype and device."""
         return zeros(*size, **options_like(self, dtype, device))
 
+    @public
     def new_ones(
         self: Tensor, *size: Size, dtype: DTypeLike | None = None, device: Placement | None = None
     ) -> Tensor:

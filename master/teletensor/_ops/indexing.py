@@ -69,7 +69,7 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
 
 
 @public
-def index_select(input: Tensor, dim: int, index: Value) -> Tensor:
+def index_select(input: Tensor, dim: int, index: Value, *, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` at `index`, a vector of integers from 0 to the size of `dim`.
 
     If `index` is a tensor, only the worker can see one out of range. The IndexError then comes
@@ -78,7 +78,7 @@ def index_select(input: Tensor, dim: int, index: Value) -> Tensor:
     lifted, dim = with_dim(input, dim)
     index = as_index(index, lifted, dim)
     result = call(indexing.index_select, [lifted, index], {"dim": dim})[0]
-    return result if lifted is input else result.reshape(())
+    return deliver([result if lifted is input else result.reshape(())], out)[0]
 
 
 def _gather(input: Tensor, dim: int, index: Tensor, from_end: bool) -> Tensor:
@@ -133,20 +133,31 @@ def masked_select(input: Tensor, mask: Value, *, out: Tensor | None = None) -> T
     return deliver(call(indexing.masked_select, [input, mask]), out)[0]
 
 
+def as_tensors(parts: Sequence[Tensor | HostArray]) -> list[Tensor]:
+    """For an op that looks at its operands first: uploads arrays to where the first tensor is."""
+    if not isinstance(parts, list | tuple):
+        raise TypeError(f"expected a list or tuple of tensors, not {type(parts).__name__}")
+    device = next((part.device for part in parts if isinstance(part, _tensor.Tensor)), None)
+    return [tensor(part, device=device) if isinstance(part, np.ndarray) else part for part in parts]
+
+
 @public
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def cat(
+    tensors: Sequence[Tensor | HostArray], dim: int = 0, *, out: Tensor | None = None
+) -> Tensor:
     """Joins tensors along a dimension that they have. Their other sizes must agree."""
-    if not isinstance(tensors, list | tuple):
-        raise TypeError(f"expected a list or tuple of tensors, not {type(tensors).__name__}")
+    tensors = as_tensors(tensors)
     if len(tensors) > MAX_OPERANDS:
         starts = range(0, len(tensors), MAX_OPERANDS)
-        return cat([cat(tensors[start : start + MAX_OPERANDS], dim) for start in starts], dim)
+        return cat(
+            [cat(tensors[start : start + MAX_OPERANDS], dim) for start in starts], dim, out=out
+        )
     # As in PyTorch, a tensor of shape (0,) joins with any other.
     shapes = [part._data.layout.shape for part in tensors]
     model = next((shape for shape in shapes if shape != (0,)), (0,))
     dim = as_dim(dim, len(model))
     parts = [x.reshape(resized(model, dim, 0)) if x.shape == (0,) else x for x in tensors]
-    return call(indexing.cat, parts, {"dim": dim})[0]
+    return deliver(call(indexing.cat, parts, {"dim": dim}), out)[0]
 
 
 class Methods:

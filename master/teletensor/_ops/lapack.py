@@ -18,6 +18,7 @@ from teletensor._args import as_bool, as_float, public
 from teletensor._dispatch import call, deliver
 from teletensor._ops import linalg as products
 from teletensor._ops.creation import eye
+from teletensor._ops.indexing import as_tensors
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op, Spec
 from teletensor_protocol.ops import lapack as rows
@@ -86,6 +87,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None)
 
     `B` is taken as vectors if it has one dimension, or the shape `A.shape[:-1]`.
     """
+    A, B = as_tensors([A, B])
     if _holds_vectors(A, B):
         A = A if as_bool(left, "left") else _transposed(A)
         return deliver([_solve(rows.solve, A, B.unsqueeze(-1)).squeeze(-1)], out)[0]
@@ -108,6 +110,7 @@ def solve_triangular(
 
     With `unitriangular`, the diagonal is taken to be ones.
     """
+    A, B = as_tensors([A, B])
     upper, unit = as_bool(upper, "upper"), as_bool(unitriangular, "unitriangular")
     if as_bool(left, "left"):
         X = _solve(rows.solve_triangular, A, B, upper=upper, unitriangular=unit)
@@ -147,6 +150,7 @@ def lstsq(
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
+    A, B = as_tensors([A, B])
     rcond = _default_rtol(A) if rcond is None else as_float(rcond, "rcond")
     if rcond < 0:  # LAPACK's way to ask for the machine's precision
         rcond = _default_rtol(A) / max(1, *A.shape[-2:])
@@ -210,6 +214,7 @@ def cholesky_solve(
     input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The X for which `A @ X = input`, where `input2` is the Cholesky factor of A."""
+    input, input2 = as_tensors([input, input2])
     adjoint = _transposed(input2).conj()
     first, second = (adjoint, input2) if as_bool(upper, "upper") else (input2, adjoint)
     return deliver(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from teletensor import _host
 from teletensor._args import as_dim, as_float, public
 from teletensor._dispatch import Value, call, deliver
+from teletensor._ops.indexing import as_tensors
 from teletensor._ops.operators import operator
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
@@ -41,11 +42,13 @@ _COMPUTE_MODES = (
 )
 
 
-def _require_ranks(a: Tensor, b: Tensor, *ranks: int) -> None:
+def _factors(a: Tensor, b: Tensor, *ranks: int) -> list[Tensor]:
+    a, b = as_tensors([a, b])
     if tuple(len(x._data.layout.shape) for x in (a, b)) != ranks:
         raise ValueError(f"the factors must have {ranks[0]} and {ranks[1]} dimensions")
     if ranks[0] == 3 and a.shape[0] != b.shape[0]:
         raise ValueError(f"the batch sizes {a.shape[0]} and {b.shape[0]} differ")
+    return [a, b]
 
 
 @public
@@ -57,41 +60,37 @@ def matmul(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
 @public
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors. Neither is conjugated."""
-    _require_ranks(input, tensor, 1, 1)
-    return matmul(input, tensor, out=out)
+    return matmul(*_factors(input, tensor, 1, 1), out=out)
 
 
 @public
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A matrix times a vector."""
-    _require_ranks(input, vec, 2, 1)
-    return matmul(input, vec, out=out)
+    return matmul(*_factors(input, vec, 2, 1), out=out)
 
 
 @public
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A matrix times a matrix."""
-    _require_ranks(input, mat2, 2, 2)
-    return matmul(input, mat2, out=out)
+    return matmul(*_factors(input, mat2, 2, 2), out=out)
 
 
 @public
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
-    _require_ranks(input, mat2, 3, 3)
-    return matmul(input, mat2, out=out)
+    return matmul(*_factors(input, mat2, 3, 3), out=out)
 
 
 @public
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of the products of each element of one vector with each of another."""
-    _require_ranks(input, vec2, 1, 1)
+    input, vec2 = _factors(input, vec2, 1, 1)
     return deliver([input.unsqueeze(1) * vec2], out)[0]
 
 
 def _summed_bmm(batch1: Tensor, batch2: Tensor) -> Tensor:
     """One product of the matrices laid side by side, which never holds a product for each."""
-    _require_ranks(batch1, batch2, 3, 3)
+    _factors(batch1, batch2, 3, 3)
     rows.matmul.infer([Spec.of(x._data.layout) for x in (batch1, batch2)], {})
     count, m, inner = batch1.shape
     side_by_side = batch1.transpose(0, 1).reshape(m, count * inner)
@@ -108,6 +107,7 @@ def _add_product(
     target: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * multiply(a, b)`. As in BLAS, 0 times a term is 0, even for NaN."""
+    input, a, b = as_tensors([input, a, b])
     dtype = common_dtype([Spec.of(x._data.layout) for x in (input, a, b)])
     beta, alpha = (_host.as_element(number, dtype) for number in (beta, alpha))
     # Scaling is often there to bring a product back into float16's range, so it must come first.

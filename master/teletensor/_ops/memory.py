@@ -51,8 +51,11 @@ class Methods:
         return self if self.is_contiguous() else self.clone()
 
     @public
-    def copy_(self: Tensor, src: Value) -> Tensor:
-        """Overwrites the elements with `src`, broadcast and converted as needed."""
+    def copy_(self: Tensor, src: Value, non_blocking: builtins.bool = False) -> Tensor:
+        """Overwrites the elements with `src`, broadcast and converted as needed.
+
+        `non_blocking` has no effect: the call returns once `src` may be changed.
+        """
         call(elementwise.copy, [as_source(src, self)], like(self), target=self)
         return self
 
@@ -121,11 +124,13 @@ class Methods:
         *where: Placement | DTypeLike | Tensor,
         device: Placement | None = None,
         dtype: DTypeLike | None = None,
+        non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
     ) -> Tensor:
         """Moves to a device, converts to a dtype, or both; given a tensor, matches it in both.
 
-        If there is nothing to do it returns this tensor, unless `copy` is set.
+        If there is nothing to do it returns this tensor, unless `copy` is set. `non_blocking` has
+        no effect.
         """
         place: Any = device
         for each in where:

@@ -53,26 +53,47 @@ def total_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
 
 @public
 def sum(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The sum, accumulated in a wide type. Integers and bools give int64; uint64 stays so."""
-    return reduce(reduction.sum_, input, dim, keepdim, dtype=total_dtype(input, dtype))[0]
+    return deliver(
+        reduce(reduction.sum_, input, dim, keepdim, dtype=total_dtype(input, dtype)), out
+    )[0]
 
 
 @public
 def prod(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The product, with the dtypes of `sum`."""
-    return reduce(reduction.prod, input, dim, keepdim, dtype=total_dtype(input, dtype))[0]
+    return deliver(
+        reduce(reduction.prod, input, dim, keepdim, dtype=total_dtype(input, dtype)), out
+    )[0]
 
 
 @public
 def mean(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The mean. Integers and bools need a floating-point `dtype`."""
-    return reduce(reduction.mean, input, dim, keepdim, dtype=result_dtype(input, dtype))[0]
+    return deliver(
+        reduce(reduction.mean, input, dim, keepdim, dtype=result_dtype(input, dtype)), out
+    )[0]
 
 
 @public
@@ -82,27 +103,35 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 @public
-def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def any(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
     """Whether any element is not zero."""
-    return reduce(reduction.any_, input, dim, keepdim)[0]
+    return deliver(reduce(reduction.any_, input, dim, keepdim), out)[0]
 
 
 @public
-def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def all(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
     """Whether no element is zero."""
-    return reduce(reduction.all_, input, dim, keepdim)[0]
+    return deliver(reduce(reduction.all_, input, dim, keepdim), out)[0]
 
 
 @public
-def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def amin(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
     """The least element. NaN wins."""
-    return reduce(reduction.amin, input, dim, keepdim)[0]
+    return deliver(reduce(reduction.amin, input, dim, keepdim), out)[0]
 
 
 @public
-def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def amax(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
     """The greatest element. NaN wins."""
-    return reduce(reduction.amax, input, dim, keepdim)[0]
+    return deliver(reduce(reduction.amax, input, dim, keepdim), out)[0]
 
 
 def _locate(op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Selection:
@@ -150,14 +179,25 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
 
 
 def _moments(
-    input: Tensor, dtype: DTypeLike | None, correction: float | None, unbiased: bool | None
-) -> dict[str, Any]:
+    op: Op,
+    input: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+    dtype: DTypeLike | None,
+    *,
+    root: bool,
+) -> list[Tensor]:
+    if isinstance(dim, bool) and unbiased is None:  # PyTorch's `var(input, unbiased)`.
+        dim, unbiased = None, dim
     if unbiased is not None:
         if correction != 1:
             raise ValueError("pass correction or unbiased, not both")
         correction = as_bool(unbiased, "unbiased")
     correction = 1.0 if correction is None else as_float(correction, "correction")
-    return {"dtype": result_dtype(input, dtype), "correction": correction}
+    dtype = result_dtype(input, dtype)
+    return reduce(op, input, dim, keepdim, root=root, dtype=dtype, correction=correction)
 
 
 @public
@@ -176,8 +216,8 @@ def var(
     It is accumulated in a wide type, without cancellation, and rounded once at the end.
     `unbiased=False` means `correction=0`. Integer input is a TypeError.
     """
-    attrs = _moments(input, dtype, correction, unbiased)
-    return deliver(reduce(reduction.var, input, dim, keepdim, root=False, **attrs), out)[0]
+    spread = _moments(reduction.var, input, dim, unbiased, keepdim, correction, dtype, root=False)
+    return deliver(spread, out)[0]
 
 
 @public
@@ -192,8 +232,8 @@ def std(
     out: Tensor | None = None,
 ) -> Tensor:
     """The square root of `var`, taken before rounding."""
-    attrs = _moments(input, dtype, correction, unbiased)
-    return deliver(reduce(reduction.var, input, dim, keepdim, root=True, **attrs), out)[0]
+    spread = _moments(reduction.var, input, dim, unbiased, keepdim, correction, dtype, root=True)
+    return deliver(spread, out)[0]
 
 
 @public
@@ -207,8 +247,9 @@ def var_mean(
     dtype: DTypeLike | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`, in one pass."""
-    attrs = _moments(input, dtype, correction, unbiased)
-    spread, centre = reduce(reduction.var_mean, input, dim, keepdim, root=False, **attrs)
+    spread, centre = _moments(
+        reduction.var_mean, input, dim, unbiased, keepdim, correction, dtype, root=False
+    )
     return spread, centre
 
 
@@ -223,8 +264,9 @@ def std_mean(
     dtype: DTypeLike | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`, in one pass."""
-    attrs = _moments(input, dtype, correction, unbiased)
-    spread, centre = reduce(reduction.var_mean, input, dim, keepdim, root=True, **attrs)
+    spread, centre = _moments(
+        reduction.var_mean, input, dim, unbiased, keepdim, correction, dtype, root=True
+    )
     return spread, centre
 
 

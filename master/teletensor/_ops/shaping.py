@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from teletensor._args import Size, as_dim, as_distinct_dims, as_int, as_ints, public
 from teletensor._ops import creation, indexing
+from teletensor_protocol.codec import HostArray
 
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
@@ -15,13 +16,14 @@ __all__ = ["diag", "flip", "roll", "stack", "tril", "triu"]
 
 
 @public
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def stack(
+    tensors: Sequence[Tensor | HostArray], dim: int = 0, *, out: Tensor | None = None
+) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
-    if not isinstance(tensors, list | tuple):
-        raise TypeError(f"expected a list or tuple of tensors, not {type(tensors).__name__}")
-    if len({part._data.layout.shape for part in tensors}) > 1:
+    parts = indexing.as_tensors(tensors)
+    if len({part._data.layout.shape for part in parts}) > 1:
         raise ValueError("the tensors must all have one shape")
-    return indexing.cat([part.unsqueeze(dim) for part in tensors], dim)
+    return indexing.cat([part.unsqueeze(dim) for part in parts], dim, out=out)
 
 
 @public

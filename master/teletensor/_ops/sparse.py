@@ -195,7 +195,8 @@ class Methods:
     def sparse_resize_(self: Tensor, size: Size, sparse_dim: int, dense_dim: int) -> Tensor:
         """Changes the shape and keeps each entry where it is. New dense cells are zero.
 
-        Unless there are no entries, no size may shrink and neither count may change.
+        Unless there are no entries, no size may shrink and neither count may change. Growing a
+        dense dimension waits, and if it raises then nothing has changed.
         """
         shape, count = _new_shape(size, sparse_dim, dense_dim)
         if self.nnz == 0:
@@ -205,7 +206,10 @@ class Methods:
             raise ValueError(f"sparse_dim and dense_dim cannot change {advice}")
         if any(new < old for new, old in zip(shape, self.shape, strict=True)):
             raise ValueError(f"cannot shrink to {shape} {advice}")
-        self._data = _sparse(self).grown(shape)
+        grown = _sparse(self).grown(shape)
+        if shape[count:] != self.shape[count:]:
+            grown.values[:0].numpy()  # If the new values find no room, raise and keep the old.
+        self._data = grown
         return self
 
     @public

@@ -292,9 +292,9 @@ class Methods:
         return wrap(data)
 
     @public
-    def expand(self: Tensor, *sizes: Size) -> Tensor:
+    def expand(self: Tensor, *size: Size) -> Tensor:
         """`broadcast_to`, with the sizes as separate arguments or as one."""
-        return broadcast_to(self, as_ints(sizes, "a size"))
+        return broadcast_to(self, as_ints(size, "a size"))
 
     def t_(self: Tensor) -> Tensor:
         """Makes this tensor the view that `t` gives."""
