@@ -42,19 +42,29 @@ class Exchange:
 
     def copy(self, tensor: Dense, device: Device) -> Dense:
         """Returns at once, except the first time between two workers, or if it must relay."""
+        source = self.way(tensor, device)
+        if source is None:
+            return _transfer.relay(device, tensor)
+        result = _transfer.blank(device, tensor.layout.shape, tensor.layout.dtype)
+        self.fill(result, tensor, source)
+        return result
+
+    def way(self, tensor: Dense, device: Device) -> m.Source | None:
+        """How `device` can fetch `tensor`, if it can."""
+        if tensor.device not in self.devices:
+            return None
         session = tensor.storage.session
         session.raise_if_lost()
-        dtype, _, shape, _ = tensor.layout
         known = self._sources.setdefault(session, weakref.WeakKeyDictionary())
         if (there := device._link.live_session()) not in known:
             known[there] = self._find_way(tensor.device, session, device)
-        source = known[there]
-        if source is None:
-            return _transfer.relay(device, tensor)
-        result = _transfer.blank(device, shape, dtype)
+        return known[there]
+
+    def fill(self, place: Dense, tensor: Dense, source: m.Source) -> None:
+        """A failure spoils the whole storage of `place` for good."""
+        dtype, _, shape, _ = tensor.layout
         for key in _strides.blocks(shape, _CHUNK_BYTES // dtype.itemsize):
-            self._send(tensor.index(key), result.index(key), source)
-        return result
+            self._send(tensor.index(key), place.index(key), source)
 
     def _send(self, chunk: Dense, place: Dense, source: m.Source) -> None:
         with self._lock:

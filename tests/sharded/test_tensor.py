@@ -167,3 +167,38 @@ def test_a_lost_worker_spoils_only_the_tensors_with_a_shard_on_it(workers):
         with pytest.raises(tt.WorkerLostError, match=started[1].address):
             x.sum().item()
         assert (x[:3] * 2).tolist() == [0, 2, 4]
+        assert (x[:3] * np.array([2])).tolist() == [0, 2, 4]
+        assert x[:2][[1, 0, 1]].tolist() == [1, 0, 1]
+        assert x[:2].expand(2, 2).reshape(-1).nonzero().tolist() == [[1], [3]]
+
+
+def test_an_empty_out_takes_any_shape(group):
+    x = tt.ones(4, 3, device=group(2).sharded())
+    out = x.new_empty(0)
+    assert tt.add(x, 1, out=out) is out
+    assert lengths(out) == [2, 2]
+    assert_same(out, np.full((4, 3), 2, np.float32))
+    with pytest.raises(ValueError, match="only the leading dimension"):
+        x[:0].resize_(2, 2)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_gathered_tensor_stays_spoiled_if_any_shard_was(group, five, dim):
+    for bad in range(2):
+        parts = [tt.ones(2, 2, device=device) for device in five.devices[:2]]
+        parts[bad] = parts[bad][parts[bad].long()[0] + 1]
+        gathered = tt.from_shards(parts, dim).to(five.devices[0])
+        for _ in range(2):
+            with pytest.raises(IndexError):
+                gathered.numpy()
+
+
+def test_shares_of_a_product_are_not_rounded_to_half_precision(group):
+    sharded = group(2).sharded()
+    for dtype, a, b, product in [
+        (tt.float16, [300, 300, 300, 300], [300, 300, -300, -300], 0),
+        (tt.bfloat16, [256, 1, -256, 0], [1, 1, 1, 1], 1),
+    ]:
+        assert (tt.tensor(a, dtype, sharded) @ tt.tensor(b, dtype, sharded)).item() == product
+    long = tt.full((1,), 2**-6, dtype=tt.float16, device=sharded.devices[0]).expand(5 << 20)
+    assert (tt.from_shards([long, long]) @ tt.from_shards([long, long])).item() == 2560

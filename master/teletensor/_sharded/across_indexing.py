@@ -33,7 +33,9 @@ def _together(
 def _leading_cut(job: Job, x: Tensor) -> tuple[int, Cut]:
     """A cut that keeps the row-major order: the one that `x` has, if that does."""
     dim = cuts.leading_dim(x.shape)
-    return dim, cuts.cut_of(x) if x.sharded_dim == dim else cuts.even_cut(job.workers, x.shape[dim])
+    if x.sharded_dim == dim:
+        return dim, cuts.cut_of(x)
+    return dim, cuts.even_cut(cuts.reachable(job.workers), x.shape[dim])
 
 
 def _shifted(rows: Tensor, starts: dict[int, int]) -> Tensor:
@@ -89,7 +91,7 @@ def _cat(job: Job) -> list[Pieces]:
     for x in job.inputs:
         pieces = x.shards
         if x.sharded_dim not in (dim, None):
-            pieces = cuts.recut(x, dim, cuts.even_cut(job.workers, x.shape[dim]))
+            pieces = cuts.recut(x, dim, cuts.even_cut(cuts.reachable(job.workers), x.shape[dim]))
         for piece in pieces:
             if not runs or (piece.device is not runs[-1][0].device and piece.shape[dim]):
                 runs.append([])
@@ -146,7 +148,7 @@ def _flattened(job: Job, indices: Sequence[Tensor], nbytes: int) -> tuple[Shape,
     for each in flat:
         if each.sharded_dim is not None:
             return shape, flat, cuts.cut_of(each)
-    sharers = job.workers if nbytes > cuts.GATHER_LIMIT else [cuts.home_of(flat[0])]
+    sharers = cuts.reachable(job.workers) if nbytes > cuts.GATHER_LIMIT else [cuts.home_of(flat[0])]
     return shape, flat, cuts.even_cut(sharers, math.prod(shape))
 
 
@@ -172,8 +174,8 @@ def _index(job: Job) -> list[Pieces] | None:
             positions = cuts.cat([route.positions for _, route in pairs])
             (rows,) = call(indexing.index_put, [rows, rows, positions], attrs)
         results.append(rows)
-    result = wrap(backing.Sharded.of(job.workers, Pieces(dim, results))).reshape(spec.shape)
-    return [Pieces(result.sharded_dim, result.shards)]
+    flat_result = wrap(backing.Sharded.of(job.workers, Pieces(dim, results)))
+    return cuts.pieces_of(flat_result.reshape(spec.shape))
 
 
 @across(indexing.index_put)
@@ -182,8 +184,11 @@ def _index_put(job: Job) -> list[Pieces] | None:
     shape = indexing.indexed_shape(x.shape, [each.shape for each in indices], dim)
     nbytes = math.prod(shape) * x.dtype.itemsize
     scattered = any(each.sharded_dim is not None for each in job.inputs[1:] if _is_tensor(each))
-    sums = job.attrs["combine"] == "add" and scattered and x.nbytes <= nbytes
-    if not sums and not _is_indexed(x, dim, len(indices)):
+    routable = _is_indexed(x, dim, len(indices))
+    # Every worker makes a whole table, so one that is spread out must be far the smaller.
+    small = x.nbytes * (len(job.workers) if routable else 1) <= nbytes
+    sums = job.attrs["combine"] == "add" and scattered and small
+    if not sums and not routable:
         return None
     common, flat, cut = _flattened(job, indices, nbytes)
     sources = [source] * len(cut)
@@ -223,8 +228,7 @@ def _add_partial_sums(job: Job, sources: list[Any], flat: list[Tensor], cut: Cut
     if job.target is not None:
         job.target.add_(total)
         return []
-    result = (x + total).to(x.dtype)
-    return [Pieces(result.sharded_dim, result.shards)]
+    return cuts.pieces_of((x + total).to(x.dtype))
 
 
 def _is_tensor(value: object) -> bool:

@@ -2,18 +2,21 @@
 
 Each shard is boiled down where it lies. The partial results go to one worker, and are merged there
 in the order of the shards, so the answer does not depend on timing. Empty shards take no part.
+Partial results that are large are dealt out instead, and each worker merges its band of them.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from teletensor._dispatch import call, wrap
-from teletensor._sharded import cuts
+from teletensor._sharded import backing, cuts
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
@@ -23,14 +26,21 @@ from teletensor_protocol.ops import Op, linalg, order, reduction
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
 
+_TILE = 1 << 22  # Elements.
+
 
 def _wide(dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
 
 
-def _stack(partials: Sequence[Tensor], like: Tensor) -> Tensor:
-    home = cuts.home_of(like)
-    return cuts.cat([cuts.on(partial, home)[None] for partial in partials])
+def _stack(job: Job, partials: Sequence[Tensor]) -> Tensor:
+    """The partial results, along a new first dimension that is not sharded."""
+    stacked = wrap(backing.Sharded.of(job.workers, Pieces(0, [each[None] for each in partials])))
+    if stacked.size <= cuts.FEW:
+        return cuts.on(stacked, cuts.home_of(job.inputs[0]))
+    dim = max(range(1, stacked.ndim), key=stacked.shape.__getitem__)
+    cut = cuts.even_cut([cuts.device_of(each) for each in partials], stacked.shape[dim])
+    return wrap(backing.Sharded.of(job.workers, Pieces(dim, cuts.recut(stacked, dim, cut))))
 
 
 def _partials(job: Job, op: Op, **attrs: Any) -> tuple[list[Span], list[list[Tensor]]] | None:
@@ -57,25 +67,25 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
     found = _partials(job, reduction.sum_ if op is reduction.mean else op, **wide)
     if found is None:
         return None
-    stacked = _stack(found[1][0], job.inputs[0])
+    stacked = _stack(job, found[1][0])
     if op is reduction.mean:
         merged = stacked.sum(0) / _count(job)
     elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
         merged = stacked.sum(0)
     else:
         (merged,) = call(op, [stacked], {**job.attrs, **wide, "dims": (0,), "keepdim": False})
-    return cuts.whole(merged.to(spec.dtype))
+    return cuts.pieces_of(merged.to(spec.dtype))
 
 
 @across(reduction.var, reduction.var_mean)
 def _moments(job: Job) -> list[Pieces] | None:
     """Chan's merge of (count, mean, squared deviations), for all shards at once."""
-    x, attrs = job.inputs[0], job.attrs
+    attrs = job.attrs
     wide = _wide(attrs["dtype"])
     found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=False)
     if found is None:
         return None
-    spans, (variances, means) = found[0], (_stack(each, x) for each in found[1])
+    spans, (variances, means) = found[0], (_stack(job, each) for each in found[1])
     lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (means.ndim - 1))
     shares = wrap(means.device._upload(lengths / lengths.sum(), dtypes.float64))
     offsets = means - means[0]  # From a mean of the data's own, so that constants give exactly 0.
@@ -85,7 +95,7 @@ def _moments(job: Job) -> list[Pieces] | None:
     results = [spread.sqrt() if attrs["root"] else spread]
     if job.op is reduction.var_mean:
         results.append((means * shares).sum(0))
-    return cuts.whole(*(r.to(spec.dtype) for r, spec in zip(results, job.outputs, strict=True)))
+    return cuts.pieces_of(*(r.to(spec.dtype) for r, spec in zip(results, job.outputs, strict=True)))
 
 
 @across(reduction.min_, reduction.max_)
@@ -104,10 +114,10 @@ def _extreme(job: Job) -> list[Pieces] | None:
             index = index + index // (span.length * inner) * ((x.shape[dim] - span.length) * inner)
         indices[at] = index + span.start * inner
     # In the order of their indices, the first extreme among the candidates is the first of all.
-    ranked, by_index = _stack(indices, x).topk(len(spans), 0, largest=False)
+    ranked, by_index = _stack(job, indices).topk(len(spans), 0, largest=False)
     attrs = {"dims": (0,), "keepdim": True}
-    best, winner = call(job.op, [_stack(values, x).gather(0, by_index)], attrs)
-    return cuts.whole(best[0], ranked.gather(0, winner)[0])
+    best, winner = call(job.op, [_stack(job, values).gather(0, by_index)], attrs)
+    return cuts.pieces_of(best[0], ranked.gather(0, winner)[0])
 
 
 @across(order.topk)
@@ -115,8 +125,8 @@ def _topk(job: Job) -> list[Pieces] | None:
     """Each shard's candidates come in order, ties by index. So laid end to end, ties still are."""
     x, k, dim = job.inputs[0], job.attrs["k"], job.attrs["dim"]
     filled, home = cuts.filled(x), cuts.home_of(x)
-    if len(filled) < 2 or k == x.shape[dim]:
-        return None
+    if len(filled) < 2 or all(span.length <= k for span, _ in filled):
+        return None  # Every element would be a candidate.
     values, indices = [], []
     for span, shard in filled:
         best, where = call(order.topk, [shard], {**job.attrs, "k": min(k, span.length)})
@@ -139,8 +149,22 @@ def _inner_product(job: Job) -> list[Pieces] | None:
     if len(cut) < 2:
         return None
     shares = zip(cuts.recut(a, inner[0], cut), cuts.recut(b, inner[1], cut), strict=True)
-    first, *rest = [left @ right for left, right in shares]
-    total = cuts.on(first, home).to(dtypes.widen_half(spec.dtype))
+    first, *rest = [_wide_product(*share, inner, spec.dtype) for share in shares]
+    total = cuts.on(first, home)
     for product in rest:
         total = total + cuts.on(product, home)
     return cuts.whole(total.to(spec.dtype))
+
+
+def _wide_product(a: Tensor, b: Tensor, inner: tuple[int, int], dtype: DType) -> Tensor:
+    """In half precision, a share could overflow, or round away what is left when others cancel it.
+
+    So such operands are converted, a tile at a time.
+    """
+    wide = dtypes.widen_half(dtype)
+    if wide == dtype:
+        return a @ b
+    step = max(_TILE * a.shape[inner[0]] // max(a.size, b.size, 1), 1)
+    tiles = zip(a.split(step, inner[0]), b.split(step, inner[1]), strict=True)
+    products = (left.to(dtype).to(wide) @ right.to(dtype).to(wide) for left, right in tiles)
+    return functools.reduce(operator.iadd, products)

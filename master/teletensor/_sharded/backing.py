@@ -15,7 +15,7 @@ from teletensor._sharded import cuts, placement, strategy
 from teletensor._sharded.cuts import Cut, Pieces
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout, Shape
-from teletensor_protocol.ops import Attrs, Op
+from teletensor_protocol.ops import Attrs, Op, creation
 from teletensor_protocol.ops.rules import resized
 
 if TYPE_CHECKING:
@@ -164,11 +164,12 @@ class Sharded(Backing):
         if (view := self.view(shape)) is not None:
             return view
         x, dim = wrap(self), cuts.leading_dim(self.layout.shape)
-        cut = self._cut if dim == self.sharded_dim else cuts.even_cut(self.workers, x.shape[dim])
+        workers = cuts.reachable(self.workers)
+        cut = self._cut if dim == self.sharded_dim else cuts.even_cut(workers, x.shape[dim])
         flat = Pieces(0, [piece.reshape(-1) for piece in cuts.recut(x, dim, cut)])
         dim = cuts.leading_dim(shape)
         row = x.size // shape[dim]
-        cut = cuts.even_cut(self.workers, x.size, multiple=row)
+        cut = cuts.even_cut(workers, x.size, multiple=row)
         rows = cuts.recut(wrap(Sharded.of(self.workers, flat)), 0, cut)
         return Sharded.of(
             self.workers, Pieces(dim, [r.view(resized(shape, dim, r.size // row)) for r in rows])
@@ -210,6 +211,10 @@ class Sharded(Backing):
         rows_only = shape[:1] and shape[1:] == self.layout.shape[1:] and strides is None
         packed = self.layout.is_contiguous() and all(p.layout.is_contiguous() for p in self._parts)
         if not (rows_only and packed and self.sharded_dim == 0):
+            if strides is None and not any(part.storage.nbytes for part in self._parts):
+                # There is nothing to keep, as in the `x.new_empty(0)` that is given for `out=`.
+                attrs = {"shape": shape, "dtype": layout.dtype}
+                return cast(Sharded, self.device._create(creation.zeros, (), attrs)[0])
             raise ValueError(
                 f"cannot resize a sharded tensor to {shape}: only the leading dimension may "
                 "change, of a contiguous tensor that is sharded on it"

@@ -14,10 +14,12 @@ from teletensor_protocol.limits import format_size
 from teletensor_protocol.ops import indexing
 
 if TYPE_CHECKING:
+    from teletensor._dense import Dense
     from teletensor._device import Device
     from teletensor._tensor import Tensor
 
 GATHER_LIMIT = 256 << 20  # The most bytes that an op brings together on one worker unasked.
+FEW = 1 << 18  # So many elements are not worth sharing out.
 
 
 class Span(NamedTuple):
@@ -44,6 +46,10 @@ def whole(*results: Tensor) -> list[Pieces]:
     return [Pieces(None, [result]) for result in results]
 
 
+def pieces_of(*results: Tensor) -> list[Pieces]:
+    return [Pieces(result.sharded_dim, result.shards) for result in results]
+
+
 def cut_into(devices: Sequence[Device], lengths: Sequence[int]) -> Cut:
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return tuple(Span(device, *ends) for device, ends in zip(devices, bounds, strict=True))
@@ -53,6 +59,11 @@ def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Cut:
     """The first shards get the remainder."""
     share, extra = divmod(length // multiple, len(devices))
     return cut_into(devices, [(share + (at < extra)) * multiple for at in range(len(devices))])
+
+
+def reachable(devices: Sequence[Device]) -> Sequence[Device]:
+    """The workers to use when the choice is ours, so that a lost one spoils nothing new."""
+    return [device for device in devices if device._link._welcomed] or devices
 
 
 def leading_dim(shape: Sequence[int]) -> int:
@@ -89,7 +100,7 @@ def on(x: Tensor, device: Device) -> Tensor:
     dim = x.sharded_dim
     if dim is not None:
         shards = [shard for _, shard in filled(x)] or x.shards[:1]
-        return cat([on(shard, device) for shard in shards], dim)
+        return on(shards[0], device) if len(shards) == 1 else _gather(shards, dim, device)
     (x,) = x.shards
     if x.device is device:
         return x
@@ -98,6 +109,24 @@ def on(x: Tensor, device: Device) -> Tensor:
     # What a view repeats need travel only once.
     once = x._data.index(tuple(slice(None if stride else 1) for stride in x.stride()))
     return wrap(device._adopt(once).expand(x.shape))
+
+
+def _gather(shards: Sequence[Tensor], dim: int, device: Device) -> Tensor:
+    """Joins the shards with gaps for those that are far, which then arrive straight in their place.
+
+    Copies of them all beside the result would take twice the memory.
+    """
+    exchange, parts = device._exchange, [cast("Dense", shard._data) for shard in shards]
+    far = [part.device is not device and part.nbytes and all(part.layout.strides) for part in parts]
+    ways = [exchange.way(p, device) if f else None for p, f in zip(parts, far, strict=True)]
+    gap = shards[0].new_zeros((), device=device)
+    pairs = zip(shards, ways, strict=True)
+    result = cat([gap.expand(x.shape) if way else on(x, device) for x, way in pairs], dim)
+    places = result.split([shard.shape[dim] for shard in shards], dim)
+    for place, part, way in zip(places, parts, ways, strict=True):
+        if way:
+            exchange.fill(cast("Dense", place._data), part, way)
+    return result
 
 
 def recut(x: Tensor, dim: int, cut: Cut) -> list[Tensor]:

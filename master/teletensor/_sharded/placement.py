@@ -12,6 +12,7 @@ from teletensor._backing import Backing, Placement
 from teletensor._dispatch import call, wrap
 from teletensor._sharded import backing, cuts, strategy
 from teletensor._sharded.cuts import Cut, Pieces
+from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
@@ -19,6 +20,12 @@ from teletensor_protocol.ops import Attrs, Op, Spec, creation
 
 if TYPE_CHECKING:
     from teletensor._device import Device
+
+
+def _is_made_in_parts(op: Op, attrs: Attrs, spec: Spec) -> bool:
+    if op is creation.linspace:  # Its parts round differently, which only a long one is worth.
+        return spec.dtype in dtypes.INEXACT and spec.shape[0] > cuts.FEW
+    return bool(spec.shape) and ("shape" in attrs or op is creation.arange)
 
 
 class ShardedDevice(Placement):
@@ -49,6 +56,11 @@ class ShardedDevice(Placement):
     def __repr__(self) -> str:
         return f"ShardedDevice({[device.address for device in self._devices]})"
 
+    @property
+    def _home(self) -> Device:
+        """Where a tensor of rank 0 is kept."""
+        return cuts.reachable(self._devices)[0]
+
     def _divide(self, shape: Shape) -> tuple[int, Cut]:
         """Where a tensor of rank 1 or more is cut."""
         dim, cut = self._dim, self._cut
@@ -64,7 +76,7 @@ class ShardedDevice(Placement):
         if self._strict:
             raise IndexError(f"shape {shape} has no dim {dim} to be sharded on")
         dim = cuts.leading_dim(shape)
-        return dim, cuts.even_cut(self._devices, shape[dim])
+        return dim, cuts.even_cut(cuts.reachable(self._devices), shape[dim])
 
     def _holds(self, data: Backing) -> bool:
         if data.device != self:
@@ -80,8 +92,8 @@ class ShardedDevice(Placement):
     def _create(self, op: Op, scalars: Sequence[np.generic], attrs: Attrs) -> list[Backing]:
         (spec,) = op.infer([Spec.of(scalar.dtype) for scalar in scalars], attrs)
         numbers: list[Any] = [_host.as_number(scalar) for scalar in scalars]
-        if not spec.shape or ("shape" not in attrs and op is not creation.arange):
-            return [self._adopt(call(op, numbers, attrs, device=self._devices[0])[0]._data)]
+        if not _is_made_in_parts(op, attrs, spec):
+            return [self._adopt(call(op, numbers, attrs, device=self._home)[0]._data)]
         dim, cut = self._divide(spec.shape)
         shards = []
         for at, span in enumerate(cut):
@@ -89,6 +101,10 @@ class ShardedDevice(Placement):
                 start, step = numbers
                 inputs = [start + step * span.start if span.length else start, step]
                 own: Attrs = {**attrs, "count": span.length}
+            elif op is creation.linspace:
+                shares = (end / (spec.shape[0] - 1) for end in (span.start, span.stop - 1))
+                inputs = [numbers[0] * (1 - share) + numbers[1] * share for share in shares]
+                own = {**attrs, "count": span.length}
             else:
                 inputs, own = strategy.for_shard(op, numbers, attrs, dim, at, span)
             shards += call(op, inputs, own, device=span.device)
@@ -96,7 +112,7 @@ class ShardedDevice(Placement):
 
     def _upload(self, data: HostArray, dtype: DType) -> Backing:
         if not data.shape:
-            return self._join(Pieces(None, [wrap(self._devices[0]._upload(data, dtype))]))
+            return self._join(Pieces(None, [wrap(self._home._upload(data, dtype))]))
         dim, cut = self._divide(data.shape)
         front = (slice(None),) * dim
         parts = [(span.device, data[(*front, slice(span.start, span.stop))]) for span in cut]
@@ -108,5 +124,5 @@ class ShardedDevice(Placement):
             dim, cut = self._divide(x.shape)
             pieces = Pieces(dim, cuts.recut(x, dim, cut))
         else:
-            pieces = Pieces(None, [cuts.on(x, self._devices[0])])
+            pieces = Pieces(None, [cuts.on(x, self._home)])
         return self._join(pieces._replace(tensors=[backing.owned(p, x) for p in pieces.tensors]))

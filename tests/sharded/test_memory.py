@@ -1,0 +1,59 @@
+"""No op needs much more room on a worker than its share of the operands and results."""
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from teletensor._sharded import cuts
+from tests.support.arrays import assert_same
+from tests.support.leaks import leaving_nothing
+
+LIMIT = 32 << 20
+FULL = LIMIT // 4  # So many float32 fill a worker.
+
+
+@pytest.fixture(scope="module")
+def limited(backend):
+    with tt.local(3, backend=backend, memory_limit=LIMIT) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def three(limited):
+    with leaving_nothing(limited):
+        yield limited
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_gathering_needs_room_for_the_result_alone(three, dim):
+    array = np.arange(FULL * 5 // 8, dtype=np.float32).reshape(1024, -1)
+    assert_same(tt.tensor(array, device=three.sharded(dim)).to(three.devices[1]), array)
+
+
+def test_a_long_linspace_is_made_where_it_stays(three):
+    count = FULL * 3 // 2
+    x = tt.linspace(-1, 3, count, device=three.sharded())
+    assert (x[0].item(), x[-1].item()) == (-1, 3)
+    assert_same(x[::999], np.linspace(-1, 3, count)[::999].astype(np.float32), ulps=1)
+
+
+def test_large_partial_results_are_merged_on_all_workers(three):
+    assert tt.ones(3, FULL // 8, device=three.sharded()).sum(0).eq(3).all().item()
+    array = np.random.default_rng(0).integers(0, 4, (5, 2, cuts.FEW // 4)).astype(np.float32)
+    x = tt.tensor(array, device=three.sharded())
+    assert x.var(0).sharded_dim == 1
+    assert_same(x.var(0), array.var(0, np.float64, ddof=1).astype(np.float32), ulps=1)
+    assert_same(x.argmax(0, keepdim=True), array.argmax(0, keepdims=True))
+
+
+def test_adding_into_a_large_table_copies_it_to_no_worker(three):
+    rows = 1020
+    table, source = (tt.ones(rows, FULL // 2 // rows, device=three.sharded()) for _ in range(2))
+    table.index_add_(0, tt.arange(rows, device=table.device).flip(0), source)
+    assert table.eq(2).all().item()
+
+
+def test_a_topk_that_would_gather_everything_says_so(three):
+    x = tt.ones(3, 1, device=three.sharded()).expand(3, cuts.GATHER_LIMIT // 8)
+    with pytest.raises(ValueError, match="gathered unasked"):
+        x.topk(2, dim=0)
