@@ -1,5 +1,6 @@
 """Every sample of the op table gives the same results on any number of workers as on one."""
 
+import contextlib
 import inspect
 import itertools
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from teletensor import _transfer
 from teletensor_protocol import dtypes
 from tests.ops import harness
 from tests.ops.cases import CASES
@@ -28,35 +30,67 @@ def scatter(args, workers, turn):
     return harness.map_arrays(place, args)
 
 
-def check_case(case, workers, turn):
-    usual = dtypes.float32 if dtypes.float32 in case.dtypes else case.dtypes[-1]
-    function = case.function()
-    for one in case.samples(Maker(usual)):
-        args, kwargs = scatter(one.args, workers, turn), dict(one.kwargs)
+class Trial:
+    """One sample on one group of workers."""
+
+    def __init__(self, case, one, wanted, workers, turn):
+        self.case, self.one, self.wanted = case, one, wanted
+        self.workers, self.turn = workers, turn
+        self.args, self.kwargs = scatter(one.args, workers, turn), dict(one.kwargs)
         has_tensors = any(isinstance(arg, np.ndarray | list) for arg in one.args)
-        if not has_tensors and "device" in inspect.signature(function).parameters:
-            kwargs["device"] = workers.sharded()
-        wanted = harness.expected(case, usual, one)
+        if not has_tensors and "device" in inspect.signature(case.function()).parameters:
+            self.kwargs["device"] = workers.sharded()
+
+    def fits_in_place(self):
+        first, result = self.args[0], self.wanted[0]
+        is_tensor = isinstance(first, tt.Tensor)
+        return is_tensor and (first.shape, first.dtype) == (result.shape, result.dtype)
+
+    @contextlib.contextmanager
+    def blamed(self):
         try:
-            results = function(*args, **kwargs)
-            harness.check(case, results, wanted)
-            for result in harness.as_tuple(results):
-                assert not isinstance(result, tt.Tensor) or result.device == workers.sharded()
-            in_place = getattr(tt.Tensor, f"{case.name}_", None)
-            first = args[0] if in_place and isinstance(args[0], tt.Tensor) else None
-            if first is not None and (first.shape, first.dtype) == (
-                wanted[0].shape,
-                wanted[0].dtype,
-            ):
-                harness.check(case, in_place(*args, **kwargs), wanted)
+            yield
         except Exception as error:
-            if case.name in ONE_STORAGE and ".to(cluster.devices[0])" in str(error):
-                continue
-            error.add_note(f"on {len(workers.devices)} workers, turn {turn}: {one}")
-            raise
+            if not (self.case.name in ONE_STORAGE and ".to(cluster.devices[0])" in str(error)):
+                count = len(self.workers.devices)
+                error.add_note(f"on {count} workers, turn {self.turn}: {self.one}")
+                raise
+
+
+def check_trials(function, trials):
+    """Issues every call before it reads anything, and so waits once."""
+    outcomes, reads = [], []
+    for trial in trials:
+        with trial.blamed():
+            results = list(harness.as_tuple(function(*trial.args, **trial.kwargs)))
+            for at, result in enumerate(results):
+                if isinstance(result, tt.Tensor):
+                    assert result.device == trial.workers.sharded()
+                    results[at] = np.empty(result.shape, result.dtype)
+                    reads += result._data.destinations(results[at])
+            outcomes.append((trial, results))
+    if reads:
+        _transfer.download(reads)
+    for trial, results in outcomes:
+        with trial.blamed():
+            harness.check(trial.case, results, trial.wanted)
+
+
+def check_case(case, group, dtype=None):
+    """`group` makes a cluster of so many workers."""
+    if dtype is None:
+        dtype = dtypes.float32 if dtypes.float32 in case.dtypes else case.dtypes[-1]
+    samples = [(one, harness.expected(case, dtype, one)) for one in case.samples(Maker(dtype))]
+    trials = [
+        Trial(case, one, wanted, group(count), max(turn - 1, 0))
+        for turn, count in enumerate(WORKER_COUNTS)
+        for one, wanted in samples
+    ]
+    check_trials(case.function(), trials)
+    if in_place := getattr(tt.Tensor, f"{case.name}_", None):
+        check_trials(in_place, filter(Trial.fits_in_place, trials))
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_samples(case, group):
-    for turn, count in enumerate(WORKER_COUNTS):
-        check_case(case, group(count), turn - 1 if turn else 0)
+    check_case(case, group)
