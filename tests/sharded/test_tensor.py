@@ -202,3 +202,12 @@ def test_shares_of_a_product_are_not_rounded_to_half_precision(group):
         assert (tt.tensor(a, dtype, sharded) @ tt.tensor(b, dtype, sharded)).item() == product
     long = tt.full((1,), 2**-6, dtype=tt.float16, device=sharded.devices[0]).expand(5 << 20)
     assert (tt.from_shards([long, long]) @ tt.from_shards([long, long])).item() == 2560
+
+
+def test_a_small_operand_reaches_every_worker_in_two_transfers_each(group, five, monkeypatch):
+    x, row = tt.ones(5, 5, device=five.sharded()), np.arange(5, dtype=np.float32)
+    exchange, sent = five.devices[0]._exchange, []
+    send = exchange._send
+    monkeypatch.setattr(exchange, "_send", lambda *args: (sent.append(None), send(*args)))
+    assert_same(x * row, np.tile(row, (5, 1)))
+    assert len(sent) == 2 * 4

@@ -89,7 +89,10 @@ def _on_each_shard(job: Job, labels: list[axes.Labels], dim: int, cut: cuts.Cut)
         elif dim in own and x.shape[own.index(dim)] == cut[-1].stop:
             columns.append(cuts.recut(x, own.index(dim), cut))
         else:
-            copies = {device: cuts.on(x, device) for device in {span.device for span in cut}}
+            # Joined once and passed on: every shard to every worker would be W * W transfers.
+            scattered = x.sharded_dim is not None and x.size <= cuts.FEW
+            source = cuts.on(x, cut[0].device) if scattered else x
+            copies = {device: cuts.on(source, device) for device in {span.device for span in cut}}
             columns.append([copies[span.device] for span in cut])
     targets: Sequence[Tensor | None] = [None] * len(cut)
     if job.target is not None:
