@@ -181,6 +181,20 @@ def test_scratch_that_the_machine_cannot_give_is_an_error(rig, client):
     assert (failure.kind, "scratch memory" in failure.message) == ("memory", True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap scratch memory")
+def test_small_operands_that_multiply_into_huge_scratch_are_capped_too(client):
+    x = client.upload(np.zeros(4, np.float32))
+    operands = [repeated(dtypes.int8, 30_000, 2), dtypes.bool_, repeated(dtypes.int8, 100_000)]
+    attrs = {"dim": 1, "combine": "multiply", "from_end": False}
+    assert client.call("index_put", operands, attrs, [x, b"\1", x]).kind == "memory"
+
+
+def test_a_size_of_minus_one_is_not_taken_for_one_that_depends_on_the_data(client):
+    x = client.upload(np.zeros(4, np.float32))
+    operands = [repeated(dtypes.float64, 1, 1), repeated(dtypes.int64, 0, 0)]
+    assert client.call("sparse_take", operands, {"shape": (-1, 0)}, [x, x]).kind == "invalid"
+
+
 def test_no_client_reads_what_another_left_in_freed_memory(workers, backend):
     worker = workers.start(backend=backend)
     sizes = [24, 1000, 100_000, 3_000_000]

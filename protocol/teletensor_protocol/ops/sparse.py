@@ -68,6 +68,7 @@ def sparse_intersect(first: Spec, second: Spec, *, size: Shape) -> tuple[Spec, S
 @row(Family.SPARSE)
 def sparse_take(dense: Spec, indices: Spec, *, shape: Shape) -> Spec:
     """The values that a dense tensor, broadcast to `shape`, has at the indices."""
+    check_size(shape)
     if broadcast(dense.shape, shape) != shape:
         raise ValueError(f"the dense operand must broadcast to the sparse one's shape, {shape}")
     size, cell = _split(shape, indices)
