@@ -9,6 +9,7 @@ Times are medians by the wall clock, through the public API, after a call that w
 """
 
 import argparse
+import gc
 import os
 import statistics
 import time
@@ -25,9 +26,10 @@ import teletensor as tt
 QUERIES, WIDTH, K = 256, 384, 10
 
 
-def median_ms(call: Callable[[], Any], runs: int) -> float:
+def median_ms(call: Callable[[], Any], runs: int, prepare: Callable[[], Any] = str) -> float:
     times = []
     for _ in range(runs + 1):
+        prepare()
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -88,6 +90,15 @@ def dask(args: argparse.Namespace) -> None:
         wait(x := x.persist())
         return x
 
+    def task_count() -> int:
+        return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+    def forget(count: int) -> None:
+        """Dask names a result by its recipe, and would hand back one that it still held."""
+        while task_count() > count:
+            gc.collect()
+            time.sleep(0.01)
+
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with (
@@ -117,10 +128,17 @@ def dask(args: argparse.Namespace) -> None:
                 dense,
             ),
             ("var", lambda: x.var().item(), lambda a: a.var(ddof=1).compute(), dense),
-            ("nonzero, 1% set", lambda: few.nonzero(), lambda a: persisted(a.nonzero()[0]), sparse),
+            (
+                "nonzero, 1% set",
+                lambda: few.nonzero(),
+                lambda a: persisted(a.nonzero()[0]),
+                sparse,
+            ),
         ]:
             chunkings = data, persisted(data.rechunk(-(-share // 4)))
-            times = [median_ms(partial(theirs, each), args.runs) for each in chunkings]
+            time.sleep(0.3)  # For Dask to drop what the last case left.
+            reset = partial(forget, task_count())
+            times = [median_ms(partial(theirs, each), args.runs, reset) for each in chunkings]
             ms = median_ms(ours, args.runs)
             print(f"{label:20}", *(f"{t:11.1f}" for t in (ms, *times, min(times) / ms)))
 

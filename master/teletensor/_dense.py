@@ -125,8 +125,8 @@ def run(
             session.raise_if_lost()
             tensor.storage.session.raise_if_lost()
             raise ValueError(
-                f"the operands are on different devices, {tensors[0].device} and {tensor.device}; "
-                "move one with .to(device)"
+                f"the operands are on different devices, {tensors[0].device} and {tensor.device}, "
+                "or on different clusters; move one with .to(device)"
             )
     if op.name not in link.ops:
         raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")

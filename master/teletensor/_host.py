@@ -76,7 +76,8 @@ def convert(array: HostArray, dtype: DType) -> HostArray:
 
 
 def as_number(value: Any) -> Number:
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    """An array or a tensor of rank 0 will do, though reading a tensor waits."""
+    if getattr(value, "ndim", None) == 0:
         value = value.item()
     if not isinstance(value, Number):
         raise TypeError(f"expected a number, not {type(value).__name__}")

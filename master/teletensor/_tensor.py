@@ -36,6 +36,29 @@ from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Shape
 
+# NumPy turns `array + tensor` into a ufunc call. Python would have tried these methods.
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "radd",
+    np.subtract: "rsub",
+    np.multiply: "rmul",
+    np.divide: "rtruediv",
+    np.floor_divide: "rfloordiv",
+    np.remainder: "rmod",
+    np.power: "rpow",
+    np.matmul: "rmatmul",
+    np.bitwise_and: "rand",
+    np.bitwise_or: "ror",
+    np.bitwise_xor: "rxor",
+    np.left_shift: "rlshift",
+    np.right_shift: "rrshift",
+    np.equal: "eq",
+    np.not_equal: "ne",
+    np.less: "gt",
+    np.less_equal: "ge",
+    np.greater: "lt",
+    np.greater_equal: "le",
+}
+
 
 class Tensor(
     arithmetic.Methods,
@@ -64,7 +87,7 @@ class Tensor(
 
     __module__ = "teletensor"
     __slots__ = ("__weakref__", "_data")
-    __array_priority__ = 1000  # So that `array + tensor` is ours to compute.
+    __array_priority__ = 1000  # So that SciPy's matrices leave their operators to us.
 
     _data: Backing
 
@@ -122,6 +145,14 @@ class Tensor(
         """The number of dimensions."""
         return self.ndim
 
+    def is_floating_point(self) -> bool:
+        """Whether the dtype is a real floating-point one."""
+        return self.dtype in dtypes.FLOATING
+
+    def is_complex(self) -> bool:
+        """Whether the dtype is a complex one."""
+        return self.dtype in dtypes.COMPLEX
+
     def element_size(self) -> int:
         """The bytes in one element."""
         return self.dtype.itemsize
@@ -130,6 +161,7 @@ class Tensor(
     def stride(self) -> Shape: ...
     @overload
     def stride(self, dim: int) -> int: ...
+    @public
     def stride(self, dim: int | None = None) -> Shape | int:
         """In elements, not bytes."""
         strides = self._data.layout.strides
@@ -214,6 +246,19 @@ class Tensor(
         if copy is False:
             raise ValueError("a tensor lives on a worker, so NumPy cannot have it without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array + tensor` runs on the worker. Other ufuncs, as in `array += tensor`, read it."""
+        if method == "__call__" and not options and ufunc in _REFLECTED and inputs[0] is not self:
+            return getattr(self, f"__{_REFLECTED[ufunc]}__")(inputs[0])
+        if any(isinstance(each, Tensor) for each in options.get("out", ())):
+            return NotImplemented
+        if method == "at" and isinstance(inputs[0], Tensor):
+            return NotImplemented
+        if isinstance(options.get("where"), Tensor):
+            options["where"] = options["where"].numpy()
+        arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
 
     def __str__(self) -> str:
         return _printing.summary(self)

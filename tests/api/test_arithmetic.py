@@ -93,6 +93,26 @@ def test_in_place_keeps_the_targets_shape_and_kind():
     assert_same(x, np.int32([2, 2, 2]))
 
 
+def test_floor_division_by_infinity_follows_the_standard_and_the_remainder_follows_python():
+    five = tt.tensor(5.0)
+    assert (str((five // -np.inf).item()), (five % -np.inf).item()) == ("-0.0", 5 % -np.inf)
+
+
+def test_an_array_updated_in_place_stays_the_same_array():
+    array = alias = np.ones(2, np.float32)
+    array += tt.ones(2)
+    assert array is alias
+    assert_same(alias, np.float32([2, 2]))
+    assert_same(np.sqrt(tt.full((1,), 4.0)), np.float32([2]))
+    with pytest.raises(TypeError):
+        np.add(array, array, out=tt.ones(2))
+
+
+def test_a_tensor_of_rank_0_serves_as_a_number():
+    count = tt.ones(3, dtype=tt.long).sum()
+    assert_same(tt.arange(count).type_as(tt.ones(1, dtype=tt.double)), np.arange(3.0))
+
+
 def test_other_objects_are_left_to_python():
     assert (tt.ones(1) == "one") is False
     with pytest.raises(TypeError, match="unsupported operand"):
@@ -124,7 +144,7 @@ def test_a_number_that_becomes_an_array_keeps_the_sign_of_zero(dtype):
 
 
 def test_float_division_agrees_with_python():
-    pairs = [(1.0, 0.1), (-1.0, 0.1), (1e17, 3.0), (-1e-20, 1.0), (5.0, -np.inf)]
+    pairs = [(1.0, 0.1), (-1.0, 0.1), (1e17, 3.0), (-1e-20, 1.0)]
     a, b = tt.tensor(pairs, tt.float64).T
     assert list(zip((a // b).tolist(), (a % b).tolist(), strict=True)) == [
         divmod(*p) for p in pairs

@@ -149,6 +149,10 @@ class Methods:
             result = call(elementwise.copy, [self], {"shape": self.shape, "dtype": new_dtype})[0]
         return wrap(result._data.move(placement(place))) if moves else result
 
+    def type_as(self: Tensor, other: Tensor) -> Tensor:
+        """`to`, with the dtype of `other`."""
+        return self.to(other.dtype)
+
     def half(self: Tensor) -> Tensor:
         """`to(tt.float16)`."""
         return self.to(dtypes.float16)

@@ -322,6 +322,10 @@ class Methods:
         """`expand`, to the shape of `other`."""
         return self.expand(other.shape)
 
+    def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+        """`reshape`, to the shape of `other`."""
+        return self.reshape(other.shape)
+
     def view_as(self: Tensor, other: Tensor) -> Tensor:
         """`view`, with the shape of `other`."""
         return self.view(other.shape)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from teletensor_protocol import dtypes
-from tests.ops.harness import Case, others, sample
+from tests.ops.harness import Case, differing, others, sample
 
 
 def along_one(make):
@@ -25,6 +25,11 @@ def along_several(make):
 def with_empty(make):
     yield from along_several(make)
     yield sample(make(0, 3), dim=0)
+
+
+def truths(make):
+    for one in with_empty(make):
+        yield differing("Where the Array API standard wins", one) if make.dtype == np.uint8 else one
 
 
 def with_dtype(make):
@@ -135,8 +140,8 @@ CASES = [
     summed("std", "var", dtypes.INEXACT, corrections, std, ulps=8, scale=0),
     summed("var_mean", "var_mean", dtypes.INEXACT, corrections, with_mean(var), ulps=8),
     summed("std_mean", "var_mean", dtypes.INEXACT, corrections, with_mean(std), ulps=8),
-    summed("any", "any", dtypes.ALL, with_empty, numpy_style(np.any)),
-    summed("all", "all", dtypes.ALL, with_empty, numpy_style(np.all)),
+    summed("any", "any", dtypes.ALL, truths, numpy_style(np.any)),
+    summed("all", "all", dtypes.ALL, truths, numpy_style(np.all)),
     summed("count_nonzero", "count_nonzero", dtypes.ALL, counts, numpy_style(np.count_nonzero)),
     picked("amin", "amin", along_several, numpy_style(np.min)),
     picked("amax", "amax", along_several, numpy_style(np.max)),
