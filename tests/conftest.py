@@ -32,6 +32,7 @@ def private_settings(tmp_path_factory, monkeypatch):
     home.mkdir(exist_ok=True)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.delenv("TELETENSOR_TOKEN", raising=False)
+    monkeypatch.delenv("TELETENSOR_TOKEN_FILE", raising=False)
     monkeypatch.delenv("TELETENSOR_WORKERS", raising=False)
 
 
