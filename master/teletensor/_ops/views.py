@@ -288,7 +288,8 @@ class Methods:
         new = _same_count(self, shape)
         data = self._data.view(new)
         if data is None:
-            raise ValueError(f"strides {self.stride()} allow no view of shape {new}; use reshape()")
+            cuts = "" if self.sharded_dim is None else " and these shards"
+            raise ValueError(f"strides {self.stride()}{cuts} allow no view of {new}; use reshape()")
         return wrap(data)
 
     @public
