@@ -65,3 +65,13 @@ def test_it_does_not_wait(cluster):
     before = cluster.stats().round_trips
     tt.knn(corpus[:5], corpus, 3, mask=corpus[:, 0] > 0)
     assert cluster.stats().round_trips == before
+
+
+@pytest.mark.parametrize("short", [0, 1])
+def test_a_half_corpus_just_long_enough_for_full_groups(cluster, short):
+    """At k=1, groups reach 128 rows here, and a GPU turns to its fused kernel."""
+    rng = np.random.default_rng(0)
+    corpus = rng.standard_normal((9 * 2048 * 128 - short, 8), np.float32).astype(np.float16)
+    queries = corpus[-1:].astype(np.float32)
+    scores, indices = tt.knn(tt.tensor(queries), tt.tensor(corpus), 1, metric="l2")
+    assert (scores.item(), indices.item()) == (0, len(corpus) - 1)

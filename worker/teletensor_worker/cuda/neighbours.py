@@ -2,13 +2,16 @@
 
 Ceilings may be loose, so a float16 corpus is multiplied as it lies, on the tensor cores, by queries
 rounded to float16 and into float16 products. The precision comes back when winners are scored.
+
+In general that takes three passes, each bound by memory: row norms, the product, and each group's
+maximum. For a large float16 corpus with aligned rows, one fused kernel does all three.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +30,35 @@ if TYPE_CHECKING:
 THREADS = 256
 TEAM = 8
 VECTOR_BYTES = 16
+FUSED_GROUP = 128
+LINE_BYTES = 128
 
 QUERY_MULTIPLE = 8  # Aligns each row of products, for the tensor cores and for vector loads.
 FIRST_WITH_BFLOAT16 = 80
+FIRST_WITH_ASYNC_COPIES = 80
+MAX_FUSED_WIDTH = (
+    1024  # The wider the rows, the more of the time is the product, cuBLAS's strength.
+)
+
+
+class Tiling(NamedTuple):
+    """The template arguments of `fused_ceilings`."""
+
+    queries: int  # That a block takes at once.
+    stages: int
+    resident: int  # Blocks on a multiprocessor.
+
+    @property
+    def ring_bytes(self) -> int:
+        return self.stages * (FUSED_GROUP + self.queries) * LINE_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        """The ring, four floats for each row, and two for each query."""
+        return self.ring_bytes + 16 * FUSED_GROUP + 8 * self.queries
+
+
+TILINGS = (Tiling(64, 4, 2), Tiling(128, 3, 2), Tiling(256, 4, 1))  # Narrowest first.
 
 
 @functools.cache
@@ -44,6 +73,7 @@ def variants() -> Iterator[Kernel]:
         yield from (_kernel("row_terms", dtype, wide, n) for n in (1, _lanes(dtype)))
         yield from (_kernel("score", dtype, out) for out in (wide, dtypes.float64))
         yield _kernel("group_ceilings", _product_dtype(dtype), wide)
+    yield from (_kernel("fused_ceilings", *tiling) for tiling in TILINGS)
 
 
 def _lanes(dtype: DType) -> int:
@@ -53,6 +83,13 @@ def _lanes(dtype: DType) -> int:
 def _product_dtype(factors: DType) -> DType:
     """Products in bfloat16 would double a slack that is already wide."""
     return dtypes.float32 if factors == dtypes.bfloat16 else factors
+
+
+def _row_settings(mask: Any, metric: Metric, width: int, factors: DType) -> tuple[Any, ...]:
+    """The arguments, from `mask` to `min_norm`, of both kernels that work out a row's terms."""
+    bounds = (*slack(width, factors, _product_dtype(factors)), MIN_NORM)
+    allowed = (mask, np.int64(0 if mask is None else mask.strides[0]))
+    return *allowed, np.int32(METRICS.index(metric)), *map(dtypes.widen_half(factors).type, bounds)
 
 
 class GpuSteps:
@@ -72,33 +109,58 @@ class GpuSteps:
         units[:count] = (queries.points / queries.norms[:, None]).astype(wide).astype(factors)
         weights = gpu.zeros(padded, wide)
         weights[:count] = 2 * queries.norms if metric == "l2" else 1
+        out = gpu.empty(groups * padded, wide).reshape(groups, padded)
+
+        if tiling := self._tiling(corpus, count, group):
+            pieces, pitch = width // _lanes(factors), corpus.strides[0] // VECTOR_BYTES
+            source = (corpus, np.int64(len(corpus)), np.int32(pieces), np.int64(pitch))
+            settings = _row_settings(mask, metric, width, factors)
+            arguments = (*source, *settings, units, weights, np.int64(padded), out)
+            tasks = groups * ceil_div(padded, tiling.queries)
+            blocks = min(tasks, tiling.resident * gpu.multiprocessors)
+            kernel = _kernel("fused_ceilings", *tiling)
+            gpu.launch(kernel, blocks, THREADS, *arguments, shared_bytes=tiling.ring_bytes)
+            return out[:, :count]
 
         step = min(groups, max(1, self._tile // (max(padded, width) * narrow.itemsize * group)))
-        out = gpu.empty(groups * padded, wide).reshape(groups, padded)
         products = gpu.empty(step * group * padded, narrow).reshape(-1, padded)
         terms = gpu.empty(step * group * 4, wide)
-        settings = [wide.type(each) for each in (*slack(width, factors, narrow), MIN_NORM)]
         kernel = _kernel("group_ceilings", narrow, wide)
         for first in range(0, groups, step):
             part = slice(first * group, (first + step) * group)
             tile = self._blas.operand(corpus[part], factors)
-            self._row_terms(tile, None if mask is None else mask[part], metric, settings, terms)
+            self._row_terms(tile, None if mask is None else mask[part], metric, terms)
             self._blas.dots(tile, units, products[: len(tile)])
             blocks = ceil_div(ceil_div(len(tile), group) * padded // _lanes(narrow), THREADS)
             sizes = map(np.int64, (len(tile), padded, group))
             gpu.launch(kernel, blocks, THREADS, products, terms, weights, *sizes, out[first:])
         return out[:, :count]
 
-    def _row_terms(
-        self, tile: Any, mask: Any, metric: Metric, settings: list[Any], terms: Any
-    ) -> None:
+    def _tiling(self, corpus: Any, count: int, group: int) -> Tiling | None:
+        """How the fused kernel takes `count` queries, or None where it does not apply."""
+        gpu = self._gpu
+        if not (
+            gpu.capability >= FIRST_WITH_ASYNC_COPIES
+            and group == FUSED_GROUP
+            and corpus.dtype == dtypes.float16
+            and 0 < corpus.shape[1] <= MAX_FUSED_WIDTH
+            and self._is_in_vectors(corpus)
+        ):
+            return None
+        fitting = [each for each in TILINGS if each.shared_bytes <= gpu.max_shared_bytes]
+        return next((each for each in fitting if each.queries >= count), fitting[-1])
+
+    def _is_in_vectors(self, x: Any) -> bool:
+        """Whether each row is a run of whole, aligned vectors."""
+        spans = (self._gpu.address(x), x.strides[0], x.shape[1] * x.itemsize)
+        return x.strides[1] == x.itemsize and not any(span % VECTOR_BYTES for span in spans)
+
+    def _row_terms(self, tile: Any, mask: Any, metric: Metric, terms: Any) -> None:
         (rows, width), pitch = tile.shape, tile.strides[0]
-        spans = (self._gpu.address(tile), pitch, width * tile.itemsize)
-        lanes = 1 if any(span % VECTOR_BYTES for span in spans) else _lanes(tile.dtype)
+        lanes = _lanes(tile.dtype) if self._is_in_vectors(tile) else 1
         kernel = _kernel("row_terms", tile.dtype, terms.dtype, lanes)
         source = (tile, *map(np.int64, (rows, width, pitch // tile.itemsize)))
-        allowed = (mask, np.int64(0 if mask is None else mask.strides[0]))
-        arguments = (*source, *allowed, np.int32(METRICS.index(metric)), *settings, terms)
+        arguments = (*source, *_row_settings(mask, metric, width, tile.dtype), terms)
         self._gpu.launch(kernel, ceil_div(rows * TEAM, THREADS), THREADS, *arguments)
 
     def score(self, points: Any, corpus: Any, rows: Any, metric: Metric, out: Any) -> None:
