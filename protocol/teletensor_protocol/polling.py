@@ -7,18 +7,20 @@ from typing import Any
 import zmq
 
 # Waking a sleeping core takes from tens to hundreds of microseconds, which is most of a small
-# round trip. So a thread that expects a frame soon stays awake for this long.
-_EAGER_SECONDS = 0.0015
+# round trip. So a thread that expects a frame soon stays awake for this long. With few cores that
+# would only take time from the threads that are to send it.
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_EAGER_SECONDS = 0.0015 if _CORES >= 8 else 0
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
 def poll(watched: list[tuple[Any, int]], seconds: float, *, eager: bool) -> list[tuple[Any, int]]:
     """Returns those of the (socket or file descriptor, events) pairs that are ready."""
-    if eager:
+    if eager and _EAGER_SECONDS:
         deadline = time.perf_counter() + _EAGER_SECONDS
         while time.perf_counter() < deadline:
             if ready := zmq.zmq_poll(watched, 0):
                 return ready
-            _give_way()  # With few cores, the sender may need this one.
+            _give_way()  # On a busy machine, the sender may need this core.
     return zmq.zmq_poll(watched, int(seconds * 1000))
