@@ -36,9 +36,7 @@ LINE_BYTES = 128
 QUERY_MULTIPLE = 8  # Aligns each row of products, for the tensor cores and for vector loads.
 FIRST_WITH_BFLOAT16 = 80
 FIRST_WITH_ASYNC_COPIES = 80
-MAX_FUSED_WIDTH = (
-    1024  # The wider the rows, the more of the time is the product, cuBLAS's strength.
-)
+MAX_FUSED_WIDTH = 1024  # In wider rows the product takes most of the time, and cuBLAS does as well.
 
 
 class Tiling(NamedTuple):
@@ -148,7 +146,8 @@ class GpuSteps:
         ):
             return None
         fitting = [each for each in TILINGS if each.shared_bytes <= gpu.max_shared_bytes]
-        return next((each for each in fitting if each.queries >= count), fitting[-1])
+        # With more queries than a block takes at once, cuBLAS is faster.
+        return next((each for each in fitting if each.queries >= count), None)
 
     def _is_in_vectors(self, x: Any) -> bool:
         """Whether each row is a run of whole, aligned vectors."""
