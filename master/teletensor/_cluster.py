@@ -118,6 +118,11 @@ class Cluster:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _repr_html_(self) -> str:
+        from teletensor._notebook import cluster_html
+
+        return cluster_html(self)
+
     def __repr__(self) -> str:
         return f"Cluster({self.devices}{'' if self in _open else ', closed'})"
 

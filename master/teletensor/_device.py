@@ -15,7 +15,9 @@ from teletensor._errors import (
     OutOfMemoryError,
     ProtocolError,
     RemoteError,
+    RemoteFileNotFoundError,
     RemoteIndexError,
+    RemoteOSError,
     RemoteValueError,
     WorkerLostError,
 )
@@ -34,6 +36,8 @@ _ERRORS: dict[m.FailureKind, type[Error]] = {
     "memory": OutOfMemoryError,
     "index": RemoteIndexError,
     "value": RemoteValueError,
+    "missing": RemoteFileNotFoundError,
+    "file": RemoteOSError,
     "lost": WorkerLostError,
     "internal": RemoteError,
 }

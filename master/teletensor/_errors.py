@@ -47,3 +47,11 @@ for _public in (
     OutOfMemoryError,
 ):
     _public.__module__ = "teletensor"  # So that a traceback shows the name to catch.
+
+
+class RemoteOSError(RemoteError, OSError):
+    """A worker's disk is full, or a file there is damaged or forbidden."""
+
+
+class RemoteFileNotFoundError(RemoteOSError, FileNotFoundError):
+    """A worker has no such file."""

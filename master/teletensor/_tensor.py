@@ -266,5 +266,10 @@ class Tensor(
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.shape else str(self)
 
+    def _repr_html_(self) -> str:
+        from teletensor._notebook import tensor_html
+
+        return tensor_html(self)
+
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

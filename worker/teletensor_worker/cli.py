@@ -14,6 +14,7 @@ from typing import NoReturn, TypeVar
 
 from teletensor_protocol import auth, limits
 from teletensor_protocol.address import Address
+from teletensor_worker import metrics
 from teletensor_worker.backend import open_backend
 from teletensor_worker.core import Policy
 from teletensor_worker.errors import StartupError
@@ -94,6 +95,24 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="the longest that a vanished client's tensors are kept (default: 12 hours)",
     )
+    add(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="lets clients load and save files in this folder, and nowhere else",
+    )
+    add(
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help="keeps published tensors here, so that they survive a restart",
+    )
+    add(
+        "--metrics-bind",
+        type=_argument(Address.parse),
+        metavar="HOST:PORT",
+        help="serves Prometheus metrics here, to anyone who can reach it",
+    )
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local, which owns the folder.
     access = parser.add_mutually_exclusive_group()
@@ -148,9 +167,18 @@ def _serve(args: argparse.Namespace) -> int:
     backend = open_backend(args.backend, args.gpu)
     limit = args.memory_limit or backend.total_memory * 9 // 10
     router = Router(args.bind, keys)
-    advertised = str(args.advertise or "")
-    policy = Policy(limit, args.client_memory_limit, args.max_lease, advertised, router.guest_key)
+    policy = Policy(
+        memory_limit=limit,
+        client_memory_limit=args.client_memory_limit,
+        max_lease=args.max_lease,
+        advertised=str(args.advertise or ""),
+        guest_key=router.guest_key,
+        data_dir=args.data_dir,
+        state_dir=args.state_dir,
+    )
     server = Server(router, backend, policy)
+    if args.metrics_bind:
+        metrics.serve(args.metrics_bind, server.monitor)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop("the worker was stopped"))
     log.info(

@@ -10,6 +10,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from teletensor_protocol import codec, limits
@@ -18,11 +19,15 @@ from teletensor_protocol.codec import Frame
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backend import Backend
+from teletensor_worker.files import DataDir, FileService
 from teletensor_worker.memory import Allocator, Budget
+from teletensor_worker.monitor import Monitor
 from teletensor_worker.plan import Planner
+from teletensor_worker.published import Catalog, PublishService
 from teletensor_worker.session import Queued, Session
+from teletensor_worker.storages import Storages
 from teletensor_worker.transfer import AHEAD, Line, undeliverable
-from teletensor_worker.workspace import Outcome
+from teletensor_worker.workspace import Outcome, Workspace
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,8 @@ class Policy:
     max_lease: float = 12 * 3600.0
     advertised: str = ""  # Where other workers reach this one, if not where the master does.
     guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
+    data_dir: Path | None = None
+    state_dir: Path | None = None
 
 
 class Delivery(enum.Enum):
@@ -60,7 +67,7 @@ class Core:
     ) -> None:
         self.backend = backend
         self._policy = policy
-        self._send = send
+        self._deliver = send
         self._dial = dial
         self._now = 0.0
         self._planner = Planner(backend)
@@ -73,9 +80,16 @@ class Core:
         self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
         self._backed_up: set[Session] = set()
         self._ended: list[Session] = []
+        self._data_dir = DataDir(policy.data_dir)
+        self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
+        self.monitor = Monitor(
+            backend, self._budget, self._catalog, lambda: list(self._by_key.values())
+        )
+        self._totals = self.monitor.totals
 
     def receive(self, route: bytes, frame: Frame, is_guest: bool = False) -> None:
         """Takes one frame from the connection called `route`."""
+        self._totals.bytes_received += len(frame)
         session = None if is_guest else self._by_route.get(route)
         try:
             message, payload = codec.decode_to_worker(frame)
@@ -113,6 +127,9 @@ class Core:
         if session not in self._turns:
             return  # It ended while its command ran.
         del self._turns[session]
+        self._totals.commands += 1
+        if type(outcome.result) is m.Failure:
+            self._totals.failures[outcome.result.kind] += 1
         session.finish(outcome)
         if type(request := job.queued.command.request) is m.Offer:
             session.outlet.flush(request.receiver, self._sent)
@@ -133,6 +150,7 @@ class Core:
         A kernel fails after its launch has returned, so nothing else may ever find out.
         """
         self.backend.synchronize()
+        self._catalog.tidy()
         self.backend.trim(self._budget.limit if self._by_key else 0)
 
     def retry_sends(self) -> bool:
@@ -174,6 +192,12 @@ class Core:
             return
         for ticket in pull.wanted[:AHEAD]:
             self._send(route, undeliverable(ticket, reason))
+
+    def _send(self, route: bytes, frame: Frame) -> Delivery:
+        delivery = self._deliver(route, frame)
+        if delivery is Delivery.SENT:
+            self._totals.bytes_sent += len(frame)
+        return delivery
 
     def _sent(self, route: bytes, frame: Frame) -> bool:
         return self._send(route, frame) is Delivery.SENT
@@ -238,8 +262,14 @@ class Core:
 
     def _open(self, key: bytes) -> Session:
         budget = Budget("this client", self._policy.client_memory_limit)
-        allocator = Allocator(self.backend, self._budget, budget)
-        session = Session(key, next(self._names), self._planner, allocator, self._dial)
+        storages = Storages(Allocator(self.backend, self._budget, budget))
+        services = (
+            FileService(self._data_dir, storages, self._planner),
+            PublishService(self._catalog, storages),
+            self.monitor,
+        )
+        workspace = Workspace(self._planner, storages, services)
+        session = Session(key, next(self._names), workspace, self._dial)
         self._by_key[key] = self._by_public_name[session.public_name] = session
         log.info("%s connected", session.name)
         return session

@@ -39,6 +39,25 @@ class BadValueError(RefusedError):
     kind = "value"
 
 
+class MissingError(RefusedError):
+    """There is no such file."""
+
+    kind = "missing"
+
+
+class FileError(RefusedError):
+    """A disk is full, or a file is damaged or forbidden."""
+
+    kind = "file"
+
+
+class SpoiledError(Exception):
+    """A command met a storage that an earlier failure has spoiled."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
 class DeviceLostError(Exception):
     """The CUDA context is ruined, and every tensor with it."""
 

@@ -33,6 +33,7 @@ class Server:
     def __init__(self, router: Router, backend: Backend, policy: Policy) -> None:
         self._router = router
         self._core = Core(backend, policy, router.send, router.dial)
+        self.monitor = self._core.monitor
         self._lock = threading.Lock()
         self._next_tick = 0.0
         self._ending: tuple[ClosedCode, str] | None = None

@@ -9,8 +9,6 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.errors import new_failure
-from teletensor_worker.memory import Allocator
-from teletensor_worker.plan import Planner
 from teletensor_worker.transfer import Inlet, Line, Outlet
 from teletensor_worker.workspace import Outcome, Workspace
 
@@ -29,18 +27,13 @@ class Session:
     """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
 
     def __init__(
-        self,
-        key: bytes,
-        name: str,
-        planner: Planner,
-        allocator: Allocator,
-        dial: Callable[[m.Source], Line | None],
+        self, key: bytes, name: str, workspace: Workspace, dial: Callable[[m.Source], Line | None]
     ) -> None:
         self.key = key
         self.public_name = auth.public_name(key)
         self.name = name  # For the log, since the key is a secret.
-        self.workspace = Workspace(planner, allocator)
-        self._allocator = allocator
+        self.workspace = workspace
+        self._allocator = workspace.storages.allocator
         self.route = b""
         self.lease = 0.0
         self.gone_since: float | None = None

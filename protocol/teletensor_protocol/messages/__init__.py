@@ -10,6 +10,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import files, published, status
 
 
 class Signature(NamedTuple):
@@ -98,9 +99,10 @@ class Take(NamedTuple):
     site: int
 
 
-Request: TypeAlias = (
+TensorRequest: TypeAlias = (
     Call | Write | Read | Resize | Synchronize | Dismiss | Memory | Noop | Offer | Take
 )
+Request: TypeAlias = TensorRequest | files.Request | published.Request | status.Request
 
 
 # What a reply says.
@@ -128,7 +130,9 @@ class Usage(NamedTuple):
     limit: int
 
 
-FailureKind: TypeAlias = Literal["invalid", "memory", "index", "value", "lost", "internal"]
+FailureKind: TypeAlias = Literal[
+    "invalid", "memory", "index", "value", "missing", "file", "lost", "internal"
+]
 
 
 class Failure(NamedTuple):
@@ -140,7 +144,9 @@ class Failure(NamedTuple):
     worker: str = ""  # Where it happened, if not on the worker that reports it.
 
 
-Result: TypeAlias = Done | Data | Scalar | Usage | Failure
+Result: TypeAlias = (
+    Done | Data | Scalar | Usage | Failure | files.Result | published.Result | status.Result
+)
 
 
 # From master to worker.
