@@ -1,0 +1,3 @@
+from teletensor._cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""The `teletensor` command. Each module here adds its subcommands, which return an exit status."""
+
+import argparse
+import contextlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import teletensor as tt
+from teletensor._cli import status, token
+from teletensor._cli.wording import explain
+
+_SIGPIPE = 13  # Windows has no name for it.
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="teletensor", description="Look at workers, and run one op on them.")
+    parser.add_argument("--version", action="version", version=f"teletensor {tt.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (status, token):
+        module.add_to(commands)
+    return parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status. Ctrl-C and a closed pipe get the ones that a shell would report."""
+    parser = _parser()
+    args = parser.parse_args(arguments or ["--help"])
+    try:
+        exit_status: int = args.run(args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + _SIGPIPE
+    except Exception as error:
+        print(f"teletensor: {explain(error)}", file=sys.stderr)
+        return 1
+    return exit_status
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    exit_status = run(sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Or a second Ctrl-C would trace the clean-up.
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # What could not be written is still buffered, and Python would complain of it as it exits.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(exit_status)

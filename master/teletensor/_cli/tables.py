@@ -1,0 +1,127 @@
+"""What `teletensor status` draws. All text goes in as `Text`, so that none is taken for markup."""
+
+import contextlib
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from teletensor._cli.wording import explain, printable
+from teletensor._observer import Sighting
+from teletensor_protocol.limits import format_size
+
+Row: TypeAlias = list[str | Text]
+
+_STYLES = {"up": "green", "busy": "yellow", "down": "bold red"}
+_NUMBERS = {"MEMORY", "LIMIT", "CLIENTS", "NAMES", "UPTIME", "STORAGES", "QUEUED", "SIZE"}
+_UNWRAPPED = 10_000  # A width at which each row is one line, for grep.
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit by itself, with the status that stands for a worker that is down."""
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
+@contextlib.contextmanager
+def screen(*, redrawn: bool) -> Iterator[Callable[[list[Sighting]], None]]:
+    """A function that shows one look. If `redrawn`, each takes the place of the last."""
+    console = _Console()
+    if not console.is_terminal:
+        console = _Console(width=_UNWRAPPED)
+    if not redrawn:
+        yield lambda sightings: console.print(Group(*_parts(sightings)))
+    elif console.is_interactive:
+        with Live(console=console, auto_refresh=False) as live:
+            yield lambda sightings: live.update(_dated(sightings), refresh=True)
+    else:
+        yield lambda sightings: console.print(_dated(sightings), Text())
+
+
+def _dated(sightings: list[Sighting]) -> Group:
+    return Group(Text(time.strftime("%Y-%m-%d %H:%M:%S"), "dim"), *_parts(sightings))
+
+
+def _parts(sightings: list[Sighting]) -> Iterator[RenderableType]:
+    headings = "WORKER STATE DEVICE MEMORY LIMIT CLIENTS NAMES UPTIME"
+    yield _table(headings, [_worker(each) for each in sightings])
+    for part in (
+        _table("WORKER CLIENT MEMORY STORAGES QUEUED CONNECTION", _gather(_clients, sightings)),
+        _table("WORKER PUBLISHED SIZE", _gather(_published, sightings)),
+    ):
+        if part.rows:
+            yield from (Text(), part)
+    if notes := [Text(f"{_name(each)}: {_note(each)}") for each in sightings if not each.report]:
+        yield from (Text(), *notes)
+
+
+def _gather(rows: Callable[[Sighting], Iterator[Row]], sightings: list[Sighting]) -> list[Row]:
+    return [[_name(each), *row] for each in sightings for row in rows(each)]
+
+
+def _table(headings: str, rows: list[Row]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings.split():
+        table.add_column(
+            heading,
+            justify="right" if heading in _NUMBERS else "left",
+            no_wrap=heading not in ("WORKER", "DEVICE", "PUBLISHED", "CONNECTION"),
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def _name(sighting: Sighting) -> str:
+    return sighting.address.removeprefix("tcp://")
+
+
+def _worker(sighting: Sighting) -> Row:
+    figures = ["-"] * 5
+    if report := sighting.report:
+        figures = [
+            format_size(report.allocated),
+            format_size(report.limit),
+            str(len(report.clients)),
+            str(report.published_count),
+            _duration(report.uptime),
+        ]
+    state = Text(sighting.state, _STYLES[sighting.state])
+    return [_name(sighting), state, sighting.hardware or "-", *figures]
+
+
+def _clients(sighting: Sighting) -> Iterator[Row]:
+    for client in sighting.report.clients if sighting.report else ():
+        left = client.lease_left
+        connection = "open" if left is None else f"gone, kept for {_duration(left)}"
+        counts = str(client.storages), str(client.queued)
+        yield [client.name, format_size(client.allocated), *counts, connection]
+
+
+def _published(sighting: Sighting) -> Iterator[Row]:
+    if report := sighting.report:
+        for name, nbytes in report.published:
+            yield [name, format_size(nbytes)]
+        if more := report.published_count - len(report.published):
+            rest = report.published_bytes - sum(each.nbytes for each in report.published)
+            yield [f"({more} more)", format_size(rest)]
+
+
+def _note(sighting: Sighting) -> str:
+    if sighting.error is None:
+        return "it is alive, but has no figures to give until its op has ended"
+    return explain(sighting.error)
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
