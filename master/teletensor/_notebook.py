@@ -1,14 +1,117 @@
-"""Clusters and tensors as HTML, for notebooks."""
+"""Clusters and tensors as HTML, for notebooks.
 
+It has no script and no colours of its own, so it suits any theme and survives a sanitiser. All text
+becomes HTML in `_tag`, which escapes it.
+"""
+
+import dataclasses
 import html
+from collections.abc import Iterable
 
-from teletensor._cluster import Cluster
+import numpy as np
+
+from teletensor import _printing
+from teletensor._cluster import Cluster, open_clusters
+from teletensor._connect import attach
+from teletensor._device import Device
+from teletensor._errors import Error
+from teletensor._observer import Observer, Sighting, look_at
+from teletensor._sparse import Sparse
 from teletensor._tensor import Tensor
+from teletensor_protocol.limits import format_size
+
+_PATIENCE = 1.0  # Seconds, after which a worker is shown as busy or down.
+_GAP = "\N{MIDLINE HORIZONTAL ELLIPSIS}"
+_MAX_SIDE = 40  # The rows or columns of a grid. With more, a cell for each element is unreadable.
 
 
 def cluster_html(cluster: Cluster) -> str:
-    return f"<pre>{html.escape(repr(cluster))}</pre>"
+    devices = cluster.devices
+    title = f"Cluster of {len(devices)} worker{'s' * (len(devices) != 1)}"
+    headings = ["Worker", "Device", "State"]
+    rows = [[each.address, f"{each.hardware} ({each.backend})"] for each in devices]
+    if cluster not in open_clusters():
+        return _div(_tag("b", title), _table(headings, [[*row, "closed"] for row in rows]))
+    observers = [_observer(device) for device in devices]
+    try:
+        sightings = look_at(observers)
+    finally:
+        for observer in observers:
+            observer.close()
+    headings += ["Memory", "Clients", "Published"]
+    rows = [[*row, each.state, *_figures(each)] for row, each in zip(rows, sightings, strict=True)]
+    errors = [_tag("p", each.error) for each in sightings if each.error]
+    return _div(_tag("b", title), _table(headings, rows), *errors)
+
+
+def _observer(device: Device) -> Observer:
+    """With a session of its own, which neither waits behind our calls nor uses up our errors."""
+    target = dataclasses.replace(device._link.target, timeout=_PATIENCE, lease=0.0)
+    return Observer(device.address, lambda: attach({device.address: target})[0], _PATIENCE)
+
+
+def _figures(sighting: Sighting) -> list[str]:
+    if (report := sighting.report) is None:
+        return ["", "", ""]
+    memory = f"{format_size(report.allocated)} of {format_size(report.limit)}"
+    return [memory, str(len(report.clients)), str(report.published_count)]
 
 
 def tensor_html(x: Tensor) -> str:
-    return f"<pre>{html.escape(str(x))}</pre>"
+    facts = [f"shape {x.shape}", str(x.dtype), format_size(x.nbytes)]
+    if x.is_sparse:
+        facts.append(f"sparse, nnz {x.nnz}")
+    if x.sharded_dim is None:
+        facts.append(f"on {_place(x.shards[0])}")
+        shards = ""
+    else:
+        table = _table(["Worker", "Shape"], [(_place(each), each.shape) for each in x.shards])
+        shards = f"<details>{_tag('summary', f'sharded on dim {x.sharded_dim}')}{table}</details>"
+    try:
+        values = _values(x)
+    except (Error, ValueError) as error:  # The second is for a closed cluster.
+        values = _tag("pre", f"Its values cannot be read: {error}")
+    return _div(_tag("b", "Tensor "), _tag("span", ", ".join(facts)), values, shards)
+
+
+def _place(x: Tensor) -> str:
+    return x.device.address if isinstance(x.device, Device) else repr(x.device)
+
+
+def _values(x: Tensor) -> str:
+    if isinstance(x._data, Sparse) or x.ndim != 2 or not x.numel():
+        return _tag("pre", _printing.summary(x) if x.is_sparse else _printing.elements(x))
+    rows, columns = _printing.positions(x)
+    if max(len(rows), len(columns)) > _MAX_SIDE:
+        return _tag("pre", _printing.elements(x))
+    values = _printing.edges(x)
+    # Formatted together, all elements get the same precision and notation.
+    text = np.array2string(values.ravel(), threshold=values.size, separator="\0")
+    cells = np.reshape([cell.strip() for cell in text[1:-1].split("\0")], values.shape).tolist()
+    body = [
+        [_GAP if None in (row, at) else cell for at, cell in zip(columns, line, strict=True)]
+        for row, line in zip(rows, cells, strict=True)
+    ]
+    return _table(["", *map(_label, columns)], body, map(_label, rows))
+
+
+def _label(position: int | None) -> object:
+    return _GAP if position is None else position
+
+
+def _table(
+    headings: Iterable[object], rows: Iterable[Iterable[object]], labels: Iterable[object] = ()
+) -> str:
+    head = "".join(_tag("th", each) for each in headings)
+    starts = (_tag("th", each) for each in labels)
+    lines = (next(starts, "") + "".join(_tag("td", cell) for cell in row) for row in rows)
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _tag(name: str, text: object) -> str:
+    return f"<{name}>{html.escape(str(text))}</{name}>"
+
+
+def _div(*parts: str) -> str:
+    return f"<div>{''.join(parts)}</div>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from teletensor._ops import indexing
 from teletensor._sparse import Sparse
 from teletensor_protocol import dtypes
+from teletensor_protocol.codec import HostArray
 
 if TYPE_CHECKING:
     from teletensor._tensor import Tensor
@@ -22,27 +24,41 @@ def header(x: Tensor) -> str:
 
 def summary(x: Tensor) -> str:
     if isinstance(x._data, Sparse):
-        indices = _elements(x._data.indices, "sparse_coo_tensor(indices=")
-        values = _elements(x._data.values, "                  values=")
+        indices = elements(x._data.indices, "sparse_coo_tensor(indices=")
+        values = elements(x._data.values, "                  values=")
         details = f"                  size={x.shape}, nnz={x.nnz}, dtype={x.dtype})"
         return f"{indices},\n{values},\n{details}"
     evident = 0 < x.numel() <= np.get_printoptions()["threshold"]
     shape = "" if evident else f"shape={x.shape}, "
-    return f"{_elements(x, 'tensor(')}, {shape}dtype={x.dtype})"
+    return f"{elements(x, 'tensor(')}, {shape}dtype={x.dtype})"
 
 
-def _elements(x: Tensor, prefix: str) -> str:
-    options = np.get_printoptions()
-    edge, cut = options["edgeitems"], x.numel() > options["threshold"]
-    if cut:
-        for dim, size in enumerate(x.shape):
-            if size > 2 * edge + 1:
-                # One more than is shown, so that NumPy puts its "..." in that one's place.
-                x = indexing.cat(
-                    [x.narrow(dim, 0, edge + 1), x.narrow(dim, size - edge, edge)], dim
-                )
+def elements(x: Tensor, prefix: str = "") -> str:
+    threshold = 0 if _is_abridged(x) else None
+    return prefix + np.array2string(edges(x), separator=", ", prefix=prefix, threshold=threshold)
+
+
+def edges(x: Tensor) -> HostArray:
+    """The elements at `positions(x)`. A gap holds one too, where NumPy will put its "..."."""
+    for dim, shown in enumerate(positions(x)):
+        if len(shown) < x.shape[dim]:
+            edge = len(shown) // 2
+            ends = [x.narrow(dim, 0, edge + 1), x.narrow(dim, x.shape[dim] - edge, edge)]
+            x = indexing.cat(ends, dim)
     values = x.numpy()
-    if values.dtype == dtypes.bfloat16:
-        values = values.astype(np.float32)
-    threshold = 0 if cut else None
-    return prefix + np.array2string(values, separator=", ", prefix=prefix, threshold=threshold)
+    return values.astype(np.float32) if values.dtype == dtypes.bfloat16 else values
+
+
+def positions(x: Tensor) -> list[Sequence[int | None]]:
+    """The indices that are shown along each dimension, with None for a gap."""
+    edge = np.get_printoptions()["edgeitems"]
+    return [
+        [*range(edge), None, *range(size - edge, size)]
+        if _is_abridged(x) and size > 2 * edge + 1
+        else range(size)
+        for size in x.shape
+    ]
+
+
+def _is_abridged(x: Tensor) -> bool:
+    return x.numel() > np.get_printoptions()["threshold"]
