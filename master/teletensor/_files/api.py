@@ -1,0 +1,141 @@
+"""`load` and `save`: their arguments, and what holds wherever the files are."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias, overload
+
+from teletensor._args import public
+from teletensor._backing import Backing, Placement
+from teletensor._dispatch import call, placement, wrap
+from teletensor._files import local, parts, remote_load, remote_save
+from teletensor._files.flight import Flight, check_usable
+from teletensor._files.progress import Progress
+from teletensor._tensor import Tensor
+from teletensor_protocol.formats import common, draft, patterns
+from teletensor_protocol.ops import creation
+
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_LONE_NAMES = {common.NPY: "", common.NPZ: "arr_0", common.SAFETENSORS: "tensor"}
+
+
+@overload
+def load(
+    path: Path | Iterable[Path], *, name: str, device: Placement | None = None, remote: bool = False
+) -> Tensor: ...
+@overload
+def load(
+    path: Path | Iterable[Path],
+    *,
+    name: str | None = None,
+    device: Placement | None = None,
+    remote: bool = False,
+) -> Tensor | dict[str, Tensor]: ...
+@public
+def load(
+    path: Path | Iterable[Path],
+    *,
+    name: str | None = None,
+    device: Placement | None = None,
+    remote: bool = False,
+) -> Tensor | dict[str, Tensor]:
+    """Loads a .npy file as a tensor, or a .npz or .safetensors file as a dict of them.
+
+    It streams, so the file may be far larger than this machine's memory. Nothing is unpickled.
+
+    Args:
+        path: A file. A list or a glob joins part files on dim 0, in natural order: part2 comes
+            before part10.
+        name: Loads this one tensor of a .npz or .safetensors file.
+        device: A worker, or a sharded placement.
+        remote: The path is under the workers' --data-dir, and they read it themselves.
+    """
+    one = isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
+    given = [_as_path(each) for each in ([path] if one else path)]  # type: ignore[union-attr]
+    if not given:
+        raise ValueError("the list of files is empty")
+    if not isinstance(name, str | None):
+        raise TypeError(f"name must be a string, not {type(name).__name__}")
+    for each in given:
+        if not patterns.is_pattern(each):
+            with parts.naming(each):
+                common.suffix_of(each)
+
+    shelf = remote_load.Shelf(placement(device)) if remote else local.Shelf()
+    with contextlib.closing(shelf):
+        files = shelf.describe(given)
+        files.sort(key=lambda file: patterns.natural_key(file.path))
+        tensors = {}
+        for key, (dtype, shape) in parts.join(files, name).items():
+            with parts.naming(files[0].path, key, IndexError | ValueError):
+                (made,) = call(creation.zeros, [], {"shape": shape, "dtype": dtype}, device=device)
+            tensors[key] = made._data
+        check_usable(tensors.values())
+        with _progress("load", given, tensors) as progress, Flight(progress) as flight:
+            shelf.fill(parts.assign(files, tensors), flight)
+    if name is not None or common.suffix_of(files[0].path) == common.NPY:
+        return wrap(tensors[name or ""])
+    return {key: wrap(data) for key, data in tensors.items()}
+
+
+@public
+def save(
+    tensor_or_dict: Tensor | Mapping[str, Tensor], path: Path, *, remote: bool = False
+) -> None:
+    """Saves a tensor as .npy, or a dict of them as .npz or .safetensors.
+
+    It streams, and returns once the file is safely on disk. If it fails or is interrupted, the old
+    file stays. A lone tensor is named "arr_0" in a .npz file and "tensor" in a .safetensors file.
+
+    Args:
+        remote: The path is under the workers' --data-dir, and they write it themselves. Tensors on
+            several workers need a folder that those workers share.
+    """
+    where = _as_path(path)
+    with parts.naming(where):
+        suffix = common.suffix_of(where)
+        tensors = _as_named(tensor_or_dict, suffix)
+        sections = draft.plan(suffix, {name: data.layout for name, data in tensors.items()})
+    check_usable(tensors.values())
+    with _progress("save", [where], tensors) as progress:
+        (remote_save.save if remote else local.save)(where, sections, tensors, progress)
+
+
+def _as_path(path: object) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"a path must be a string or an os.PathLike, not {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+def _as_named(value: object, suffix: str) -> dict[str, Backing]:
+    if not isinstance(value, Mapping):
+        value = {_LONE_NAMES[suffix]: value}
+    elif suffix == common.NPY:
+        raise common.FormatError(
+            "a .npy file holds one tensor; save a dict as .npz or .safetensors"
+        )
+    named = {}
+    for name, tensor in value.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the names of tensors must be strings, not {name!r}")
+        if name.encode(errors="replace").decode() != name:
+            raise ValueError(f"the name {name!r} is not valid Unicode")
+        if not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"expected a Tensor or a dict of them, not {type(tensor).__name__}; see tt.tensor()"
+            )
+        if tensor.is_sparse:
+            raise TypeError(
+                "these formats cannot hold a sparse tensor; call to_dense() first, or save its "
+                "indices() and values()"
+            )
+        named[name] = tensor._data
+    return named
+
+
+def _progress(verb: str, paths: list[str], tensors: Mapping[str, Backing]) -> Progress:
+    what = os.path.basename(paths[0]) if len(paths) == 1 else f"{len(paths)} files"
+    return Progress(f"{verb} {what}", sum(data.nbytes for data in tensors.values()))

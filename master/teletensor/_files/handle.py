@@ -1,0 +1,35 @@
+"""A file that is open on a worker."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import TypeVar
+
+from teletensor._device import Device
+from teletensor._link.session import Session
+from teletensor_protocol import messages as m
+from teletensor_protocol.messages import files
+
+R = TypeVar("R", bound=m.Result)
+
+_numbers = itertools.count(1)
+
+
+class Handle:
+    def __init__(self, device: Device, session: Session | None = None) -> None:
+        self.device = device
+        self.session = session or device._link.live_session()
+        self.number = next(_numbers)
+
+    def send(self, request: m.Request, expected: type[R]) -> Callable[[], R]:
+        """Returns a function that waits for the answer."""
+        pending = self.device._send(self.session, request)
+        return lambda: self.device._receive(self.session, pending, expected)[0]
+
+    def ask(self, request: m.Request, expected: type[R]) -> R:
+        return self.device._ask(self.session, request, expected)
+
+    def close(self) -> None:
+        """Neither waits nor raises. If the worker never hears of it, the session's end will do."""
+        self.device._link.submit_if_room(files.CloseFile(self.number))

@@ -1,0 +1,123 @@
+"""Files on this machine, streamed through a few blocks of its memory."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from teletensor import _strides, _transfer
+from teletensor._backing import Backing
+from teletensor._files.flight import Flight
+from teletensor._files.parts import BLOCK_BYTES, File, Task, naming
+from teletensor._files.progress import Progress
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.formats import common, patterns, reader
+from teletensor_protocol.formats.common import Section
+from teletensor_protocol.formats.draft import Draft
+
+_UNDER_WAY_BYTES = 2 * BLOCK_BYTES
+_MAX_BATCH = 1024
+
+
+class Shelf:
+    """The files of one load. One is open at a time, however many parts there are."""
+
+    def __init__(self) -> None:
+        self._reader: reader.Reader | None = None
+
+    def close(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
+    def describe(self, given: Sequence[str]) -> list[File]:
+        files = []
+        for path in (path for each in given for path in _expand(os.path.expanduser(each))):
+            with naming(path):
+                opened = self._open(path, None)
+                tensors = {name: opened.describe(name) for name in opened.names}
+            files.append(File(path, tensors, {None: opened.stamp}))
+        return files
+
+    def fill(self, tasks: Sequence[Task], flight: Flight) -> None:
+        for task in tasks:
+            path, name = task.file.path, task.stored.name
+            for block, meetings in task.blocks():
+                with naming(path, name):
+                    array = self._open(path, task.file.stamps[None]).read(name, block)
+                pairs = [(target, array[(*key, ...)]) for target, key in filter(None, meetings)]
+                _transfer._write(pairs)
+                for target, _ in pairs:
+                    flight.follow(target)
+                flight.limit(_UNDER_WAY_BYTES)
+
+    def _open(self, path: str, stamp: bytes | None) -> reader.Reader:
+        if self._reader is None or (self._reader.path, self._reader.stamp) != (path, stamp):
+            self.close()
+            self._reader = reader.Reader(reader.open_file(path), path, stamp)
+        return self._reader
+
+
+def _expand(path: str) -> Iterable[str]:
+    if not patterns.is_pattern(path) or os.path.lexists(path):
+        return [path]
+    if paths := patterns.expand(path, patterns.names_in):
+        return sorted(paths)
+    raise FileNotFoundError(errno.ENOENT, "No .npy, .npz or .safetensors file matches", path)
+
+
+def save(
+    path: str, sections: Sequence[Section], tensors: Mapping[str, Backing], progress: Progress
+) -> None:
+    path = os.path.expanduser(path)
+    folder, name = os.path.split(os.path.realpath(path))  # A link stays, and its target changes.
+    with naming(path):
+        draft = Draft(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), name, common.suffix_of(path))
+        with contextlib.closing(draft):
+            draft.create(0)
+            for member, offset, data in _fetched(_blocks(sections, tensors)):
+                draft.write(member, offset, data)
+                progress.advance(0 if isinstance(data, bytes) else data.nbytes)
+            draft.commit()
+
+
+def _blocks(
+    sections: Sequence[Section], tensors: Mapping[str, Backing]
+) -> Iterator[tuple[str, int, bytes | Backing]]:
+    for member, offset, content in sections:
+        if isinstance(content, bytes):
+            yield member, offset, content
+            continue
+        dtype, _, shape, _ = tensors[content].layout
+        for key in _strides.blocks(shape, BLOCK_BYTES // dtype.itemsize):
+            block = tensors[content].index(key)
+            yield member, offset, block
+            offset += block.nbytes
+
+
+def _fetched(
+    blocks: Iterator[tuple[str, int, bytes | Backing]],
+) -> Iterator[tuple[str, int, bytes | HostArray]]:
+    """Downloads several blocks at once, so that small tensors share a round trip."""
+    while True:
+        batch: list[tuple[str, int, bytes | HostArray]] = []
+        pairs, nbytes = [], 0
+        for member, offset, block in blocks:
+            if isinstance(block, bytes):
+                batch.append((member, offset, block))
+                continue
+            array = np.empty(block.layout.shape, block.layout.dtype)
+            batch.append((member, offset, array))
+            pairs += block.destinations(array)
+            nbytes += array.nbytes
+            if nbytes > _UNDER_WAY_BYTES - BLOCK_BYTES or len(batch) >= _MAX_BATCH:
+                break
+        if not batch:
+            return
+        if pairs:
+            _transfer.download(pairs)
+        yield from batch

@@ -1,0 +1,162 @@
+"""How part files join into tensors, and which of a file's elements go to which shard."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+from teletensor import _strides
+from teletensor._backing import Backing
+from teletensor._dense import Dense
+from teletensor._device import Device
+from teletensor._errors import Error
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.formats import common
+from teletensor_protocol.formats.common import FormatError
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.messages.files import StoredTensor
+
+BLOCK_BYTES = 4 << 20
+_NAMES_SHOWN = 20
+
+
+class File(NamedTuple):
+    path: str
+    tensors: dict[str, StoredTensor]
+    stamps: dict[Device | None, bytes]  # By who has the file: workers, or None for this machine.
+
+
+class Share(NamedTuple):
+    """The elements that one file has for one shard. Dims are in the file's order."""
+
+    target: Dense
+    corner: Shape  # Where they start in the file's tensor.
+
+
+class Task(NamedTuple):
+    file: File
+    stored: StoredTensor
+    shares: list[Share]
+
+    def blocks(self) -> Iterator[tuple[Layout, list[tuple[Dense, _strides.Key] | None]]]:
+        """Runs of the file's elements, in order, and where each share meets each of them."""
+        _, dtype, shape, fortran_order, *_ = self.stored
+        whole = Layout.contiguous(dtype, shape[::-1] if fortran_order else shape)
+        for key in _strides.blocks(whole.shape, BLOCK_BYTES // dtype.itemsize):
+            box = tuple(slice(at, at + 1) if isinstance(at, int) else at for at in key)
+            spans = [
+                range(size)[cast(slice, at)] for size, at in zip(whole.shape, box, strict=True)
+            ]
+            yield _strides.index(whole, box), [_meet(share, spans) for share in self.shares]
+
+
+def _meet(share: Share, spans: list[range]) -> tuple[Dense, _strides.Key] | None:
+    """The view of the shard that a block fills, and the part of the block that fills it."""
+    in_shard, in_block = [], []
+    for span, first, size in zip(spans, share.corner, share.target.layout.shape, strict=True):
+        start, stop = max(span.start, first), min(span.stop, first + size)
+        if start >= stop:
+            return None
+        in_shard.append(slice(start - first, stop - first))
+        in_block.append(slice(start - span.start, stop - span.start))
+    return share.target.index(tuple(in_shard)), tuple(in_block)
+
+
+@contextlib.contextmanager
+def naming(
+    path: str, name: str = "", kinds: type | types.UnionType = FormatError
+) -> Iterator[None]:
+    """Makes errors say which file they are about."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, path) from None
+    except Exception as error:
+        if not isinstance(error, kinds):
+            raise
+        kind = ValueError if isinstance(error, FormatError) else type(error)
+        raise kind(f"{name!r} in {path}: {error}" if name else f"{path}: {error}") from None
+
+
+def join(files: Sequence[File], name: str | None) -> dict[str, tuple[DType, Shape]]:
+    """What the files make together. It raises unless all that is wanted can be loaded."""
+    first = files[0]
+    for file in files:
+        if name is not None and _is_nameless(file):
+            raise ValueError(f"{file.path} holds one tensor, which has no name; leave out name=")
+        if name is not None and name not in file.tensors:
+            raise ValueError(f"{file.path} has no tensor {name!r}; it has {_contents(file)}")
+        same = file.tensors.keys() == first.tensors.keys()
+        if name is None and not (same and _is_nameless(file) == _is_nameless(first)):
+            raise ValueError(
+                f"part files must hold the same tensors, but {first.path} has {_contents(first)} "
+                f"and {file.path} has {_contents(file)}"
+            )
+    return {key: _joined(files, key) for key in (first.tensors if name is None else [name])}
+
+
+def _is_nameless(file: File) -> bool:
+    return common.suffix_of(file.path) == common.NPY
+
+
+def _contents(file: File) -> str:
+    if _is_nameless(file):
+        return "one without a name"
+    names = [repr(name) for name in file.tensors]
+    if len(names) > _NAMES_SHOWN:
+        names[_NAMES_SHOWN:] = [f"and {len(names) - _NAMES_SHOWN} more"]
+    return ", ".join(names) or "none"
+
+
+def _joined(files: Sequence[File], name: str) -> tuple[DType, Shape]:
+    first = files[0].tensors[name]
+    for file in files:
+        stored = file.tensors[name]
+        with naming(file.path, name):
+            if stored.refusal:
+                hint = " (name= loads one of the others)" if len(file.tensors) > 1 else ""
+                raise FormatError(stored.refusal + hint)
+            if len(files) > 1 and not stored.shape:
+                raise FormatError("a tensor of rank 0 has no dim 0 to be joined on")
+            if (stored.dtype, stored.shape[1:]) != (first.dtype, first.shape[1:]):
+                raise FormatError(
+                    f"its {stored.dtype} {stored.shape} cannot be joined on dim 0 with the "
+                    f"{first.dtype} {first.shape} of {files[0].path}"
+                )
+    if len(files) == 1:
+        return first.dtype, first.shape
+    return first.dtype, (sum(file.tensors[name].shape[0] for file in files), *first.shape[1:])
+
+
+def assign(files: Sequence[File], tensors: Mapping[str, Backing]) -> list[Task]:
+    """What there is to read, file by file."""
+    tasks, rows = [], dict.fromkeys(tensors, 0)
+    for file in files:
+        for name, data in tensors.items():
+            stored = file.tensors[name]
+            shares = _shares(data, rows[name], stored.shape)
+            if stored.fortran_order:
+                backwards = tuple(reversed(range(len(stored.shape))))
+                shares = [Share(part.permute(backwards), corner[::-1]) for part, corner in shares]
+            tasks += [Task(file, stored, shares)] if shares else []
+            rows[name] += stored.shape[0] if stored.shape else 0
+    return tasks
+
+
+def _shares(data: Backing, first_row: int, shape: Shape) -> list[Share]:
+    shares, start = [], 0
+    spans = [range(size) for size in shape]
+    if shape:
+        spans[0] = range(first_row, first_row + shape[0])
+    for part in cast("Sequence[Dense]", data.parts):
+        corner = tuple(start if dim == data.sharded_dim else 0 for dim in range(len(shape)))
+        if met := _meet(Share(part, corner), spans):
+            shares.append(Share(met[0], tuple(cast(slice, at).start for at in met[1])))
+        start += 0 if data.sharded_dim is None else part.layout.shape[data.sharded_dim]
+    return shares

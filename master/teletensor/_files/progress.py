@@ -1,0 +1,56 @@
+"""A progress bar, for transfers that are long and have somebody to watch them."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from typing import Any
+
+_LONG_BYTES = 256 << 20
+_LONG_SECONDS = 0.5
+
+
+def _is_watched() -> bool:
+    ipython = sys.modules.get("IPython")
+    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+        return True
+    try:
+        return bool(sys.stderr.isatty())
+    except (AttributeError, ValueError):  # There is none, or it is closed.
+        return False
+
+
+class Progress:
+    """A context manager. The bar appears once the transfer proves long, and goes when it ends."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label = "".join(char if char.isprintable() else "?" for char in label)
+        self._total = total
+        self._done = 0
+        self._due = time.monotonic() + (_LONG_SECONDS if total < _LONG_BYTES else 0)
+        self._is_watched = _is_watched()
+        self._bar: Any = None
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, nbytes: int) -> None:
+        self._done += nbytes
+        if self._bar is not None:
+            self._bar.update(nbytes)
+        elif self._is_watched and self._done < self._total and time.monotonic() >= self._due:
+            with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, text will do.
+                from tqdm.auto import tqdm
+            self._bar = tqdm(
+                desc=self._label,
+                total=self._total,
+                initial=self._done,
+                unit="B",
+                unit_scale=True,
+                leave=False,
+            )

@@ -1,0 +1,141 @@
+"""Loads files from the workers' own disks.
+
+A shard's worker reads its elements itself if it has the file. Otherwise one that does reads them,
+a block at a time, and hands them over as in any copy between workers.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from teletensor import _strides, _transfer
+from teletensor._backing import Placement
+from teletensor._dense import Dense
+from teletensor._device import Device
+from teletensor._dispatch import wrap
+from teletensor._errors import RemoteFileNotFoundError
+from teletensor._files.flight import Flight
+from teletensor._files.handle import Handle
+from teletensor._files.parts import File, Task
+from teletensor._sharded.placement import ShardedDevice
+from teletensor_protocol.formats import patterns
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import files
+
+
+class Shelf:
+    """The files of one load, on the workers of its placement."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._devices = (
+            placement.devices if isinstance(placement, ShardedDevice) else [cast(Device, placement)]
+        )
+        self._handles: dict[tuple[Device, Device], Handle] = {}  # By who reads, and for whom.
+
+    def close(self) -> None:
+        for handle in self._handles.values():
+            handle.close()
+
+    def describe(self, given: Sequence[str]) -> list[File]:
+        return [self._describe(path) for each in given for path in self._expand(each)]
+
+    def fill(self, tasks: Sequence[Task], flight: Flight) -> None:
+        by_owner = defaultdict(list)
+        for task in tasks:
+            for share in task.shares:
+                by_owner[share.target.device].append(task._replace(shares=[share]))
+        streams = [self._steps(owner, own, flight) for owner, own in by_owner.items()]
+        flight.take_turns(streams, len(streams))
+
+    def _handle(self, reader: Device, owner: Device) -> Handle:
+        if (reader, owner) not in self._handles:
+            self._handles[reader, owner] = Handle(reader)
+        return self._handles[reader, owner]
+
+    def _expand(self, pattern: str) -> list[str]:
+        if not patterns.is_pattern(pattern):
+            return [pattern]
+        paths: set[str] = set()
+        for device in self._devices:
+            found = files.FoundFiles((b"",), more=True)
+            while found.more:
+                request = files.FindFiles(os.fsencode(pattern), found.paths[-1])
+                found = self._handle(device, device).ask(request, files.FoundFiles)
+                paths.update(map(os.fsdecode, found.paths))
+        if not paths:
+            raise self._missing(f"no .npy, .npz or .safetensors file matches {pattern!r}")
+        return [pattern] if pattern in paths else sorted(paths)
+
+    def _missing(self, what: str) -> Exception:
+        workers = " or ".join(device.address for device in self._devices)
+        return RemoteFileNotFoundError(f"load: {what} under the --data-dir of {workers}")
+
+    def _describe(self, path: str) -> File:
+        handles = [self._handle(device, device) for device in self._devices]
+        asked = [
+            handle.send(
+                files.OpenFile(handle.number, os.fsencode(path), b"", 0), files.FileContents
+            )
+            for handle in handles
+        ]
+        found: dict[Handle, files.FileContents] = {}
+        for handle, answer in zip(handles, asked, strict=True):
+            try:
+                found[handle] = answer()
+            except RemoteFileNotFoundError:
+                continue
+        if not found:
+            raise self._missing(f"there is no file {path!r}")
+        first, (stamp, digest, total, tensors) = next(iter(found.items()))
+        for handle, contents in found.items():
+            if contents.digest != digest:
+                raise ValueError(
+                    f"{path} is one file on {first.device.address} and another on "
+                    f"{handle.device.address}; part files need names of their own"
+                )
+        while len(tensors) < total:
+            request = files.OpenFile(first.number, os.fsencode(path), stamp, len(tensors))
+            tensors += first.ask(request, files.FileContents).tensors
+        stamps: dict[Device | None, bytes] = {h.device: c.stamp for h, c in found.items()}
+        return File(path, {stored.name: stored for stored in tensors}, stamps)
+
+    def _steps(self, owner: Device, tasks: list[Task], flight: Flight) -> Iterator[None]:
+        """Asks for one more block of `owner`'s shards at each step."""
+        opened = None
+        for task in tasks:
+            path, tensors, stamps = task.file
+            reader = owner if owner in stamps else cast(Device, next(iter(stamps)))
+            handle, name = self._handle(reader, owner), task.stored.name
+            if opened is not task.file:
+                opened = task.file
+                again = files.OpenFile(
+                    handle.number, os.fsencode(path), stamps[reader], len(tensors)
+                )
+                flight.ask(reader, handle.session, again, 0, files.FileContents)
+            left = task.shares[0].target.nbytes
+            for block, (meeting,) in task.blocks():
+                if meeting is not None:
+                    target, key = meeting
+                    _read(handle, name, _strides.index(block, key), target, flight)
+                    left -= target.nbytes
+                    yield
+                elif task.stored.compressed:
+                    flight.ask(
+                        reader, handle.session, files.SkipFile(handle.number, name, block.offset)
+                    )
+                    yield
+                if not left:
+                    break
+
+
+def _read(handle: Handle, name: str, source: Layout, target: Dense, flight: Flight) -> None:
+    is_near = handle.device is target.device
+    place = target if is_near else _transfer.blank(handle.device, source.shape, source.dtype)
+    request = files.ReadFile(handle.number, name, source, place.storage.id, place.layout)
+    flight.ask(handle.device, place.storage.session, request, target.nbytes if is_near else 0)
+    if not is_near:
+        wrap(target).copy_(wrap(target.device._adopt(place)))
+        flight.follow(target)

@@ -1,0 +1,115 @@
+"""A zip archive of .npy files."""
+
+import contextlib
+import io
+import struct
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+from teletensor_protocol.formats import common, npy
+from teletensor_protocol.formats.common import NPY, Container, Elements, FormatError, Section
+from teletensor_protocol.layout import Layout
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the two fields that follow.
+_MAX_NAME_BYTES = 0xFFFF
+
+
+@contextlib.contextmanager
+def _unzipping(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # zipfile and each decompressor have errors of their own.
+        if isinstance(error, FormatError | MemoryError) or getattr(error, "errno", None):
+            raise
+        raise FormatError(f"{problem}: {str(error)[:200] or 'it ends early'}") from None
+
+
+class Npz(Container):
+    def __init__(self, file: io.FileIO) -> None:
+        import zipfile
+
+        self._file = file
+        with _unzipping("it is truncated, or not a zip archive"):
+            self._archive = zipfile.ZipFile(file)
+        self._members = {
+            info.filename.removesuffix(NPY): info
+            for info in self._archive.infolist()
+            if info.filename.endswith(NPY) and not info.filename.startswith("__MACOSX/")
+        }
+        if self._archive.infolist() and not self._members:
+            raise FormatError("it is a zip archive with no .npy file in it")
+        self.names = list(self._members)
+
+    def locate(self, name: str) -> Elements:
+        import zipfile
+
+        info = self._members[name]
+        with _unzipping("it is damaged"):
+            stream = self._archive.open(info)
+            dtype, shape, fortran_order = npy.read_header(stream, info.file_size)
+        start, compressed = stream.tell(), info.compress_type != zipfile.ZIP_STORED
+        fill_directly = common.filler(self._file, self._start_of(info.header_offset) + start)
+
+        def fill(offset: int, out: memoryview) -> None:
+            # zipfile checks the CRC of what is read in order, but it seeks by reading.
+            if not compressed and stream.tell() != start + offset:
+                fill_directly(offset, out)
+                return
+            with _unzipping("it is damaged"):
+                stream.seek(start + offset)
+                data = stream.read(len(out))
+            if len(data) < len(out):
+                raise FormatError("it is truncated")
+            out[:] = data
+
+        return Elements(dtype, shape, fortran_order, compressed, fill)
+
+    def _start_of(self, header_offset: int) -> int:
+        header = bytearray(_LOCAL_HEADER.size)
+        common.filler(self._file, header_offset)(0, memoryview(header))
+        return header_offset + len(header) + int(sum(_LOCAL_HEADER.unpack(header)))
+
+
+def sections(tensors: Mapping[str, Layout]) -> list[Section]:
+    found = []
+    for name, layout in tensors.items():
+        member = name + NPY
+        _check_member(member)
+        found += [section._replace(member=member) for section in npy.sections({name: layout})]
+    return found
+
+
+def _check_member(member: str) -> None:
+    if "\0" in member or not 0 < len(member.encode()) <= _MAX_NAME_BYTES:
+        raise FormatError(f"a zip archive cannot hold the name {member[:100]!r}")
+
+
+class ZipWriter:
+    """Takes one member after another, each from its start to its end. It does not compress."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        import zipfile
+
+        self._archive = zipfile.ZipFile(file, "w")
+        self._stream: IO[bytes] | None = None
+        self._members: set[str] = set()
+        self._next = ("", -1)
+
+    def write(self, member: str, offset: int, data: memoryview) -> None:
+        if self._stream is None or (member, offset) != self._next:
+            _check_member(member)
+            if offset or member in self._members:
+                raise FormatError("a zip archive must be written in order")
+            self._end_member()
+            self._members.add(member)
+            self._stream = self._archive.open(member, "w", force_zip64=True)
+        self._stream.write(data)
+        self._next = member, offset + len(data)
+
+    def close(self) -> None:
+        with self._archive:
+            self._end_member()
+
+    def _end_member(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
