@@ -5,8 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from teletensor._backing import Placement
 from teletensor._device import Device
@@ -14,6 +14,10 @@ from teletensor._direct import Exchange
 from teletensor._errors import Error
 from teletensor._link.session import Session
 from teletensor_protocol import messages as m
+
+if TYPE_CHECKING:
+    from teletensor._published import Published
+    from teletensor._tensor import Tensor
 
 WORKERS_VARIABLE = "TELETENSOR_WORKERS"
 
@@ -92,6 +96,47 @@ class Cluster:
                 if loss is not raised:
                     raised.add_note(f"Also, {loss}")
             raise
+
+    def publish(
+        self, name: str, tensor_or_dict: Tensor | Mapping[str, Tensor], *, overwrite: bool = False
+    ) -> None:
+        """Makes a read-only snapshot that outlives this client, and that any client can `get`.
+
+        It costs no memory until the source is written to. Workers that have a `--state-dir` have
+        it on disk by the time this returns.
+
+        Raises ValueError if the name is taken, unless `overwrite` is set.
+        """
+        from teletensor import _published
+
+        _published.publish(self._devices, name, tensor_or_dict, overwrite)
+
+    def get(self, name: str) -> Any:
+        """The tensor, or the dict of them, that is published under `name`. Nothing is copied.
+
+        It is read-only, and keeps its values if the name is replaced or unpublished.
+
+        Raises KeyError if there is no such name, and WorkerLostError if a part of it is on none of
+        this cluster's workers.
+        """
+        from teletensor import _published
+
+        return _published.get(self._devices, name)
+
+    def unpublish(self, name: str) -> None:
+        """Removes a name. Its memory is freed once no client holds its tensors.
+
+        Raises KeyError if there is no such name.
+        """
+        from teletensor import _published
+
+        _published.unpublish(self._devices, name)
+
+    def published(self) -> dict[str, Published]:
+        """Each published name, in order, with its `version`, `shapes` and `dtypes`."""
+        from teletensor import _published
+
+        return _published.published(self._devices)
 
     def stats(self) -> Stats:
         links = [device._link for device in self._devices]

@@ -3,14 +3,15 @@
 - A command that fails, or meets a spoiled storage, spoils every storage that it would have written.
 - A storage that was not touched keeps its bytes, and is *stalled*: usable again once the client
   dismisses the failure. One that was never or only partly written stays spoiled.
+- A storage that shares its buffer gets a copy before it is written. A borrowed one is refused.
 """
 
 from collections.abc import Sequence
 
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
-from teletensor_worker.errors import InvalidError, NoRoomError, SpoiledError
-from teletensor_worker.memory import Allocator, Storage
+from teletensor_worker.errors import BadValueError, InvalidError, NoRoomError, SpoiledError
+from teletensor_worker.memory import Allocator, Block, Storage
 
 
 class Storages:
@@ -32,7 +33,16 @@ class Storages:
 
     def writable(self, number: int, needs: int) -> Storage:
         """For changing it. Call this before looking at the buffer of any operand."""
-        return self.usable(number, needs)
+        storage = self.usable(number, needs)
+        if storage.block is not None:
+            if storage.is_borrowed:
+                raise BadValueError("a published tensor is read-only; write to a clone() of it")
+            self.allocator.unshare(storage)
+        return storage
+
+    def borrow(self, number: int, block: Block) -> None:
+        """Makes an unused id a read-only storage."""
+        self.by_id[number] = Storage(block.buffer, block.nbytes, None, block.hold(), True)
 
     def check_unused(self, numbers: Sequence[int]) -> None:
         if len(set(numbers)) < len(numbers) or not self.by_id.keys().isdisjoint(numbers):
@@ -53,7 +63,7 @@ class Storages:
             if len(self.by_id) < limits.MAX_STORAGES:
                 self.by_id[number] = Storage(None, 0, failure)
             return
-        if not intact:
+        if not intact and storage.block is None:  # While it is shared, nothing has touched it.
             self._stalled.discard(storage)
         elif storage.failure is None:
             self._stalled.add(storage)

@@ -1,0 +1,157 @@
+"""Getting and listing what is published."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from teletensor._dense import Dense
+from teletensor._dispatch import wrap
+from teletensor._errors import Error, RemoteOSError, WorkerLostError
+from teletensor._link.session import Storage
+from teletensor._published.names import UnknownNameError, check_name
+from teletensor._published.survey import Sighting, Survey, look
+from teletensor._published.workers import Workers
+from teletensor._sharded.backing import Sharded
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.messages import published as p
+
+if TYPE_CHECKING:
+    from teletensor._device import Device
+    from teletensor._tensor import Tensor
+
+
+class Published(NamedTuple):
+    """What a name stands for. A tensor that was published alone has that name as its key."""
+
+    version: int
+    shapes: dict[str, Shape]
+    dtypes: dict[str, DType]
+
+
+def get(devices: tuple[Device, ...], name: str) -> Tensor | dict[str, Tensor]:
+    check_name("get", name)
+    workers = Workers(devices, all_needed=False)
+    survey = None
+    while True:
+        survey, earlier = look(workers, name), survey
+        current = survey.current
+        if workers.loss and (current is None or survey.undecided):
+            raise workers.loss
+        if current is None:
+            raise UnknownNameError(f"get: nothing is published as {name!r}")
+        if not current.by_rank:
+            raise _damaged(name, current)
+        (contents,) = _describe(workers, {name: current})
+        if contents is None:
+            continue
+        if missing := sorted(set(range(current.version.holders)) - set(current.by_rank)):
+            if earlier and earlier.current == current:  # Else some may have answered too early.
+                raise workers.loss or _incomplete(name, current, contents, missing)
+        elif parts := _borrow(workers, name, current, contents):
+            return _assemble(devices, contents, parts)
+
+
+def published(devices: Sequence[Device]) -> dict[str, Published]:
+    workers = Workers(devices)
+    surveys = [look(workers, s.name) if s.needs_mending else s for s in _survey_all(workers)]
+    records: dict[str, Published] = {}
+    while surveys:
+        current = {s.name: each for s in surveys if (each := s.current) and each.by_rank}
+        surveys = []
+        for name, contents in zip(current, _describe(workers, current), strict=True):
+            if contents is None:
+                surveys.append(look(workers, name))
+                continue
+            layouts = {name if i.key is None else i.key: i.layout for i in contents.items}
+            records[name] = Published(
+                current[name].version.number,
+                {key: layout.shape for key, layout in layouts.items()},
+                {key: layout.dtype for key, layout in layouts.items()},
+            )
+    return dict(sorted(records.items()))
+
+
+def _survey_all(workers: Workers) -> list[Survey]:
+    ids: dict[Device, bytes] = {}
+    shelves: dict[str, dict[Device, p.Shelf]] = {}
+    requests = dict.fromkeys(workers.sessions, p.ListNames(""))
+    while requests:
+        pages: dict[Device, p.NameList] = workers.ask_each(requests)
+        for device, page in pages.items():
+            ids[device] = page.worker
+            for shelf in page.shelves:
+                shelves.setdefault(shelf.name, {})[device] = shelf
+        requests = {
+            d: p.ListNames(page.shelves[-1].name) for d, page in pages.items() if page.has_more
+        }
+    return [Survey(name, ids, own) for name, own in shelves.items()]
+
+
+def _describe(workers: Workers, versions: Mapping[str, Sighting]) -> list[p.Contents | None]:
+    """None for each that has been replaced meanwhile."""
+    answers = workers.exchange(
+        (each.by_rank[min(each.by_rank)], p.DescribeVersion(name, each.version.id))
+        for name, each in versions.items()
+    )
+    for answer in answers:
+        if isinstance(answer, Error):
+            raise answer
+    return [each.contents if type(each) is p.VersionContents else None for each in answers]
+
+
+def _borrow(
+    workers: Workers, name: str, current: Sighting, contents: p.Contents
+) -> dict[int, list[Dense]] | None:
+    """Each rank's parts, or None if the version has been replaced meanwhile."""
+    counts = Counter(rank for item in contents.items for rank in item.ranks)
+    ranks = {device: rank for rank, device in current.by_rank.items() if rank in counts}
+    storages = {d: [Storage(workers.sessions[d]) for _ in range(counts[ranks[d]])] for d in ranks}
+    requests = {
+        device: p.BorrowVersion(name, current.version.id, tuple(each.id for each in own))
+        for device, own in storages.items()
+    }
+    parts: dict[int, list[Dense]] = {}
+    while requests:
+        for device, answer in workers.ask_each(requests).items():
+            if type(answer) is p.VersionOvertaken:
+                return None
+            if type(answer) is p.VersionViews:
+                del requests[device]
+                pairs = zip(storages[device], answer.layouts, strict=True)
+                parts[ranks[device]] = [Dense(device, *pair) for pair in pairs]
+    for part in (part for own in parts.values() for part in own):
+        # With no capacity, any `resize_` asks the worker, which refuses.
+        part.storage.nbytes = part.layout.span()[1]
+    return parts
+
+
+def _assemble(
+    devices: tuple[Device, ...], contents: p.Contents, parts: dict[int, list[Dense]]
+) -> Tensor | dict[str, Tensor]:
+    queues = {rank: iter(own) for rank, own in parts.items()}
+    tensors = {}
+    for key, layout, is_sharded, dim, ranks in contents.items:
+        own = [next(queues[rank]) for rank in ranks]
+        tensor = wrap(Sharded(devices, dim, own, layout) if is_sharded else own[0])
+        if key is None:
+            return tensor
+        tensors[key] = tensor
+    return tensors
+
+
+def _damaged(name: str, current: Sighting) -> Error:
+    return RemoteOSError(f"get: {name!r} cannot be read on {current.damage}")
+
+
+def _incomplete(name: str, current: Sighting, contents: p.Contents, missing: list[int]) -> Error:
+    if current.damage:
+        return _damaged(name, current)
+    where = ", ".join(contents.addresses[rank] for rank in missing)
+    return WorkerLostError(
+        f"get: {name!r} is on {current.version.holders} worker(s), and this cluster lacks what was "
+        f"published on {where}; connect to all of them, or if one has been restarted without its "
+        "--state-dir, publish again"
+    )

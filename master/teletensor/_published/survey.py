@@ -1,0 +1,161 @@
+"""What the workers say of one name, and what follows from it.
+
+- A version takes effect when the last of its members commits it. The members are the workers that
+  hold its data, and those that had any earlier version. The newest in effect is the current one.
+- Only then is it settled, which is what makes a worker forget the earlier ones.
+- To unpublish is to publish a version that has no data.
+- A publisher may vanish at any point, so whoever looks at a name finishes or clears up after it.
+
+The workers do not answer at the same instant. A commitment that one shows is a fact, but its
+absence may be out of date, unless it was asked for after the fact that it is compared with.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from teletensor._errors import Error
+from teletensor._published.workers import Workers
+from teletensor_protocol import messages as m
+from teletensor_protocol.messages import published as p
+
+if TYPE_CHECKING:
+    from teletensor._device import Device
+
+
+@dataclass
+class Sighting:
+    """One version, and the workers that have committed it."""
+
+    version: p.Version
+    commitments: dict[Device, p.Commitment]
+
+    @property
+    def by_rank(self) -> dict[int, Device]:
+        return {each.rank: device for device, each in self.commitments.items() if not each.damage}
+
+    @property
+    def is_in_effect(self) -> bool:
+        is_complete = 0 < len(self.version.members) == len(self.by_rank)
+        return is_complete or any(each.is_settled for each in self.commitments.values())
+
+    @property
+    def damage(self) -> str:
+        found = (f"{d.address}: {c.damage}" for d, c in self.commitments.items() if c.damage)
+        return next(found, "")
+
+    @property
+    def unpublishes(self) -> bool:
+        return bool(self.by_rank) and not self.version.holders
+
+
+@dataclass
+class Survey:
+    name: str
+    ids: dict[Device, bytes]
+    shelves: dict[Device, p.Shelf]
+
+    @classmethod
+    def of(cls, name: str, answers: Mapping[Device, p.NameList]) -> Self:
+        ids = {device: answer.worker for device, answer in answers.items()}
+        return cls(name, ids, {device: answer.shelves[0] for device, answer in answers.items()})
+
+    @property
+    def highest(self) -> int:
+        return max(shelf.highest for shelf in self.shelves.values())
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        """The newest first. Ids start with the time, for publishers who shared no worker."""
+        by_id: dict[bytes, Sighting] = {}
+        for device, shelf in self.shelves.items():
+            for each in shelf.commitments:
+                sighting = by_id.setdefault(each.version.id, Sighting(each.version, {}))
+                sighting.commitments[device] = each
+                if not each.damage:
+                    sighting.version = each.version
+        return sorted(by_id.values(), key=lambda each: each.version[:2], reverse=True)
+
+    @property
+    def newest(self) -> Sighting | None:
+        """In effect, or damaged: an older version must not stand in for one that may have been."""
+        return next((each for each in self.sightings if each.is_in_effect or each.damage), None)
+
+    @property
+    def current(self) -> Sighting | None:
+        newest = self.newest
+        return None if newest is None or newest.unpublishes else newest
+
+    @property
+    def undecided(self) -> list[Sighting]:
+        sightings, newest = self.sightings, self.newest
+        return sightings[: sightings.index(newest)] if newest else sightings
+
+    @property
+    def needs_mending(self) -> bool:
+        return bool(self.undecided or self._unfinished)
+
+    def reaches(self, version: p.Version) -> bool:
+        return set(version.members) <= set(self.ids.values())
+
+    def is_dead(self, version: p.Version) -> bool:
+        """Whether a member never will commit it. Another must have done so before this survey."""
+        return any(
+            self.ids[device] in version.members
+            and not (shelf.is_claimed and shelf.highest == version.number)
+            and all(each.version.id != version.id for each in shelf.commitments)
+            for device, shelf in self.shelves.items()
+        )
+
+    @property
+    def _unfinished(self) -> Sighting | None:
+        """The newest version, if its publisher has not got to the end of `finish`."""
+        newest = self.newest
+        if newest is None or newest.damage:
+            return None
+        is_tidy = all(
+            each.is_settled and self.shelves[device].commitments[0] == each
+            for device, each in newest.commitments.items()
+        )
+        return None if is_tidy and not self._is_spent(newest.version) else newest
+
+    def _is_spent(self, version: p.Version) -> bool:
+        """Whether it only unpublishes, and no worker is left whose old version it must hide."""
+        return not version.holders and version.sweeps and self.reaches(version)
+
+    def finish(self, workers: Workers, version: p.Version) -> Error | None:
+        """For a version that is in effect."""
+        requests: list[p.Request] = [p.SettleVersion(self.name, version.id)]
+        if self._is_spent(version):
+            requests.append(p.DropVersion(self.name, version.id))
+        for request in requests:
+            for answer in workers.try_each(dict.fromkeys(self.shelves, request)).values():
+                if not isinstance(answer, m.Done):
+                    assert isinstance(answer, Error)
+                    return answer
+        return None
+
+
+def look(workers: Workers, name: str) -> Survey:
+    """Mends what it can. A worker that cannot be mended is no reason to fail."""
+
+    def ask() -> Survey:
+        return Survey.of(name, workers.ask_all(p.LookUpName(name)))
+
+    survey = ask()
+    if doubtful := {each.version.id for each in survey.undecided}:
+        survey = ask()
+        dead = [
+            (device, p.DropVersion(name, each.version.id))
+            for each in survey.undecided
+            if each.version.id in doubtful and survey.is_dead(each.version)
+            for device in each.commitments
+        ]
+        if dead:
+            workers.exchange(dead)
+            survey = ask()
+    if unfinished := survey._unfinished:
+        survey.finish(workers, unfinished.version)
+    return survey

@@ -1,0 +1,282 @@
+"""The files in a `--state-dir`. docs/publishing.md describes them.
+
+A version exists from the moment that its record is renamed into place, which is after its data and
+the record have been synced. It ends when the record is removed. So whatever a kill leaves beside
+the records is rubbish, and is removed at the next start.
+"""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import secrets
+import threading
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from teletensor_protocol import codec, schema
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages.published import WORKER_ID_BYTES, Contents, Version
+from teletensor_worker.errors import FileError, StartupError
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+_RECORD = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{32})\.([0-9]{1,19})\.(committed|settled)")
+_LOOSE = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{32}\.(data|[0-9]+\.partial)")
+_CHECKSUM_BYTES = 4
+_SLOW_TO_FREE_BYTES = 64 << 20
+
+
+class DiskFullError(FileError):
+    pass
+
+
+class Extent(NamedTuple):
+    """A stretch of a data file, which becomes one buffer."""
+
+    nbytes: int
+    checksum: int
+
+
+class StoredPart(NamedTuple):
+    extent: int
+    layout: Layout
+
+
+class Index(NamedTuple):
+    extents: tuple[Extent, ...]
+    parts: tuple[StoredPart, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(extent.nbytes for extent in self.extents)
+
+
+class Record(NamedTuple):
+    name: str
+    version: Version
+    rank: int
+    contents: Contents
+    data: Index | None
+
+
+def key_of(name: str) -> str:
+    """Stands for a name in file names, and so still tells whose a damaged record is."""
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def _reporting(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else FileError
+        raise kind(f"cannot {action} {path}: {error.strerror or error}") from None
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class DataFile:
+    """It is opened for each use, so that any number of them can wait their turn."""
+
+    def __init__(self, path: Path, *, exists: bool) -> None:
+        self.path = path
+        self._is_ours = exists
+
+    def create(self) -> None:
+        with _reporting("write", self.path):
+            self.path.touch(0o600, exist_ok=False)
+        self._is_ours = True
+
+    def append(self, data: memoryview) -> None:
+        with _reporting("write", self.path), open(self.path, "r+b") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(data)
+
+    def sync(self) -> None:
+        with _reporting("write", self.path):
+            _sync(self.path)
+
+    def check_size(self, nbytes: int) -> None:
+        with _reporting("read", self.path):
+            size = self.path.stat().st_size
+        if size != nbytes:
+            raise FileError(f"{self.path} is damaged: it has {size} bytes, not {nbytes}")
+
+    def read(self, position: int, nbytes: int) -> bytes:
+        with _reporting("read", self.path), open(self.path, "rb") as file:
+            file.seek(position)
+            data = file.read(nbytes)
+        if len(data) < nbytes:
+            raise FileError(f"{self.path} is damaged: it ends early")
+        return data
+
+    def remove(self, *, wait: bool = False) -> None:
+        """The system frees a file's blocks at its last close, which another thread can wait for."""
+        if not self._is_ours:
+            return
+        try:
+            if not wait and self.path.stat().st_size >= _SLOW_TO_FREE_BYTES:
+                descriptor = os.open(self.path, os.O_RDONLY)
+                try:
+                    self.path.unlink()
+                finally:
+                    threading.Thread(target=os.close, args=(descriptor,), daemon=True).start()
+            else:
+                self.path.unlink()
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            log.warning("cannot remove %s: %s", self.path, error.strerror)
+
+
+class RecordFile:
+    def __init__(self, folder: Path, key: str, id: bytes, number: int, is_settled: bool) -> None:
+        self.key, self.id, self.number, self.is_settled = key, id, number, is_settled
+        self._folder = folder
+
+    @property
+    def path(self) -> Path:
+        return self._path("settled" if self.is_settled else "committed")
+
+    def write(self, record: Record) -> None:
+        body, partial = codec.pack(record), self._path("partial")
+        with _reporting("write", self.path):
+            try:
+                with open(partial, "wb", opener=_private) as file:
+                    file.write(_checksum(body) + body)
+                _sync(partial)
+                _sync(self._folder)  # The data file's name must get there before the record's.
+                partial.rename(self.path)
+                _sync(self._folder)
+            except OSError:
+                for path in (partial, self.path):
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                raise
+
+    def read(self) -> Record:
+        with _reporting("read", self.path):
+            data = self.path.read_bytes()
+        checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+        try:
+            if checksum != _checksum(body):
+                raise ValueError("its checksum is wrong")
+            record: Record = schema.parser(Record)(codec.unpack(body))
+            found = key_of(record.name), record.version.id, record.version.number
+            if found != (self.key, self.id, self.number):
+                raise ValueError("it belongs to another version")
+            extents, parts = record.data or Index((), ())
+            if {part.extent for part in parts} != set(range(len(extents))) or any(
+                layout.check() > extents[extent].nbytes for extent, layout in parts
+            ):
+                raise ValueError("its views do not fit its data")
+        except ValueError as error:
+            raise FileError(f"{self.path} is damaged: {error}") from None
+        return record
+
+    def settle(self) -> None:
+        """By its name alone, so that it needs no space."""
+        with _reporting("rename", self.path):
+            if not self.is_settled:
+                self.path.rename(self._path("settled"))
+                self.is_settled = True
+            _sync(self._folder)
+
+    def remove(self) -> None:
+        with _reporting("remove", self.path):
+            self.path.unlink(missing_ok=True)
+            _sync(self._folder)
+
+    def _path(self, suffix: str) -> Path:
+        return self._folder / f"{self.key}.{self.id.hex()}.{self.number}.{suffix}"
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+class StateDir:
+    """Locked for as long as this process lives. Files that are not ours are left alone."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self.path = path.expanduser().absolute()
+            self._make()
+            self._check_format()  # First, since even the lock would be a change.
+            self.identity = self._lock()
+            self._check_format()
+            (self.path / f"format-{FORMAT}").touch(0o600)
+            _sync(self.path)
+            if not os.access(self.path, os.W_OK):
+                raise StartupError(f"--state-dir {path} is read-only")
+            self.found = self._scan()
+        except (OSError, RuntimeError) as error:  # The latter for a `~user` who does not exist.
+            raise StartupError(f"cannot use --state-dir {path}: {error}") from None
+
+    def data_file(self, key: str, id: bytes, *, exists: bool) -> DataFile:
+        return DataFile(self.path / f"{key}.{id.hex()}.data", exists=exists)
+
+    def record_file(self, key: str, version: Version) -> RecordFile:
+        return RecordFile(self.path, key, version.id, version.number, is_settled=False)
+
+    def _make(self) -> None:
+        missing = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in missing:
+            _sync(folder.parent)
+
+    def _check_format(self) -> None:
+        for name in os.listdir(self.path):
+            if (match := re.fullmatch(r"format-([0-9]+)", name)) and int(match[1]) > FORMAT:
+                raise StartupError(
+                    f"--state-dir {self.path} is in format {match[1]}, and this release reads only "
+                    f"format {FORMAT}; upgrade teletensor, or give another folder"
+                )
+
+    def _lock(self) -> bytes:
+        """Returns an id that survives a restart, and that a copy of the folder does not have."""
+        descriptor = _private(str(self.path / "lock"), os.O_RDWR | os.O_CREAT)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise StartupError(
+                f"--state-dir {self.path} is in use by another worker; each needs its own"
+            ) from None
+        if not (seed := os.read(descriptor, 64)):
+            seed = secrets.token_hex(16).encode()
+            with contextlib.suppress(OSError):  # A full disk must not keep us from serving it.
+                os.write(descriptor, seed)
+                os.fsync(descriptor)
+        seed += str(os.fstat(descriptor).st_ino).encode()
+        return hashlib.sha256(seed).digest()[:WORKER_ID_BYTES]
+
+    def _scan(self) -> list[RecordFile]:
+        names = os.listdir(self.path)
+        matches = [match for name in names if (match := _RECORD.fullmatch(name))]
+        wanted = {f"{match[1]}.{match[2]}.data" for match in matches}
+        for name in names:
+            if _LOOSE.fullmatch(name) and name not in wanted:
+                (self.path / name).unlink()
+        return [
+            RecordFile(self.path, key, bytes.fromhex(id), int(number), state == "settled")
+            for key, id, number, state in (match.groups() for match in matches)
+        ]
