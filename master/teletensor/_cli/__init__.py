@@ -1,7 +1,6 @@
 """The `teletensor` command. Each module here adds its subcommands, which return an exit status."""
 
 import argparse
-import contextlib
 import io
 import os
 import signal
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import teletensor as tt
-from teletensor._cli import status, token
+from teletensor._cli import ops, status, token
 from teletensor._cli.wording import explain
 
 _SIGPIPE = 13  # Windows has no name for it.
@@ -25,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="teletensor", description="Look at workers, and run one op on them.")
     parser.add_argument("--version", action="version", version=f"teletensor {tt.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (status, token):
+    for module in (status, token, ops):
         module.add_to(commands)
     return parser
 
@@ -52,8 +51,6 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     exit_status = run(sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Or a second Ctrl-C would trace the clean-up.
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-    # What could not be written is still buffered, and Python would complain of it as it exits.
+    # Python would wait to write what a failed command has left in the buffer, or complain of it.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(exit_status)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
-MAX_NAMES_LISTED = 512  # So that a report fits a header, however much is published.
+MAX_NAMES_LISTED = 200  # So that a report fits a header, with names of up to 4 KiB.
 
 
 class Status(NamedTuple):
