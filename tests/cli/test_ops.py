@@ -46,7 +46,7 @@ def test_var_over_all_or_some_dims_and_of_integers(printed):
     rows = printed("var", "x.npy", "--dim", 0, "--dim", -1, "--correction", 0, "--shard-dim", 1)
     np.testing.assert_allclose(rows, np.c_[range(4), DATA.var((0, 2))])
     np.save("counts.npy", [1, 2, 6])
-    assert printed("var", "counts.npy") == 7
+    np.testing.assert_allclose(printed("var", "counts.npy"), [[7]], rtol=1e-14)
 
 
 def test_nonzero_prints_every_row(printed, teletensor):

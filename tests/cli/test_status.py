@@ -10,6 +10,8 @@ import sys
 import pytest
 
 import teletensor as tt
+from teletensor._cli import options
+from teletensor_protocol.address import Address
 from tests.faults.rig import running, start_rigged
 from tests.support.workers import eventually
 
@@ -27,10 +29,9 @@ def look(teletensor):
 
 
 @contextlib.contextmanager
-def watching(*arguments, **options):
+def watching(*arguments, stdout=subprocess.PIPE):
     command = [*COMMAND, "status", "--watch", "--interval", "0.05", *arguments]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    with subprocess.Popen(command, **options) as process:
+    with subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -162,6 +163,16 @@ def test_watch_redraws_a_terminal_and_gives_the_cursor_back(pair, monkeypatch):
     cursor_up, hide, show = b"\x1b[1A", b"\x1b[?25l", b"\x1b[?25h"
     assert cursor_up in drawn
     assert drawn.rindex(show) > drawn.rindex(hide)
+
+
+def test_with_no_address_it_looks_at_this_machine_and_starts_nothing(look, refused, monkeypatch):
+    assert options.THIS_MACHINE == ("127.0.0.1", 7711)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(options, "THIS_MACHINE", address := Address(*closed.getsockname()))
+        (seen,) = look("--timeout", 0.1, status=1)
+        assert (seen["address"], seen["state"]) == (str(address), "down")
+        assert f"cannot reach a worker at {address}" in refused("var", "name", "--timeout", 0.1)
 
 
 def test_bad_arguments_get_one_line(refused):

@@ -47,6 +47,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    if sys.stdout is None:
+        sys.exit("teletensor: standard output is closed")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     exit_status = run(sys.argv[1:])
