@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias, overload
@@ -53,16 +55,9 @@ def load(
         device: A worker, or a sharded placement.
         remote: The path is under the workers' --data-dir, and they read it themselves.
     """
-    one = isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
-    given = [_as_path(each) for each in ([path] if one else path)]  # type: ignore[union-attr]
-    if not given:
-        raise ValueError("the list of files is empty")
+    given = _as_paths(path)
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
-    for each in given:
-        if not patterns.is_pattern(each):
-            with parts.naming(each):
-                common.suffix_of(each)
 
     shelf = remote_load.Shelf(placement(device)) if remote else local.Shelf()
     with contextlib.closing(shelf):
@@ -94,6 +89,8 @@ def save(
         remote: The path is under the workers' --data-dir, and they write it themselves. Tensors on
             several workers need a folder that those workers share.
     """
+    if isinstance(path, Tensor | Mapping):
+        raise TypeError("the tensor comes first, and then the path")
     where = _as_path(path)
     with parts.naming(where):
         suffix = common.suffix_of(where)
@@ -108,6 +105,18 @@ def _as_path(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"a path must be a string or an os.PathLike, not {type(path).__name__}")
     return os.fsdecode(path)
+
+
+def _as_paths(value: object) -> list[str]:
+    if isinstance(value, str | bytes | io.IOBase | Tensor) or not isinstance(value, Iterable):
+        value = [value]
+    paths = [_as_path(each) for each in value]
+    if not paths:
+        raise ValueError("the list of files is empty")
+    for path in itertools.filterfalse(patterns.is_pattern, paths):
+        with parts.naming(path):
+            common.suffix_of(path)
+    return paths
 
 
 def _as_named(value: object, suffix: str) -> dict[str, Backing]:

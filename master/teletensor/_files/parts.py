@@ -18,7 +18,7 @@ from teletensor_protocol.formats.common import FormatError
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.messages.files import StoredTensor
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 _NAMES_SHOWN = 20
 
 

@@ -101,7 +101,8 @@ class Reader:
             raise ValueError("the block is empty, or not within the tensor")
         if max(stop - start, block.nbytes) > MAX_BLOCK_BYTES:
             raise ValueError(f"a block spans at most {MAX_BLOCK_BYTES} bytes")
-        if elements.compressed and not 0 <= start - self._reached <= MAX_BLOCK_BYTES:
+        skipped = start - self._reached if start >= self._reached else start  # It starts again.
+        if elements.compressed and skipped > MAX_BLOCK_BYTES:
             raise ValueError("a compressed tensor must be read in order")
         try:
             array = _gather(elements, block)

@@ -7,9 +7,10 @@ writes only what is wholly in memory, so the offsets are read and written here.
 import contextlib
 import io
 import json
+import os
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.formats import common
@@ -35,18 +36,19 @@ class Safetensors(Container):
     def __init__(self, file: io.FileIO) -> None:
         self._file = file
         size = common.size_of(file)
-        self._start, self._header = _read_header(file, size)
-        self.names = list(self._header)
+        header = _read_header(file, size)
+        self._start, self._entries = len(header), _parse(header)
+        self.names = list(self._entries)
         try:
-            ends = [int(entry["data_offsets"][1]) for entry in self._header.values()]
+            ends = [int(entry["data_offsets"][1]) for entry in self._entries.values()]
         except (TypeError, ValueError, LookupError, OverflowError):
             raise FormatError("its header is damaged: a tensor has no offsets") from None
         if (needs := self._start + max(ends, default=0)) > size:
             raise FormatError(f"it is truncated: it has {size} bytes of {needs}")
-        _ask_library(file)
+        _ask_library(header, size)
 
     def locate(self, name: str) -> Elements:
-        match self._header[name]:
+        match self._entries[name]:
             case {"dtype": str(code), "shape": [*sizes], "data_offsets": [int(start), int(stop)]}:
                 if code not in _DTYPES:
                     raise FormatError(f"it holds {code[:20]!r}, which no tensor can")
@@ -57,8 +59,8 @@ class Safetensors(Container):
         raise FormatError("its entry in the header is damaged")
 
 
-def _read_header(file: io.FileIO, size: int) -> tuple[int, dict[str, Any]]:
-    """Where the tensors start, and their entries."""
+def _read_header(file: io.FileIO, size: int) -> bytearray:
+    """All that comes before the tensors."""
     fill, prefix = common.filler(file, 0), bytearray(_LENGTH.size)
     fill(0, memoryview(prefix))
     (length,) = _LENGTH.unpack(prefix)
@@ -66,27 +68,43 @@ def _read_header(file: io.FileIO, size: int) -> tuple[int, dict[str, Any]]:
         raise FormatError("it is damaged, or not in .safetensors format")
     if len(prefix) + length > size:
         raise FormatError("it is truncated: it ends within its header")
-    text = bytearray(length)
-    fill(len(prefix), memoryview(text))
+    header = bytearray(len(prefix) + length)
+    fill(0, memoryview(header))
+    return header
+
+
+def _parse(header: bytearray) -> dict[str, Any]:
     try:
-        header = {**json.loads(text.decode())}
-        "".join(header).encode()  # JSON can spell a name that is not text.
+        entries = {**json.loads(header[_LENGTH.size :].decode())}
+        "".join(entries).encode()  # JSON can spell a name that is not text.
     except (ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"its header is damaged: {error}") from None
-    header.pop(_METADATA, None)
-    return len(prefix) + length, header
+    entries.pop(_METADATA, None)
+    return entries
 
 
-def _ask_library(file: io.FileIO) -> None:
+def _ask_library(header: bytearray, size: int) -> None:
+    """It maps the file, so it gets a stand-in that nobody can cut short: the header and a hole.
+
+    Where that cannot be made, as under `ulimit -v`, our own checks keep each read in the file.
+    """
     import safetensors
 
     try:
-        # It maps all of the file to look at the header, which `ulimit -v` and some file systems
-        # forbid. Our own checks are then enough to keep each read within the file.
-        with contextlib.suppress(MemoryError, OSError):
-            safetensors.safe_open(f"/dev/fd/{file.fileno()}", "numpy")
+        with contextlib.suppress(MemoryError, OSError), _scratch_file() as stand_in:
+            stand_in.write(header)
+            stand_in.truncate(size)
+            safetensors.safe_open(f"/dev/fd/{stand_in.fileno()}", "numpy")
     except safetensors.SafetensorError as error:
         raise FormatError(f"it is damaged: {str(error)[:200]}") from None
+
+
+def _scratch_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("safetensors"), "wb")
+    import tempfile
+
+    return tempfile.TemporaryFile()
 
 
 def sections(tensors: Mapping[str, Layout]) -> list[Section]:

@@ -54,8 +54,11 @@ class DataDir:
             cost += _FOLDER_COST
             if cost > _MAX_SEARCH_COST:
                 raise FileError(f"{pattern!r} would search too many files; make it narrower")
-            with self._walked(self._resolve(path)) as folder:
-                names = patterns.names_in(folder)
+            try:
+                with self._walked(self._resolve(path)) as folder:
+                    names = patterns.names_in(folder)
+            except PermissionError as error:  # To pass over it might leave rows out.
+                raise FileError(f"{path!r}: {error.strerror}") from None
             cost += len(names)
             return names
 
