@@ -11,13 +11,17 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 STACK = $(COMPOSE)$(if $(GPU), -f docker-compose.yml -f docker-compose.gpu.yml)
 export TOKEN_FILE ?= .secrets/token
 
-.PHONY: demo test test-compose fuzz lint kernels up down
+.PHONY: demo test test-install test-compose fuzz lint kernels up down
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 12
+
+# Builds the packages, and uses them from clean environments, from the oldest to the newest.
+test-install: $(VENV)/.has-test $(VENV)/.has-packaging
+	TELETENSOR_TEST_INSTALL=1 $(BIN)/python -m pytest tests/install --verbose --timeout 900
 
 # Builds the image, and tests it on containers that are removed afterwards.
 test-compose: $(VENV)/.has-test

@@ -1,12 +1,13 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
+from tests.support import readme
 from tests.support.machine import has_gpu
 from tests.support.workers import run_program
 
@@ -26,8 +27,7 @@ def test_digits_agree_with_numpy_in_float64():
     assert f"classified right: np.int64({right}) of 1797" in printed
 
 
-def test_the_readmes_first_program_prints_what_it_says():
-    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    promised = re.findall(r"print\(.*\)  # (.*)", program)
-    assert promised
-    assert run_program(program).splitlines() == promised
+@pytest.mark.parametrize("program", readme.programs())
+def test_the_readmes_programs_print_what_they_say(program, tmp_path):
+    source, promised = program
+    assert run_program(source, cwd=tmp_path).splitlines() == promised
