@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.messages.published import READ_ONLY
 from teletensor_worker.errors import BadValueError, InvalidError, NoRoomError, SpoiledError
 from teletensor_worker.memory import Allocator, Block, Storage
 
@@ -36,7 +37,7 @@ class Storages:
         storage = self.usable(number, needs)
         if storage.block is not None:
             if storage.is_borrowed:
-                raise BadValueError("a published tensor is read-only; write to a clone() of it")
+                raise BadValueError(READ_ONLY)
             self.allocator.unshare(storage)
         return storage
 

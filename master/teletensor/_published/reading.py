@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from teletensor._borrowed import Borrowed
 from teletensor._dense import Dense
 from teletensor._dispatch import wrap
 from teletensor._errors import Error, RemoteOSError, WorkerLostError
-from teletensor._link.session import Storage
 from teletensor._published.names import UnknownNameError, check_name
 from teletensor._published.survey import Sighting, Survey, look
-from teletensor._published.workers import Workers
+from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded.backing import Sharded
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
@@ -33,13 +33,13 @@ class Published(NamedTuple):
 
 def get(devices: tuple[Device, ...], name: str) -> Tensor | dict[str, Tensor]:
     check_name("get", name)
-    workers = Workers(devices, all_needed=False)
+    workers = Workers("get", devices, all_needed=False)
     survey = None
     while True:
         survey, earlier = look(workers, name), survey
         current = survey.current
-        if workers.loss and (current is None or survey.undecided):
-            raise workers.loss
+        if current is None or survey.undecided:
+            raise_first([workers.loss])
         if current is None:
             raise UnknownNameError(f"get: nothing is published as {name!r}")
         if not current.by_rank:
@@ -49,13 +49,14 @@ def get(devices: tuple[Device, ...], name: str) -> Tensor | dict[str, Tensor]:
             continue
         if missing := sorted(set(range(current.version.holders)) - set(current.by_rank)):
             if earlier and earlier.current == current:  # Else some may have answered too early.
-                raise workers.loss or _incomplete(name, current, contents, missing)
+                raise_first([workers.loss])
+                raise _incomplete(name, current, contents, missing)
         elif parts := _borrow(workers, name, current, contents):
             return _assemble(devices, contents, parts)
 
 
 def published(devices: Sequence[Device]) -> dict[str, Published]:
-    workers = Workers(devices)
+    workers = Workers("published", devices)
     surveys = [look(workers, s.name) if s.needs_mending else s for s in _survey_all(workers)]
     records: dict[str, Published] = {}
     while surveys:
@@ -96,9 +97,7 @@ def _describe(workers: Workers, versions: Mapping[str, Sighting]) -> list[p.Cont
         (each.by_rank[min(each.by_rank)], p.DescribeVersion(name, each.version.id))
         for name, each in versions.items()
     )
-    for answer in answers:
-        if isinstance(answer, Error):
-            raise answer
+    raise_first(answers)
     return [each.contents if type(each) is p.VersionContents else None for each in answers]
 
 
@@ -108,7 +107,7 @@ def _borrow(
     """Each rank's parts, or None if the version has been replaced meanwhile."""
     counts = Counter(rank for item in contents.items for rank in item.ranks)
     ranks = {device: rank for rank, device in current.by_rank.items() if rank in counts}
-    storages = {d: [Storage(workers.sessions[d]) for _ in range(counts[ranks[d]])] for d in ranks}
+    storages = {d: [Borrowed(workers.sessions[d]) for _ in range(counts[ranks[d]])] for d in ranks}
     requests = {
         device: p.BorrowVersion(name, current.version.id, tuple(each.id for each in own))
         for device, own in storages.items()
@@ -123,7 +122,6 @@ def _borrow(
                 pairs = zip(storages[device], answer.layouts, strict=True)
                 parts[ranks[device]] = [Dense(device, *pair) for pair in pairs]
     for part in (part for own in parts.values() for part in own):
-        # With no capacity, any `resize_` asks the worker, which refuses.
         part.storage.nbytes = part.layout.span()[1]
     return parts
 

@@ -12,13 +12,13 @@ absence may be out of date, unless it was asked for after the fact that it is co
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from teletensor._errors import Error
 from teletensor._published.workers import Workers
-from teletensor_protocol import messages as m
 from teletensor_protocol.messages import published as p
 
 if TYPE_CHECKING:
@@ -37,9 +37,12 @@ class Sighting:
         return {each.rank: device for device, each in self.commitments.items() if not each.damage}
 
     @property
+    def is_complete(self) -> bool:
+        return 0 < len(self.version.members) == len(self.by_rank)
+
+    @property
     def is_in_effect(self) -> bool:
-        is_complete = 0 < len(self.version.members) == len(self.by_rank)
-        return is_complete or any(each.is_settled for each in self.commitments.values())
+        return self.is_complete or any(each.is_settled for each in self.commitments.values())
 
     @property
     def damage(self) -> str:
@@ -94,11 +97,29 @@ class Survey:
         return sightings[: sightings.index(newest)] if newest else sightings
 
     @property
+    def superseded(self) -> list[Sighting]:
+        """What a publisher who lacked some workers has replaced, and left on them. Oldest first.
+
+        A version none of whose members has a later one was published apart, and is kept.
+        """
+        found: list[Sighting] = []
+        later: set[bytes] = set()
+        for each in self.sightings:
+            if later.intersection(each.version.members):
+                found.insert(0, each)
+            if each.is_in_effect:
+                later.update(self.ids[device] for device in each.commitments)
+        return found
+
+    @property
     def needs_mending(self) -> bool:
-        return bool(self.undecided or self._unfinished)
+        return bool(self.undecided or self.superseded or self.unfinished)
 
     def reaches(self, version: p.Version) -> bool:
-        return set(version.members) <= set(self.ids.values())
+        """Whether all of its members are here. A state dir that is moved changes its id."""
+        return set(version.members) <= set(self.ids.values()) or any(
+            each.version == version and each.is_complete for each in self.sightings
+        )
 
     def is_dead(self, version: p.Version) -> bool:
         """Whether a member never will commit it. Another must have done so before this survey."""
@@ -110,7 +131,7 @@ class Survey:
         )
 
     @property
-    def _unfinished(self) -> Sighting | None:
+    def unfinished(self) -> Sighting | None:
         """The newest version, if its publisher has not got to the end of `finish`."""
         newest = self.newest
         if newest is None or newest.damage:
@@ -125,17 +146,11 @@ class Survey:
         """Whether it only unpublishes, and no worker is left whose old version it must hide."""
         return not version.holders and version.sweeps and self.reaches(version)
 
-    def finish(self, workers: Workers, version: p.Version) -> Error | None:
+    def finish(self, workers: Workers, version: p.Version) -> None:
         """For a version that is in effect."""
-        requests: list[p.Request] = [p.SettleVersion(self.name, version.id)]
+        workers.ask_each(dict.fromkeys(self.shelves, p.SettleVersion(self.name, version.id)))
         if self._is_spent(version):
-            requests.append(p.DropVersion(self.name, version.id))
-        for request in requests:
-            for answer in workers.try_each(dict.fromkeys(self.shelves, request)).values():
-                if not isinstance(answer, m.Done):
-                    assert isinstance(answer, Error)
-                    return answer
-        return None
+            workers.ask_each(dict.fromkeys(self.shelves, p.DropVersion(self.name, version.id)))
 
 
 def look(workers: Workers, name: str) -> Survey:
@@ -144,18 +159,26 @@ def look(workers: Workers, name: str) -> Survey:
     def ask() -> Survey:
         return Survey.of(name, workers.ask_all(p.LookUpName(name)))
 
+    def drop(sightings: list[Sighting]) -> None:
+        workers.exchange(
+            (device, p.DropVersion(name, each.version.id))
+            for each in sightings
+            for device in each.commitments
+        )
+
     survey = ask()
     if doubtful := {each.version.id for each in survey.undecided}:
         survey = ask()
         dead = [
-            (device, p.DropVersion(name, each.version.id))
+            each
             for each in survey.undecided
             if each.version.id in doubtful and survey.is_dead(each.version)
-            for device in each.commitments
         ]
         if dead:
-            workers.exchange(dead)
+            drop(dead)
             survey = ask()
-    if unfinished := survey._unfinished:
-        survey.finish(workers, unfinished.version)
+    if unfinished := survey.unfinished:
+        with contextlib.suppress(Error):
+            survey.finish(workers, unfinished.version)
+    drop(survey.superseded)
     return survey

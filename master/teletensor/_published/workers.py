@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from teletensor._errors import Error, WorkerLostError
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages import published as p
+from teletensor_protocol.schema import tag
 
 if TYPE_CHECKING:
     from teletensor._device import Device
@@ -35,7 +37,8 @@ class Workers:
     With `all_needed` off, a worker that is lost is left out from then on, and `loss` says why.
     """
 
-    def __init__(self, devices: Sequence[Device], *, all_needed: bool = True) -> None:
+    def __init__(self, call: str, devices: Sequence[Device], *, all_needed: bool = True) -> None:
+        self._call = call
         self.sessions: dict[Device, Session] = {}
         self.loss: WorkerLostError | None = None
         self._all_needed = all_needed
@@ -43,7 +46,7 @@ class Workers:
             try:
                 self.sessions[device] = device._link.live_session()
             except WorkerLostError as error:
-                self._lose(device, error)
+                self._lose(device, copy.copy(error))
 
     def ask_all(self, request: p.Request) -> dict[Device, Any]:
         answers = self.try_each(dict.fromkeys(self.sessions, request))
@@ -51,10 +54,13 @@ class Workers:
             if isinstance(answer, WorkerLostError):
                 self._lose(device, answer)
                 del answers[device]
-        return _checked(answers)
+        raise_first(answers.values())
+        return answers
 
     def ask_each(self, requests: Mapping[Device, p.Request]) -> dict[Device, Any]:
-        return _checked(self.try_each(requests))
+        answers = self.try_each(requests)
+        raise_first(answers.values())
+        return answers
 
     def try_each(self, requests: Mapping[Device, p.Request]) -> dict[Device, Answer]:
         return dict(zip(requests, self.exchange(requests.items()), strict=True))
@@ -66,28 +72,28 @@ class Workers:
             try:
                 sent.append((device, type(request), device._send(self.sessions[device], request)))
             except Error as error:
-                sent.append((device, type(request), error))
+                sent.append((device, type(request), copy.copy(error)))
         answers: list[Answer] = []
         for device, kind, pending in sent:
             try:
-                if isinstance(pending, Error):
-                    raise pending
+                raise_first([pending])
                 answers.append(device._receive(self.sessions[device], pending, _RESULTS[kind])[0])
             except Error as error:
-                answers.append(error)
+                message = str(error).replace(f"{tag(kind)} failed", f"{self._call} failed", 1)
+                answers.append(type(error)(message))
         for device, _, _ in sent[:1]:
             device._link.round_trips += 1
         return answers
 
     def _lose(self, device: Device, error: WorkerLostError) -> None:
         if self._all_needed:
-            raise error
+            raise_first([error])
         self.loss = self.loss or error
         self.sessions.pop(device, None)
 
 
-def _checked(answers: dict[Device, Answer]) -> dict[Device, Any]:
-    for answer in answers.values():
+def raise_first(answers: Iterable[object]) -> None:
+    """A copy, since an error that its own traceback refers to would keep tensors alive."""
+    for answer in answers:
         if isinstance(answer, Error):
-            raise answer
-    return answers
+            raise copy.copy(answer) from None

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from teletensor._dense import Dense
-from teletensor._errors import Error, RemoteError
+from teletensor._errors import RemoteError
 from teletensor._published.names import NameTakenError, UnknownNameError, check_name, check_text
 from teletensor._published.survey import Survey, look
-from teletensor._published.workers import Workers
+from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded.backing import Sharded
 from teletensor._tensor import Tensor
 from teletensor_protocol import codec, limits
@@ -37,7 +37,7 @@ _jitter = random.SystemRandom()  # Programs that race may all have seeded `rando
 def publish(devices: Sequence[Device], name: str, value: object, overwrite: bool) -> None:
     check_name("publish", name)
     tensors = _by_key(value)
-    workers = Workers(devices)
+    workers = Workers("publish", devices)
     contents, parts = _tabulate(workers, tensors)
 
     def check(survey: Survey) -> None:
@@ -52,10 +52,11 @@ def unpublish(devices: Sequence[Device], name: str) -> None:
 
     def check(survey: Survey) -> None:
         # What is left of a version that nobody can get must be removable too.
-        if not survey.current and not any(each.version.holders for each in survey.undecided):
+        left = [each for each in survey.sightings if each not in survey.superseded]
+        if all(each.unpublishes for each in left):
             raise UnknownNameError(f"unpublish: nothing is published as {name!r}")
 
-    _replace(Workers(devices), name, p.Contents((), ()), {}, check)
+    _replace(Workers("unpublish", devices), name, p.Contents((), ()), {}, check)
 
 
 def _by_key(value: object) -> dict[str | None, Tensor]:
@@ -128,8 +129,7 @@ def _replace(
                 for device in workers.sessions:
                     device._link.submit_if_room(p.WithdrawVersion(name, id))
         if version:
-            if error := survey.finish(workers, version):
-                raise error
+            survey.finish(workers, version)
             return
 
 
@@ -189,7 +189,5 @@ def _commit(
     if is_refused:  # A worker that is only out of reach may have committed it.
         for device in members:
             device._link.submit_if_room(p.DropVersion(survey.name, id))
-    for answer in answers:
-        if isinstance(answer, Error):
-            raise answer
+    raise_first(answers)
     return None if is_refused else version

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from teletensor import _host, _tensor
+from teletensor import _borrowed, _host, _tensor
 from teletensor._backing import Backing, Operand
 from teletensor._dense import Dense
 from teletensor._dispatch import call, wrap
@@ -39,6 +39,7 @@ def run(
     if target is not None:
         for part in target.parts:  # All of them now, so that none is written if one is refused.
             op.check_target([outputs[0]._replace(shape=part.layout.shape)], part.layout)
+            _borrowed.check_writable(cast(Dense, part).storage)
         op.check_target(outputs, target.layout)
     inputs = [_host.as_number(x) if isinstance(x, np.generic) else wrap(x) for x in operands]
     job = Job(workers, op, inputs, attrs, outputs, None if target is None else wrap(target))

@@ -13,6 +13,8 @@ MAX_NAME_CHARS = 1024
 MAX_MEMBERS = 1024
 MAX_TABLE_BYTES = 512 << 10  # Of a version's contents, and of one worker's parts, in msgpack.
 
+READ_ONLY = "a published tensor is read-only; write to a clone() of it"
+
 
 class Version(NamedTuple):
     number: int

@@ -6,16 +6,16 @@ every version until a client settles a later one or drops it.
 
 import logging
 import secrets
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from teletensor_protocol import codec, limits
+from teletensor_protocol import codec
 from teletensor_protocol.messages import published as p
 from teletensor_worker.errors import FileError, InvalidError, NoRoomError
-from teletensor_worker.memory import Allocator, Budget
+from teletensor_worker.memory import Budget
 from teletensor_worker.plan import Planner
 from teletensor_worker.published.disk import DiskFullError, Record, RecordFile, StateDir, key_of
+from teletensor_worker.published.loader import Loader
 from teletensor_worker.published.snapshot import Snapshot, View
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 _MAX_NAMES = 1 << 16
 _MAX_LISTED = 32  # Commitments under one name. With a page, they must fit in a header.
 _PAGE_BYTES = 256 << 10
-_ABANDONED_LOAD_SECONDS = 60.0
 
 
 @dataclass(slots=True)
@@ -50,7 +49,7 @@ class Catalog:
 
     def __init__(self, planner: Planner, budget: Budget, state_dir: Path | None) -> None:
         self.planner = planner
-        self._allocator = Allocator(planner.backend, budget, Budget("", limits.MAX_BYTES))
+        self.loader = Loader(planner.backend, budget)
         self._disk = None if state_dir is None else StateDir(state_dir)
         self._id = self._disk.identity if self._disk else secrets.token_bytes(p.WORKER_ID_BYTES)
         # By key, since a damaged record does not tell its name. The oldest comes first.
@@ -58,16 +57,12 @@ class Catalog:
         self._claims: dict[str, Claim] = {}
         self._names: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
-        self._loading: set[Snapshot] = set()
         if self._disk:
             self._restore(self._disk)
 
     def tidy(self) -> None:
-        """For idle moments, on the serving thread. Frees what a client stopped loading halfway."""
-        for snapshot in list(self._loading):
-            if time.monotonic() - snapshot.stepped_at > _ABANDONED_LOAD_SECONDS:
-                snapshot.unload()
-                self._loading.remove(snapshot)
+        """For idle moments, on the serving thread."""
+        self.loader.tidy()
 
     def summary(self) -> dict[str, int]:
         """The bytes held here under each name, in memory or still on disk. Safe on any thread."""
@@ -148,24 +143,11 @@ class Catalog:
                 self._remove(key, older)
 
     def drop(self, name: str, id: bytes) -> None:
-        """Only a version that never took effect, or one that has nothing left to hide."""
+        """Does nothing if that would bring back a version which this one has replaced."""
         if entry := self.find(name, id):
             key = key_of(name)
-            is_spent = not entry.version.holders and self._entries[key][0] is entry
-            if is_spent or not entry.commitment.is_settled:
+            if self._entries[key][0] is entry or not entry.commitment.is_settled:
                 self._remove(key, entry)
-
-    def load(self, snapshot: Snapshot) -> bool:
-        """Takes one step. Returns whether the snapshot is in memory."""
-        self._loading.discard(snapshot)
-        try:
-            is_loaded = snapshot.load(self.planner.backend, self._allocator)
-        except FileError as error:
-            log.error("%s", error)
-            raise
-        if not is_loaded:
-            self._loading.add(snapshot)
-        return is_loaded
 
     def _shelf(self, name: str) -> p.Shelf:
         key = key_of(name)
@@ -191,7 +173,7 @@ class Catalog:
         if entry.file:
             entry.file.remove()
         entry.snapshot.destroy()
-        self._loading.discard(entry.snapshot)
+        self.loader.forget(entry.snapshot)
         self._entries[key].remove(entry)
         self._note_change(key)
 

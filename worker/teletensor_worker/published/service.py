@@ -114,7 +114,7 @@ class PublishService(Service):
         if len(numbers) != snapshot.count:
             raise InvalidError(f"this worker has {snapshot.count} parts of the version")
         self._storages.check_unused(numbers)
-        if not self._catalog.load(snapshot):
+        if not self._catalog.loader.step(snapshot):
             return p.VersionPending()
         for number, view in zip(numbers, snapshot.views, strict=True):
             self._storages.borrow(number, view.block)

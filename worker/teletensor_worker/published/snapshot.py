@@ -1,8 +1,7 @@
 """One worker's parts of a version, and how they travel to and from its data file."""
 
-import math
-import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -34,7 +33,6 @@ class Snapshot:
         self.views = views
         self.file = file
         self.index = index  # Set once the file is whole.
-        self.stepped_at = math.inf  # When a load that is under way was last asked for.
         self._steps: Iterator[bool] | None = None
 
     @property
@@ -51,6 +49,12 @@ class Snapshot:
     def is_stored(self) -> bool:
         return self.file is None or self.index is not None
 
+    @property
+    def is_lent(self) -> bool:
+        """Whether anything else holds one of its blocks."""
+        own = Counter(view.block for view in self.views)
+        return any(block.holders > count for block, count in own.items())
+
     def store(self, backend: Backend) -> bool:
         """Writes some more. Returns whether all of it is safely on disk."""
         if self.file and not self.index:
@@ -60,20 +64,17 @@ class Snapshot:
     def load(self, backend: Backend, allocator: Allocator) -> bool:
         """Reads some more. Returns whether all of it is in memory. If it raises, none is."""
         if self.file and self.index and (self._steps or not self.views):
-            self.stepped_at = time.monotonic()
             try:
                 self._step(self._steps or self._read(backend, allocator, self.file, self.index))
             except Exception:
                 self.unload()
                 raise
-        if self._steps is None:
-            self.stepped_at = math.inf
         return self._steps is None
 
     def unload(self) -> None:
         for view in self.views:
             view.block.drop()
-        self.views, self._steps, self.stepped_at = (), None, math.inf
+        self.views, self._steps = (), None
 
     def destroy(self) -> None:
         self.unload()

@@ -1,0 +1,330 @@
+"""Published tensors on disk, across kills and restarts."""
+
+import hashlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import teletensor as tt
+from teletensor_worker.cpu.backend import NumpyBackend
+from teletensor_worker.errors import StartupError
+from teletensor_worker.memory import Budget
+from teletensor_worker.plan import Planner
+from teletensor_worker.published import Catalog
+from teletensor_worker.published.snapshot import STEP_BYTES
+from tests.published.pauses import Killed, kill, pausing
+from tests.support.workers import TOKEN
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "new" / "state é"
+
+
+def files_of(folder, name, suffix=""):
+    key = hashlib.sha256(name.encode()).hexdigest()[:32]
+    return sorted(folder.glob(f"{key}.*{suffix}"))
+
+
+def names_in(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def catalog_of(folder):
+    return Catalog(Planner(NumpyBackend()), Budget("the worker", 1 << 30), folder)
+
+
+def test_a_restarted_worker_serves_every_name_and_view(workers, backend, state):
+    worker = workers.start("--state-dir", state, backend=backend)
+    names = ["../../up", "/etc/x", ".", "a\0b\n", "A", "a", "é", "e\u0301", "\U0001f600" * 1024]
+    with worker.connect() as cluster:
+        big = tt.arange(STEP_BYTES // 2 + 24, dtype=tt.int32).view(2, -1)
+        small = tt.arange(24.0).view(4, 6)
+        tensors = {
+            "big": big,
+            "transposed": big.T,
+            "sampled": big.clone()[:, ::-3].T,
+            "rows": big.clone()[::-1, 1:-3:2],
+            "windows": small.clone().unfold(1, 3, 1),
+            "diagonal": small.clone().diagonal(1),
+            "repeated": small.clone()[:, 2:3].expand(4, 5),
+            "imaginary": (small * 1j).imag,
+            "unaligned": small.to(tt.int8)[1:, 1:],
+            "scalar": small.bfloat16()[2, 3],
+            "empty": small.clone()[3:3],
+            "mask": small > 7,
+        }
+        expected = {key: x.numpy() for key, x in tensors.items()}
+        cluster.publish("views", tensors)
+        for name in names:
+            cluster.publish(name, tt.tensor(0))
+            cluster.publish(name, tt.tensor(names.index(name)), overwrite=True)
+        cluster.publish("gone", small)
+        cluster.unpublish("gone")
+        listed = cluster.published()
+        worker.kill()
+    assert len(names_in(state)) == 2 + 2 * len(listed) and names_in(state.parent) == {state.name}
+
+    with workers.start("--state-dir", state, backend=backend).connect() as cluster:
+        assert cluster.published() == listed
+        assert [cluster.get(name).item() for name in names] == list(range(len(names)))
+        got = cluster.get("views")
+        loaded = cluster.devices[0].memory().allocated
+        for key, x in got.items():
+            np.testing.assert_array_equal(x.numpy(), expected[key], strict=True)
+        assert got["transposed"].stride() == tensors["transposed"].stride()
+        assert cluster.get("views") and cluster.devices[0].memory().allocated == loaded
+        assert loaded < 1.9 * expected["big"].nbytes  # Its transpose is not a second copy.
+        cluster.publish("a", got["mask"], overwrite=True)
+        assert cluster.published()["a"].version == 3
+        del got, x
+        for name in listed:
+            cluster.unpublish(name)
+        assert cluster.devices[0].memory().allocated == 0
+    assert names_in(state) == {"format-1", "lock"}
+
+
+def test_writing_takes_turns_with_others_and_only_what_is_in_view(workers, backend, state):
+    worker = workers.start("--state-dir", state, backend=backend)
+    with worker.connect() as other, worker.connect() as cluster:
+        x = tt.ones(3, STEP_BYTES, dtype=tt.uint8)
+        cluster.publish("few", {"column": x[:, 5], "wide": x[1, :2].expand(10**9, 2)})
+        cluster.publish("run", x[1, 32:132])
+        sizes = [files_of(state, name, "data")[0].stat().st_size for name in ("few", "run")]
+        assert sizes == [5, 100]
+
+        def meanwhile():
+            x.zero_()
+            assert list(other.published()) == ["few", "run"]
+            return files_of(state, "all", "data")[0].stat().st_size
+
+        with pausing(cluster, 3, meanwhile) as written:
+            cluster.publish("all", x)
+        assert written == [2 * STEP_BYTES]
+        assert files_of(state, "all", "data")[0].read_bytes() == b"\1" * x.nbytes
+
+        with pytest.raises(Killed), pausing(cluster, 3, lambda: kill(cluster)):
+            cluster.publish("cut short", x)
+        assert "cut short" not in other.published() and not files_of(state, "cut short")
+
+
+def test_a_kill_at_any_moment_leaves_the_old_version_or_the_new(workers, state, tmp_path):
+    """Each moment is captured under a name of its own, so that one restart can try them all."""
+    album, merged = tmp_path / "album", tmp_path / "merged"
+    merged.mkdir()
+    worker = workers.start(launcher=[HERE / "photographed_worker.py", state, album])
+    names = {"replaced": [], "removed": []}
+    with worker.connect() as cluster:
+        for change, taken in names.items():
+            for moment in itertools.count():
+                name = f"{change} {moment}"
+                cluster.publish(name, tt.ones(3))
+                album.mkdir()
+                if change == "replaced":
+                    cluster.publish(name, tt.full((5,), 2.0), overwrite=True)
+                else:
+                    cluster.unpublish(name)
+                photos = sorted(album.iterdir())
+                for path in files_of(photos[moment], name):
+                    shutil.copy(path, merged)
+                taken.append(name)
+                shutil.rmtree(album)
+                if change == "replaced":
+                    cluster.unpublish(name)
+                if moment == len(photos) - 1:
+                    break
+
+    with workers.start("--state-dir", merged).connect() as cluster:
+        listed = cluster.published()
+        for change, new in [("replaced", [2] * 5), ("removed", None)]:
+            found = [cluster.get(n).tolist() if n in listed else None for n in names[change]]
+            assert [value for value, _ in itertools.groupby(found)] == [[1] * 3, new]
+    assert len(names_in(merged)) == 2 + 2 * len(listed)
+
+
+def test_workers_that_restart_in_mid_commit_agree(workers, tmp_path):
+    folders = [tmp_path / "first", tmp_path / "second"]
+    started = [workers.start("--state-dir", folder) for folder in folders]
+    addresses = [worker.address for worker in started]
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        for name in ("half", "full"):
+            cluster.publish(name, tt.ones(2, device=cluster.sharded()))
+    for name, count in [("half", 7), ("full", 8)]:  # After one commit, and after both.
+        cluster = tt.connect(*addresses, token=TOKEN)
+        with pytest.raises(Killed), pausing(cluster, count, lambda c=cluster: kill(c)):
+            cluster.publish(name, tt.zeros(2, device=cluster.sharded()), overwrite=True)
+    assert [len(list(folder.glob("*.committed"))) for folder in folders] == [2, 1]
+    for worker in started:
+        worker.kill()
+
+    addresses = [workers.start("--state-dir", folder).address for folder in folders[::-1]]
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        assert [cluster.get(name).tolist() for name in ("half", "full")] == [[1, 1], [0, 0]]
+    assert [len(names_in(folder)) for folder in folders] == [6, 6]
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_damage_and_a_smaller_limit_are_reported_and_the_rest_is_served(workers, backend, state):
+    damages = {
+        "flipped": ("data", flip, "checksum is wrong"),
+        "short": ("data", lambda path: path.write_bytes(b"x"), "has 1 bytes, not 400"),
+        "deleted": ("data", Path.unlink, "No such file"),
+        "record": ("settled", flip, "checksum is wrong"),
+        "no record": ("settled", lambda path: path.write_bytes(b""), "damaged"),
+    }
+    worker = workers.start("--state-dir", state, backend=backend)
+    with worker.connect() as cluster:
+        for name, size in {
+            "one": 200,
+            "two": 200,
+            "huge": 300,
+            **dict.fromkeys(damages, 100),
+        }.items():
+            cluster.publish(name, tt.ones(size))
+    worker.kill()
+    for name, (suffix, damage, _) in damages.items():
+        damage(*files_of(state, name, suffix))
+    (state / "notes.txt").write_text("not the worker's")
+    before = names_in(state)
+
+    worker = workers.start("--state-dir", state, "--memory-limit", 1000, backend=backend)
+    with worker.connect() as cluster:
+        for name, (_, _, words) in damages.items():
+            with pytest.raises(OSError, match=words) as failure:
+                cluster.get(name)
+            assert isinstance(failure.value, tt.RemoteError)
+            assert files_of(state, name)[0].name[:65] in str(failure.value)
+            assert files_of(state, name)[0].name[:65] in worker.log()
+        assert cluster.devices[0].memory().allocated == 0
+
+        one = cluster.get("one")
+        for name in ("two", "huge"):
+            with pytest.raises(tt.OutOfMemoryError, match=r"get failed on .* of the 1000 allowed"):
+                cluster.get(name)
+        assert one.sum().item() == 200
+        del one
+        assert [cluster.get(name).sum().item() for name in ("two", "one")] == [200, 200]
+        assert names_in(state) == before
+
+        cluster.publish("record", tt.ones(1), overwrite=True)
+        assert cluster.get("record").item() == 1 and len(files_of(state, "record")) == 2
+        for name in [*damages, "one", "two", "huge"]:
+            cluster.unpublish(name)
+    assert names_in(state) == {"format-1", "lock", "notes.txt"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the limits of another process")
+def test_a_write_that_fails_on_one_worker_leaves_the_old_version(
+    workers, connect, addresses, state
+):
+    worker = workers.start("--state-dir", state, "--insecure", token=False)
+    with tt.connect(addresses[0], worker.address, insecure=True) as cluster:
+        cluster.publish("a", tt.ones(2, device=cluster.sharded()))
+        before = names_in(state)
+        psutil.Process(worker.process.pid).rlimit(psutil.RLIMIT_FSIZE, (2000, 2000))
+        for size, key in [(10_000, "the data is too large"), (2, "the record is" + "." * 3000)]:
+            with pytest.raises(OSError, match=r"publish failed on .*cannot write .*too large"):
+                cluster.publish(
+                    "a", {key: tt.zeros(size, device=cluster.sharded())}, overwrite=True
+                )
+            assert [device.memory().allocated for device in cluster.devices] == [4, 4]
+            assert cluster.get("a").tolist() == [1, 1] and names_in(state) == before
+
+
+def test_a_full_disk_is_reported_and_can_be_emptied(workers, state):
+    state.mkdir(parents=True)
+    script = 'mount -t tmpfs -o size=64k tmpfs "$0" && exec "$@"'
+    in_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(state)]
+    if not shutil.which("unshare") or subprocess.run([*in_small_disk, "true"]).returncode:
+        pytest.skip("needs a mount namespace of its own")
+    daemon = [sys.executable, "-m", "teletensor_worker"]
+    launcher = [
+        "-c",
+        f"import os, sys; os.execvp('unshare', {in_small_disk + daemon} + sys.argv[1:])",
+    ]
+    with workers.start("--state-dir", state, launcher=launcher).connect() as cluster:
+        page = os.sysconf("SC_PAGE_SIZE")
+        x = tt.ones((64 << 10) - 2 * page, dtype=tt.uint8)  # All but the lock and the record.
+        cluster.publish("a", x)
+        with pytest.raises(OSError, match="No space left"):
+            cluster.publish("b", x)
+        cluster.unpublish("a")
+        cluster.publish("b", x)
+        assert list(cluster.published()) == ["b"]
+
+
+def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_path):
+    catalog_of(state)
+    command = [sys.executable, "-m", "teletensor_worker", "--bind", "127.0.0.1:0"]
+    (tmp_path / "link").symlink_to(state)
+    arguments = ["--backend", "numpy", "--token-file", workers.token_file]
+    second = subprocess.run(
+        [*command, *arguments, "--state-dir", tmp_path / "link"], capture_output=True, text=True
+    )
+    assert second.returncode == 1 and second.stderr.endswith("each needs its own\n")
+
+    with pytest.raises(StartupError, match="cannot use --state-dir"):
+        catalog_of(workers.token_file)
+
+    newer = tmp_path / "newer"
+    newer.mkdir()
+    theirs = {"format-1", "format-2", f"{'0' * 32}.{'0' * 32}.data"}
+    for name in theirs:
+        (newer / name).touch()
+    with pytest.raises(StartupError, match=r"is in format 2.*upgrade"):
+        catalog_of(newer)
+    assert names_in(newer) == theirs
+
+
+def test_a_load_that_its_client_gave_up_is_freed(workers, state, monkeypatch):
+    worker = workers.start("--state-dir", state)
+    with worker.connect() as cluster:
+        cluster.publish("a", tt.ones(STEP_BYTES + 1, dtype=tt.uint8))
+    worker.kill()
+    budget = Budget("the worker", 1 << 30)
+    catalog = Catalog(Planner(NumpyBackend()), budget, state)
+    assert (catalog.summary(), budget.used) == ({"a": STEP_BYTES + 1}, 0)
+    (commitment,) = catalog.look_up("a").shelves[0].commitments
+    assert not catalog.loader.step(catalog.find("a", commitment.version.id).snapshot)
+    catalog.tidy()
+    assert budget.used == STEP_BYTES + 1
+    later = time.monotonic() + 61
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    catalog.tidy()
+    assert budget.used == 0
+
+
+def test_the_sample_of_format_1_still_opens(workers, backend, tmp_path):
+    """Never write the sample again: it stands for what users have on their disks."""
+    shutil.copytree(HERE / "format-1", tmp_path / "sample")
+    folders = sorted((tmp_path / "sample").iterdir())
+    addresses = [workers.start("--state-dir", each, backend=backend).address for each in folders]
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        versions = {name: record.version for name, record in cluster.published().items()}
+        assert versions == {"moved": 2, "model/é": 1, "unsettled": 2}
+        assert cluster.get("moved").tolist() == [3, 4]
+        assert cluster.get("unsettled").tolist() == [2, 2]
+        model = cluster.get("model/é")
+        table = np.arange(12, dtype=np.float32).reshape(4, 3)
+        assert {key: (x.dtype, x.sharded_dim, x.tolist()) for key, x in model.items()} == {
+            "rows": (tt.float32, 0, table.tolist()),
+            "columns": (tt.float32, 1, table.T.tolist()),
+            "repeated": (tt.int16, None, [[1, 1], [5, 5]]),
+            "scalar": (tt.bfloat16, None, 1.5),
+            "empty": (tt.complex64, None, []),
+        }
