@@ -22,6 +22,8 @@ from teletensor._errors import OutOfMemoryError as OutOfMemoryError
 from teletensor._errors import ProtocolError as ProtocolError
 from teletensor._errors import RemoteError as RemoteError
 from teletensor._errors import WorkerLostError as WorkerLostError
+from teletensor._fetch import fetch as fetch
+from teletensor._fetch import fetch_async as fetch_async
 from teletensor._files.api import load as load
 from teletensor._files.api import save as save
 from teletensor._local import local as local

@@ -9,7 +9,8 @@ from teletensor._cluster import WORKERS_VARIABLE, Cluster
 from teletensor._device import Device
 from teletensor._errors import AuthenticationError
 from teletensor._link import preflight
-from teletensor._link.link import Link, Target
+from teletensor._link.line import Target
+from teletensor._link.link import Link
 from teletensor_protocol import auth
 from teletensor_protocol.address import Address
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from teletensor import _sites, _strides, _transfer
 from teletensor._backing import Backing, Key, Operand
 from teletensor._errors import ProtocolError
-from teletensor._link.session import Storage
+from teletensor._link.session import Pending, Storage
 from teletensor_protocol import codec
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import HostArray
@@ -19,6 +20,9 @@ from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
 
 if TYPE_CHECKING:
     from teletensor._device import Device
+
+# An op on so few elements takes less time than a message of its own would, so it waits for company.
+_BATCHED_ELEMENTS = 1 << 14
 
 
 class Dense(Backing):
@@ -36,6 +40,10 @@ class Dense(Backing):
     ) -> list[Backing]:
         assert target is None or isinstance(target, Dense)
         return run(self.device, op, operands, attrs, target)
+
+    def read(self) -> HostArray:
+        small = self.layout.nbytes <= _transfer.SMALL_BYTES
+        return _transfer.read_small(self) if small else super().read()
 
     def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
         return [(self, array)]
@@ -72,6 +80,7 @@ class _Plan(NamedTuple):
     signature: bytes
     outputs: tuple[Spec, ...]
     fresh: tuple[tuple[Layout, int], ...] | None  # With their bytes, unless the data decides.
+    batched: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -87,18 +96,20 @@ def _plan(
     target: Layout | None,
     attrs: tuple[tuple[str, Any], ...],
 ) -> _Plan:
-    outputs = op.infer([Spec.of(each) for each in inputs], dict(attrs))
+    specs = [Spec.of(each) for each in inputs]
+    outputs = op.infer(specs, dict(attrs))
     if target is not None:
         op.check_target(outputs, target)
     signature = codec.pack(m.Signature(op.name, inputs, target, dict(attrs)))
     known = not any(UNKNOWN in spec.shape for spec in outputs)
-    return _Plan(signature, outputs, _fresh(outputs) if known else None)
+    small = all(math.prod(spec.shape) <= _BATCHED_ELEMENTS for spec in (*specs, *outputs))
+    return _Plan(signature, outputs, _fresh(outputs) if known else None, small)
 
 
 def run(
     device: Device,
     op: Op,
-    operands: Sequence[Operand],
+    operands: Sequence[Any],
     attrs: Attrs,
     target: Dense | None,
     waits: list[Callable[[], list[Backing]]] | None = None,
@@ -106,51 +117,60 @@ def run(
     """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
     kinds: list[Layout | DType] = []
     values: list[int | bytes] = []
-    tensors = [] if target is None else [target]
+    first = target
     for operand in operands:
         if type(operand) is Dense:
-            tensors.append(operand)
             kinds.append(operand.layout)
             values.append(operand.storage.id)
+            if first is None:
+                first = operand
+            elif operand.storage.session is not first.storage.session:
+                _refuse_pair(first, operand)
         else:
-            assert not isinstance(operand, Backing)
             kinds.append(operand.dtype)
             values.append(operand.tobytes())
-    plan = _plan(op, tuple(kinds), target and target.layout, tuple(attrs.items()))
-
+    signature, outputs, fresh, batched = _plan(
+        op, tuple(kinds), target and target.layout, tuple(attrs.items())
+    )
     link = device._link
-    session = tensors[0].storage.session if tensors else link.live_session()
-    for tensor in tensors:
-        if tensor.storage.session is not session:
-            session.raise_if_lost()
-            tensor.storage.session.raise_if_lost()
-            raise ValueError(
-                f"the operands are on different devices, {tensors[0].device} and {tensor.device}, "
-                "or on different clusters; move one with .to(device)"
-            )
-    if op.name not in link.ops:
+    session = link.live_session() if first is None else first.storage.session
+    if op.name not in link.line.ops:
         raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")
 
-    if target is not None:
-        call = m.Call(plan.signature, tuple(values), (target.storage.id,), _sites.current())
-        link.submit(session, call)
-        return []
-    storages = [Storage(session) for _ in plan.outputs]
-    call = m.Call(plan.signature, tuple(values), tuple([s.id for s in storages]), _sites.current())
-    if plan.fresh is not None:
-        link.submit(session, call)
-        return _results(device, storages, plan.fresh)
-    pending = device._send(session, call)
-
-    def finish() -> list[Backing]:
-        count = device._count(device._receive(session, pending, m.Scalar)[0])
-        return _results(device, storages, _fresh(plan.outputs, count))
-
+    storages: list[Storage] = []
+    if target is None:
+        numbers = []
+        for _ in outputs:
+            storages.append(storage := Storage(session))
+            numbers.append(storage.id)
+    else:
+        numbers = [target.storage.id]
+    call = m.Call(signature, tuple(values), tuple(numbers), _sites.current())
+    if fresh is not None:
+        link.submit(session, call, None, None, batched)
+        return _results(device, storages, fresh) if storages else []
+    finish = functools.partial(_finish, device, storages, outputs, device._send(session, call))
     if waits is not None:
         waits.append(finish)
         return []
     link.round_trips += 1
     return finish()
+
+
+def _refuse_pair(first: Dense, second: Dense) -> NoReturn:
+    first.storage.session.raise_if_lost()
+    second.storage.session.raise_if_lost()
+    raise ValueError(
+        f"the operands are on different devices, {first.device} and {second.device}, "
+        "or on different clusters; move one with .to(device)"
+    )
+
+
+def _finish(
+    device: Device, storages: list[Storage], outputs: tuple[Spec, ...], pending: Pending
+) -> list[Backing]:
+    count = device._count(device._receive(storages[0].session, pending, m.Scalar)[0])
+    return _results(device, storages, _fresh(outputs, count))
 
 
 def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> list[list[Backing]]:

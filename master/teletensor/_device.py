@@ -90,8 +90,8 @@ class Device(Placement):
 
     @property
     def _welcome(self) -> m.Welcome:
-        assert self._link.welcome is not None
-        return self._link.welcome
+        assert self._link.line.welcome is not None
+        return self._link.line.welcome
 
     def _create(self, op: Op, scalars: Sequence[np.generic], attrs: Attrs) -> list[Backing]:
         return _dense.run(self, op, scalars, attrs, None)

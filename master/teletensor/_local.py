@@ -14,7 +14,8 @@ from teletensor._cluster import Cluster
 from teletensor._connect import attach
 from teletensor._device import Device
 from teletensor._errors import ConnectError
-from teletensor._link.link import Target
+from teletensor._link.line import Target
+from teletensor._link.shared import SharedMemory
 from teletensor_protocol.auth import TOKEN_VARIABLE
 from teletensor_protocol.limits import parse_size
 
@@ -37,14 +38,21 @@ class Child:
             command.append("--insecure")
         else:
             settings[TOKEN_VARIABLE] = token
-        self.process = subprocess.Popen(
-            command + arguments,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            env=os.environ | settings,
-            start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
-        )
+        self._shared = None
+        with contextlib.ExitStack() as stack:
+            if endpoint.startswith("ipc://") and hasattr(os, "memfd_create"):
+                with contextlib.suppress(OSError):  # The socket will do instead.
+                    self._shared = stack.enter_context(SharedMemory())
+                    command += ["--shared-fd", str(self._shared.fd)]
+            self.process = subprocess.Popen(
+                command + arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                pass_fds=[self._shared.fd] if self._shared else [],
+                env=os.environ | settings,
+                start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
+            )
 
     def listening_on(self) -> str:
         """Waits until it is ready."""
@@ -57,7 +65,7 @@ class Child:
 
     def wait_until_ready(self) -> Target:
         self.listening_on()
-        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited)
+        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited, self._shared)
 
     def exited(self) -> str | None:
         """For the link's keeper thread. Ctrl-C inside `poll` can leave Popen locked for good."""
@@ -71,6 +79,8 @@ class Child:
         return how
 
     def reap(self, deadline: float) -> None:
+        if self._shared:
+            self._shared.release()
         with self.process, self._errors:
             try:
                 self.process.wait(deadline - time.monotonic())

@@ -211,31 +211,34 @@ class Tensor(
     @public
     def scalar(self) -> np.generic:
         """The one element, as a NumPy scalar of the tensor's dtype."""
-        if self.size != 1:
-            raise ValueError(f"only a tensor of one element is a number, and this has {self.size}")
-        element: np.generic = self.numpy().flat[0]
+        element: np.generic = self._only_element().flat[0]
         return element
 
     @public
     def item(self) -> Number:
         """The one element, as a Python number."""
-        number: Number = self.scalar().item()
+        number: Number = self._only_element().item()
         return number
 
     @public
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._only_element().item())
 
     def __int__(self) -> int:  # Not `@public`, since infinity must stay an OverflowError.
         return int(self.item())  # type: ignore[arg-type]
 
     @public
     def __float__(self) -> float:
-        return float(self.item())  # type: ignore[arg-type]
+        return float(self._only_element().item())
 
     @public
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    def _only_element(self) -> HostArray:
+        if self.size != 1:
+            raise ValueError(f"only a tensor of one element is a number, and this has {self.size}")
+        return self._data.read()
 
     def __index__(self) -> int:
         if self.dtype not in dtypes.INTEGER or self.size != 1:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from teletensor import _host, _strides
 from teletensor._errors import Error, ProtocolError, RemoteError
+from teletensor._link import shared
 from teletensor._link.session import Pending
-from teletensor._strides import Key
 from teletensor_protocol import codec
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import HostArray
+from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import creation
@@ -28,34 +27,67 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# A tensor, and the array that it is to be filled from or read into.
+Pair: TypeAlias = "tuple[Dense, HostArray]"
+
+SMALL_BYTES = 1 << 16  # Up to here, neither chunks nor shared memory are worth their cost.
 _CHUNK_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 16 << 20
 _RELAY_BYTES = 32 << 20
 
 
-def _chunks(tensor: Dense) -> Iterator[Key]:
-    dtype, _, shape, _ = tensor.layout
-    chunk_bytes = min(_CHUNK_BYTES, tensor.device._welcome.limits.payload)
-    return _strides.blocks(shape, chunk_bytes // dtype.itemsize)
+def _chunks(tensor: Dense, array: HostArray) -> Iterator[Pair]:
+    if array.size * tensor.layout.dtype.itemsize <= SMALL_BYTES:
+        yield tensor, array  # Even if it is empty: it may have an error to raise.
+        return
+    wanted = shared.SLOT_BYTES if tensor.storage.session.shared else _CHUNK_BYTES
+    chunk_bytes = min(wanted, tensor.device._welcome.limits.payload)
+    for key in _strides.blocks(array.shape, chunk_bytes // tensor.layout.dtype.itemsize):
+        yield tensor.index(key), array[key]
+
+
+def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
+    return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)
+
+
+def _slot_for(chunk: Dense, nbytes: int) -> shared.Slot | None:
+    memory = chunk.storage.session.shared
+    return memory.lease(nbytes) if memory and nbytes > SMALL_BYTES else None
 
 
 def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
     return cast("Dense", device._create(creation.zeros, (), {"shape": shape, "dtype": dtype})[0])
 
 
-def _write(pairs: Sequence[tuple[Dense, HostArray]]) -> None:
-    streams = (zip(itertools.repeat(pair), _chunks(pair[0])) for pair in pairs)
-    for (tensor, data), key in _interleave(streams):
-        chunk = _host.convert(data[(*key, ...)], tensor.layout.dtype)
-        request = m.Write(tensor.storage.id, _strides.index(tensor.layout, key))
-        tensor.device._link.submit(tensor.storage.session, request, chunk)
-
-
 def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:
     """To all of the devices at once, and into new storages: if cut short, it has no effect."""
     pairs = [(blank(device, data.shape, dtype), data) for device, data in parts]
-    _write(pairs)
+    write(pairs)
     return [tensor for tensor, _ in pairs]
+
+
+def write(pairs: Sequence[Pair]) -> None:
+    """Fills each tensor from its array. Returns once the arrays are no longer needed."""
+    for _ in _interleave(itertools.starmap(_writing, pairs)):
+        pass
+
+
+def _writing(tensor: Dense, array: HostArray) -> Iterator[Dense]:
+    link, session, number = tensor.device._link, tensor.storage.session, tensor.storage.id
+    left = tensor.layout.nbytes
+    for chunk, values in _chunks(tensor, array) if left else ():
+        layout = chunk.layout
+        values = _host.convert(values, layout.dtype)
+        left -= values.nbytes
+        if slot := _slot_for(chunk, values.nbytes):
+            codec.decode_array(slot.data, layout.dtype, layout.shape)[...] = values
+            link.submit(session, m.SharedWrite(number, layout, slot.offset), slot)
+        else:
+            # A chunk may have to be sent again, so it needs a copy of its own. Unless a window's
+            # worth is to follow: it will then have run before the last of those can be sent.
+            payload = codec.encode_array(values, copy=left < session.window)
+            link.submit(session, m.Write(number, layout), payload)
+        yield chunk
 
 
 def relay(device: Device, source: Backing) -> Dense:
@@ -63,33 +95,83 @@ def relay(device: Device, source: Backing) -> Dense:
     dtype, _, shape, _ = source.layout
     tensor = blank(device, shape, dtype)
     for key in _strides.blocks(shape, _RELAY_BYTES // dtype.itemsize):
-        _write([(tensor.index(key), source.index(key).read())])
+        write([(tensor.index(key), source.index(key).read())])
     return tensor
 
 
-def _reads(tensor: Dense, out: HostArray) -> Iterator[tuple[Dense, HostArray]]:
-    if out.nbytes <= _CHUNK_BYTES // 16:
-        yield tensor, out  # Even if it is empty: it may have an error to raise.
-    else:
-        yield from ((tensor.index(key), out[key]) for key in _chunks(tensor))
+def read_small(tensor: Dense) -> HostArray:
+    """The short way, for at most SMALL_BYTES."""
+    device, storage = tensor.device, tensor.storage
+    pending = device._send(storage.session, m.Read(storage.id, tensor.layout))
+    device._link.round_trips += 1
+    return _values(tensor, *device._receive(storage.session, pending, m.Data)).copy()
 
 
-def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
-    return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)
+def _values(tensor: Dense, data: m.Data, payload: Frame) -> HostArray:
+    dtype, _, shape, _ = tensor.layout
+    try:
+        if data.dtype != dtype:
+            raise MalformedError(f"expected {dtype}, not {data.dtype}")
+        return codec.decode_array(payload, dtype, shape)
+    except MalformedError as error:
+        raise ProtocolError(f"{tensor.device.address} sent the wrong data: {error}") from None
 
 
-def download(pairs: Sequence[tuple[Dense, HostArray]]) -> None:
-    """Fills each array from its tensor, from all of their workers at once, in one round trip."""
-    pairs[0][0].device._link.round_trips += 1
-    asked: deque[Callable[[], int]] = deque()
+class _Read:
+    """A chunk on its way into `out`."""
+
+    def __init__(self, chunk: Dense, out: HostArray) -> None:
+        self.chunk, self.out = chunk, out
+        link, storage = chunk.device._link, chunk.storage
+        self.pending = link.expect()
+        self._slot = _slot_for(chunk, out.nbytes)
+        request: m.Request = m.Read(storage.id, chunk.layout)
+        if self._slot:
+            request = m.SharedRead(storage.id, chunk.layout, self._slot.offset)
+        elif out.nbytes >= codec.BULK_BYTES and out.flags.c_contiguous:
+            self.pending.into = codec.encode_array(out, copy=False)
+        link.submit(storage.session, request, self._slot, self.pending)
+
+    def collect(self) -> None:
+        chunk = self.chunk
+        data, payload = chunk.device._receive(chunk.storage.session, self.pending, m.Data)
+        values = _values(chunk, data, self._slot.data if self._slot else payload)
+        if payload is not self.pending.into:
+            self.out[...] = values
+
+
+def _downloading(pairs: Sequence[Pair]) -> Iterator[tuple[Dense, Pending | None]]:
+    """Says what it is about to wait for: a chunk's reply, or with None, room to ask for it."""
+    if pairs:
+        pairs[0][0].device._link.round_trips += 1
+    asked: deque[_Read] = deque()
     ahead = 0
-    for part, out in _interleave(itertools.starmap(_reads, pairs)):
-        pending = part.device._send(part.storage.session, m.Read(part.storage.id, part.layout))
-        asked.append(functools.partial(_collect, part, out, pending))
+    for chunk, out in _interleave(itertools.starmap(_chunks, pairs)):
+        yield chunk, None
+        asked.append(_Read(chunk, out))
         ahead += out.nbytes
         while ahead > _READ_AHEAD_BYTES:
-            ahead -= asked.popleft()()
-    wait_for_all(asked)
+            yield asked[0].chunk, asked[0].pending
+            ahead -= asked[0].out.nbytes
+            asked.popleft().collect()
+    for read in asked:
+        yield read.chunk, read.pending
+    wait_for_all(read.collect for read in asked)
+
+
+def download(pairs: Sequence[Pair]) -> None:
+    """Fills each array from its tensor, from all of their workers at once, in one round trip."""
+    for _ in _downloading(pairs):
+        pass
+
+
+async def download_async(pairs: Sequence[Pair]) -> None:
+    import asyncio
+
+    for chunk, pending in _downloading(pairs):
+        await chunk.device._link.wait_async(chunk.storage.session, pending)
+        if pending is not None:
+            await asyncio.sleep(0)  # Other tasks get their turn even if we never have to wait.
 
 
 def wait_for_all(waits: Iterable[Callable[[], T]]) -> list[T]:
@@ -106,13 +188,4 @@ def wait_for_all(waits: Iterable[Callable[[], T]]) -> list[T]:
     return results
 
 
-def _collect(part: Dense, out: HostArray, pending: Pending) -> int:
-    device = part.device
-    data, payload = device._receive(part.storage.session, pending, m.Data)
-    try:
-        if data.dtype != out.dtype:
-            raise MalformedError(f"expected {out.dtype}, not {data.dtype}")
-        out[...] = codec.decode_array(payload, out.dtype, out.shape)
-    except MalformedError as error:
-        raise ProtocolError(f"{device.address} sent the wrong data: {error}") from None
-    return out.nbytes
+_write = write

@@ -1,13 +1,15 @@
 """Messages to frames and back.
 
-A frame is a 4-byte header length, the header in msgpack, and raw data. One message is always one
-ZeroMQ frame, so an interrupted sender can never leave half of one behind.
+A frame is a 4-byte header length, the header in msgpack, and raw data. Long data travels as a
+second frame instead, so that neither end has to copy it in order to join or to part the two.
 """
 
 import math
 import struct
 import sys
 import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgpack
@@ -25,21 +27,45 @@ if sys.byteorder != "little":
 Frame: TypeAlias = bytes | memoryview
 HostArray: TypeAlias = npt.NDArray[Any]
 
+
+@dataclass(slots=True)
+class Bulk:
+    """A message in two frames."""
+
+    head: Frame
+    payload: Frame
+
+    def __len__(self) -> int:
+        return len(self.head) + len(self.payload)
+
+
+Packet: TypeAlias = Frame | Bulk
+
+BULK_BYTES = 1 << 16  # A shorter payload is cheaper to copy than to send apart.
 _LENGTH = struct.Struct("<I")
+_new = tuple.__new__  # Makes a record in half the time that calling its class takes.
+_BATCH_START = b"\x92\xa5batch\xdd"  # In msgpack: ["batch", [ with a 32-bit length to follow.
 _SHORT_BYTES = 512  # So few can announce less than a megabyte.
 _TAGS = {
     record: schema.tag(record)
     for union in (m.ToWorker, m.ToMaster, m.Request, m.Result)
     for record in typing.get_args(union)
 }
+_idle_packers: list[msgpack.Packer] = []  # They are slow to make, and not for two threads at once.
 _parse_to_worker = schema.parser(m.ToWorker)
 _parse_to_master = schema.parser(m.ToMaster)
+_parse_batched = schema.parser(m.Command | m.Ack)
 _parse_signature = schema.parser(m.Signature)
 
 
 def pack(value: object) -> bytes:
-    packer = msgpack.Packer(default=dtypes.NAMES.__getitem__, buf_size=512)  # type: ignore[call-arg]
-    return packer.pack(value)
+    try:
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = msgpack.Packer(default=dtypes.NAMES.__getitem__, buf_size=512)  # type: ignore[call-arg]
+    data = packer.pack(value)
+    _idle_packers.append(packer)
+    return data
 
 
 def unpack(data: Frame) -> Any:
@@ -56,49 +82,103 @@ def unpack(data: Frame) -> Any:
         raise MalformedError(f"bad msgpack: {str(error) or type(error).__name__}") from None
 
 
-def encode(message: m.ToWorker | m.ToMaster, payload: HostArray | None = None) -> Frame:
-    """The frame owns a row-major copy of `payload`, which may have any strides."""
-    fields: tuple[Any, ...] = message
-    if type(message) is m.Command or type(message) is m.Reply or type(message) is m.Chunk:
-        body = message[-1]
-        fields = (*message[:-1], (_TAGS[type(body)], *body))
-    header = pack((_TAGS[type(message)], *fields))
+def _frame(header: bytes) -> bytes:
     if len(header) > limits.MAX_HEADER_BYTES:
         raise ValueError(f"a message of {len(header)} bytes is over {limits.MAX_HEADER_BYTES}")
-    head = _LENGTH.pack(len(header)) + header
-    if payload is None:
-        return head
-    if payload.nbytes < 1 << 14:
-        return head + payload.tobytes()
-    frame = np.empty(len(head) + payload.nbytes, np.uint8)
-    frame.data[: len(head)] = head
-    np.ndarray(payload.shape, payload.dtype, frame, len(head))[...] = payload
-    return frame.data
+    return _LENGTH.pack(len(header)) + header
 
 
-def _split(frame: Frame) -> tuple[Any, Frame]:
-    if len(frame) < _LENGTH.size:
+def encode(message: m.ToWorker | m.ToMaster) -> bytes:
+    if type(message) is m.Batch:
+        return join([encode(each) for each in message.messages])
+    fields: tuple[Any, ...] = message
+    if type(message) is m.Reply or type(message) is m.Command or type(message) is m.Chunk:
+        body = message[-1]
+        fields = (*message[:-1], (_TAGS[type(body)], *body))
+    return _frame(pack((_TAGS[type(message)], *fields)))
+
+
+def encode_command(
+    seq: int, ack: int, wants_reply: bool, freed: Sequence[int], request: m.Request
+) -> bytes:
+    """`encode` of a Command, in half the time."""
+    return _frame(pack(("command", seq, ack, wants_reply, freed, (_TAGS[type(request)], *request))))
+
+
+def join(frames: Sequence[bytes]) -> bytes:
+    """`encode` of a Batch, from its encoded messages, which have no payloads."""
+    start = _BATCH_START + len(frames).to_bytes(4, "big")
+    return _frame(b"".join([start, *[frame[4:] for frame in frames]]))
+
+
+def encode_array(array: HostArray, *, copy: bool) -> Frame:
+    """The elements in row-major order. Without `copy` it shares their memory where it can."""
+    if copy and array.nbytes < BULK_BYTES:
+        return array.tobytes()
+    return np.array(array, copy=copy or None, order="C").reshape(-1).view(np.uint8).data
+
+
+def attach(head: bytes, payload: Frame) -> Packet:
+    """Gives an encoded message its payload, which must not change afterwards."""
+    return head + payload if len(payload) < BULK_BYTES else Bulk(head, payload)
+
+
+def _split(packet: Packet) -> tuple[Any, Frame]:
+    frame = packet.head if isinstance(packet, Bulk) else packet
+    if len(frame) < 4:
         raise MalformedError("a frame is shorter than its length field")
     (length,) = _LENGTH.unpack_from(frame)
-    end = _LENGTH.size + length
-    if length > limits.MAX_HEADER_BYTES or not 0 <= len(frame) - end <= limits.MAX_PAYLOAD_BYTES:
-        raise MalformedError(f"a header of {length} bytes does not fit a frame of {len(frame)}")
-    return unpack(frame[_LENGTH.size : end]), frame[end:]
+    end = 4 + length
+    payload = frame[end:]
+    if isinstance(packet, Bulk):
+        if payload:
+            raise MalformedError("a message has two payloads")
+        payload = packet.payload
+    if (
+        length > limits.MAX_HEADER_BYTES
+        or end > len(frame)
+        or len(payload) > limits.MAX_PAYLOAD_BYTES
+    ):
+        raise MalformedError(f"a header of {length} bytes does not fit a frame of {len(packet)}")
+    return unpack(frame[4:end]), payload
 
 
-def decode_to_worker(frame: Frame) -> tuple[m.ToWorker, Frame]:
+def _parse_usual(header: Any) -> m.Command | None:
+    """A shortcut, three times as fast as the schema, for the message that is sent most."""
+    match header:
+        case ("command", seq, ack, wants, freed, ("call", signature, inputs, outputs, site)) if (
+            type(seq) is type(ack) is type(site) is int
+            and type(freed) is type(inputs) is type(outputs) is tuple
+            and type(wants) is bool
+            and type(signature) is bytes
+        ):
+            for number in freed + outputs:
+                if type(number) is not int:
+                    return None
+            for operand in inputs:
+                if type(operand) is not int and type(operand) is not bytes:
+                    return None
+            call = _new(m.Call, (signature, inputs, outputs, site))
+            return _new(m.Command, (seq, ack, wants, freed, call))
+    return None
+
+
+def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
-    header, payload = _split(frame)
-    message = _parse_to_worker(header)
+    header, payload = _split(packet)
+    match header:
+        case ("batch", tuple(parts)):
+            return m.Batch(tuple([_parse_usual(p) or _parse_batched(p) for p in parts])), payload
+    message = _parse_usual(header) or _parse_to_worker(header)
     if type(message) is m.Hello and len(message.session) > limits.MAX_SECRET_BYTES:
         # Any answer to a hello repeats its key, and must fit in a header too.
         raise MalformedError(f"a session key has at most {limits.MAX_SECRET_BYTES} bytes")
     return message, payload
 
 
-def decode_to_master(frame: Frame) -> tuple[m.ToMaster, Frame]:
+def decode_to_master(packet: Packet) -> tuple[m.ToMaster, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
-    header, payload = _split(frame)
+    header, payload = _split(packet)
     return _parse_to_master(header), payload
 
 

@@ -17,6 +17,7 @@ def test_the_limits_of_a_client_and_of_the_worker(workers):
     worker = workers.start("--memory-limit", 1500, "--client-memory-limit", 1000)
     with connect(worker) as first, connect(worker) as second:
         x = tt.ones(600, dtype=tt.uint8, device=first.devices[0])
+        first.synchronize()  # Different clients' calls have no order.
         y = tt.ones(500, dtype=tt.uint8, device=second.devices[0])
         with short_of("500 bytes", "the worker", 1100, 1500):
             y.clone().numpy()

@@ -121,8 +121,9 @@ class Vandal:
         if rng.random() < 0.5:
             self.request(m.Write(storage, layout), rng.randbytes(layout.nbytes), harm=0.5)
         else:
-            request = rng.choice([m.Read(storage, layout), m.Resize(storage, rng.randrange(9999))])
-            self.request(request, harm=0.5)
+            shared = rng.choice([m.SharedRead, m.SharedWrite])(storage, layout, rng.randrange(1100))
+            requests = [m.Read(storage, layout), m.Resize(storage, rng.randrange(9999)), shared]
+            self.request(rng.choice(requests), harm=0.5)
         self.storages.pop((dtype, 3), None)
 
     def any_request(self):
@@ -159,6 +160,8 @@ class Vandal:
             request = (tag(type(request)), *request)
         header = ("command", *self.client.command(request, tuple(self.garbage)))
         self.garbage = []
+        if not payload and rng.random() < 0.2:
+            header = ("batch", (header,) * rng.choice([1, 2]))
         if rng.random() < harm:
             header = damaged(header, rng)
         frame = frame_of(header, payload)

@@ -65,7 +65,8 @@ class Rig(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         self.backend = PoisonedBackend()
-        self.core = Core(self.backend, Policy(MEMORY, max_lease=100.0), self._deliver)
+        policy = Policy(MEMORY, max_lease=100.0, shared=memoryview(bytearray(1024)))
+        self.core = Core(self.backend, policy, self._deliver)
         self.delivery = Delivery.SENT  # For all but the bystander.
         self.inboxes = defaultdict(list)
         self.findings = {}
@@ -117,8 +118,9 @@ class Rig(contextlib.ExitStack):
     def _deliver(self, route, frame):
         if route != BYSTANDER and self.delivery is not Delivery.SENT:
             return self.delivery
-        if route != BYSTANDER and SECRET[:16].tobytes() in bytes(frame):
-            self.find("the bystander's data leaked", bytes(frame[:200]))
+        parts = (frame.head, frame.payload) if isinstance(frame, codec.Bulk) else (frame,)
+        if route != BYSTANDER and SECRET[:16].tobytes() in (sent := b"".join(parts)):
+            self.find("the bystander's data leaked", sent[:200])
         self.inboxes[route].append(codec.decode_to_master(frame))
         return Delivery.SENT
 
@@ -126,7 +128,7 @@ class Rig(contextlib.ExitStack):
         raise TooSlow
 
     def _run(self, job):
-        request = job.queued.command.request
+        request = job.command.request
         self.backend.handed_out = []
         signal.setitimer(signal.ITIMER_VIRTUAL, SLOW_SECONDS)
         try:

@@ -1,3 +1,4 @@
+import random
 import struct
 import types
 import typing
@@ -8,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from teletensor_protocol import codec, dtypes, limits
+from teletensor_protocol import codec, dtypes, limits, schema
 from teletensor_protocol import messages as m
 from teletensor_protocol.schema import MalformedError
+from tests.fuzz.values import damaged
 from tests.support.properties import seeded
 
 DTYPES = st.sampled_from(dtypes.ALL)
@@ -60,7 +62,8 @@ def test_scalars_keep_their_dtype_and_bits(dtype, bits):
 @given(DTYPES, st.sampled_from([0, 3, 200]), st.sampled_from([1, -1, 2]))
 def test_payloads_are_row_major_copies(dtype, size, step):
     array = (np.arange(size * 300) % 100).astype(dtype).reshape(size, 300).T[::step]
-    frame, expected = codec.encode(m.Reply(1, m.Data(dtype)), array), array.tobytes()
+    head, expected = codec.encode(m.Reply(1, m.Data(dtype))), array.tobytes()
+    frame = codec.attach(head, codec.encode_array(array, copy=True))
     array[...] = 0
     assert bytes(codec.decode_to_master(frame)[1]) == expected
 
@@ -77,6 +80,24 @@ def test_a_damaged_frame_decodes_or_is_malformed(message, data):
     assert repr(codec.decode_to_worker(codec.encode(decoded))[0]) == repr(decoded)
 
 
+def test_the_shortcut_for_calls_agrees_with_the_schema():
+    def outcome(parse, argument):
+        try:
+            return repr(parse(argument))
+        except MalformedError:
+            return None
+
+    rng, outcomes = random.Random(0), set()
+    usual = ("command", 2, 1, False, (7,), ("call", b"signature", (1, b"bits"), (8,), 3))
+    for _ in range(3000):
+        frame = frame_of(damaged(usual, rng)) if outcomes else frame_of(usual)
+        expected = outcome(lambda f: (schema.parser(m.ToWorker)(codec.unpack(f[4:])), b""), frame)
+        if len(frame) < limits.MAX_HEADER_BYTES:
+            assert outcome(codec.decode_to_worker, frame) == expected
+        outcomes.add(expected is None)
+    assert outcomes == {False, True}
+
+
 @pytest.mark.parametrize(
     "frame",
     [
@@ -91,8 +112,12 @@ def test_a_damaged_frame_decodes_or_is_malformed(message, data):
         frame_of(["command", 1, 0, False, [], ["read", 1, ["object", 0, [], []]]]),
         frame_of(["command", 1, 0, False, [0] * (limits.MAX_LIST_LENGTH + 1), ["noop"]]),
         frame_of(["ack", 1]) + bytes(limits.MAX_PAYLOAD_BYTES + 1),
+        frame_of(["batch", [["bye"]]]),
+        frame_of(["batch", [["batch", []]]]),
+        codec.Bulk(frame_of(["ack", 1]) + b"one", b"two"),
+        codec.Bulk(frame_of(["ack", 1]), bytes(limits.MAX_PAYLOAD_BYTES + 1)),
     ],
-    ids=lambda frame: repr(frame[:30]),
+    ids=lambda frame: repr(getattr(frame, "head", frame)[:30]),
 )
 def test_malformed_frames(frame):
     with pytest.raises(MalformedError):

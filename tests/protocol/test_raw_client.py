@@ -16,13 +16,14 @@ class Client:
     def __init__(self, socket):
         self.socket = socket
 
-    def send(self, message, payload=b""):
+    def send(self, message, payload=b"", apart=False):
         header = msgpack.packb(message)
-        self.socket.send(struct.pack("<I", len(header)) + header + payload)
+        frame = struct.pack("<I", len(header)) + header
+        self.socket.send_multipart([frame, payload] if apart else [frame + payload])
 
     def receive(self):
         while True:
-            frame = self.socket.recv()
+            frame = b"".join(self.socket.recv_multipart())
             end = 4 + struct.unpack_from("<I", frame)[0]
             message = msgpack.unpackb(frame[4:end])
             if message[0] != "progress":
@@ -87,3 +88,17 @@ def test_the_version_is_checked_at_hello(client):
     (name, _, code, reason), _ = client.receive()
     assert (name, code) == ("closed", "version")
     assert "7 to 9" in reason
+
+
+def test_a_batch_and_long_payloads(client):
+    client.send(["hello", [1, 1], os.urandom(16), None, 0, 60.0])
+    client.receive()
+    size = 1 << 16
+    view, data = ["uint8", 0, [size], [1]], os.urandom(size)
+    zeros = call("zeros", [], {"shape": [size], "dtype": "uint8"}, [], [1])
+    first, second = ["command", 1, 0, False, [], zeros], ["command", 2, 0, True, [], ["noop"]]
+    client.send(["batch", [first, first, ["ack", 0], second]])
+    assert client.receive() == (["reply", 2, ["done"]], b"")
+    client.send(["command", 3, 2, False, [], ["write", 1, view]], data, apart=True)
+    client.send(["command", 4, 2, True, [], ["read", 1, view]])
+    assert client.receive() == (["reply", 4, ["data", "uint8"]], data)

@@ -134,12 +134,14 @@ def test_only_sessions_that_are_gone_and_hold_nothing_give_up_their_place(bench)
     assert bench.sent[b"e" * 16][0].received == 1
 
 
-def test_a_reply_that_finds_no_memory_is_a_failure_like_any_other(bench):
+def test_a_reply_that_finds_no_memory_is_a_failure_like_any_other(bench, monkeypatch):
     bench.command(A, 1, m.Call(ZEROS, (), (1,), 0))
     bench.work()
     bench.command(A, 2, m.Read(1, CHUNK))
-    job = bench.core.take()
-    bench.core.finish(job, job.run()._replace(payload=np.broadcast_to(np.uint8(0), 2**60)))
+    with monkeypatch.context() as patch:
+        snapshot, vast = bench.core.backend.snapshot, np.broadcast_to(np.uint8(0), 2**60)
+        patch.setattr(bench.core.backend, "snapshot", lambda array: snapshot(vast))
+        bench.work()
     failure = bench.sent[A][-1].result
     assert failure.kind == "memory"
     assert f"uses {CHUNK.nbytes} of the {2**30} allowed" in failure.message

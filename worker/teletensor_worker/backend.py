@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor_protocol.codec import HostArray
+from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.errors import StartupError
 
@@ -50,11 +50,23 @@ class Backend(abc.ABC):
         """A function that lays `layout` over a buffer, which the caller knows to be big enough."""
 
     @abc.abstractmethod
-    def upload(self, array: Array, data: HostArray) -> None: ...
+    def upload(self, array: Array, data: HostArray) -> None:
+        """Returns once `data`, which is contiguous, is no longer needed."""
 
     @abc.abstractmethod
     def download(self, array: Array) -> HostArray:
         """The array's values, valid until the next op."""
+
+    @abc.abstractmethod
+    def download_into(self, array: Array, out: HostArray) -> None:
+        """`out` is contiguous, and has the same shape and dtype."""
+
+    @abc.abstractmethod
+    def snapshot(self, array: Array) -> Frame:
+        """A copy of the elements in row-major order, to be sent."""
+
+    def share(self, memory: memoryview) -> None:  # noqa: B027 (only a GPU cares)
+        """Says that much data will come from and go to `memory`."""
 
     @abc.abstractmethod
     def random_generator(self, seed: int) -> Any:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import logging
+import mmap
 import os
 import signal
 import sys
@@ -115,6 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local, which owns the folder.
+    add("--shared-fd", type=int, help=argparse.SUPPRESS)  # From tt.local too.
     access = parser.add_mutually_exclusive_group()
     access.add_argument(
         "--token-file",
@@ -166,6 +168,10 @@ def _serve(args: argparse.Namespace) -> int:
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu)
     limit = args.memory_limit or backend.total_memory * 9 // 10
+    shared = None
+    if args.shared_fd is not None:
+        shared = memoryview(mmap.mmap(args.shared_fd, 0))
+        backend.share(shared)
     router = Router(args.bind, keys)
     policy = Policy(
         memory_limit=limit,
@@ -175,6 +181,7 @@ def _serve(args: argparse.Namespace) -> int:
         guest_key=router.guest_key,
         data_dir=args.data_dir,
         state_dir=args.state_dir,
+        shared=shared,
     )
     server = Server(router, backend, policy)
     if args.metrics_bind:

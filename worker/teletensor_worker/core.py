@@ -8,14 +8,13 @@ import enum
 import itertools
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Frame, Packet
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backend import Backend
@@ -24,7 +23,7 @@ from teletensor_worker.memory import Allocator, Budget
 from teletensor_worker.monitor import Monitor
 from teletensor_worker.plan import Planner
 from teletensor_worker.published import Catalog, PublishService
-from teletensor_worker.session import Queued, Session
+from teletensor_worker.session import Job, Session
 from teletensor_worker.storages import Storages
 from teletensor_worker.transfer import AHEAD, Line, undeliverable
 from teletensor_worker.workspace import Outcome, Workspace
@@ -41,6 +40,7 @@ class Policy:
     guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
     data_dir: Path | None = None
     state_dir: Path | None = None
+    shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
 
 
 class Delivery(enum.Enum):
@@ -49,20 +49,12 @@ class Delivery(enum.Enum):
     GONE = enum.auto()
 
 
-class Job(NamedTuple):
-    session: Session
-    queued: Queued
-
-    def run(self) -> Outcome:
-        return self.session.workspace.run(self.queued.command, self.queued.payload)
-
-
 class Core:
     def __init__(
         self,
         backend: Backend,
         policy: Policy,
-        send: Callable[[bytes, Frame], Delivery],
+        send: Callable[[bytes, Packet], Delivery],
         dial: Callable[[m.Source], Line | None] = lambda source: None,
     ) -> None:
         self.backend = backend
@@ -87,24 +79,22 @@ class Core:
         )
         self._totals = self.monitor.totals
 
-    def receive(self, route: bytes, frame: Frame, is_guest: bool = False) -> None:
-        """Takes one frame from the connection called `route`."""
-        self._totals.bytes_received += len(frame)
+    def receive(self, route: bytes, packet: Packet, is_guest: bool = False) -> None:
+        """Takes one message from the connection called `route`."""
+        self._totals.bytes_received += len(packet)
         session = None if is_guest else self._by_route.get(route)
         try:
-            message, payload = codec.decode_to_worker(frame)
+            message, payload = codec.decode_to_worker(packet)
             if type(message) is m.Pull:
                 self._pull(route, message)
             elif type(message) is m.Hello and not is_guest:
                 self._greet(route, message)
             elif session is None:
                 pass  # Left over from a connection that has been replaced.
-            elif type(message) is m.Command:
-                session.acknowledge(message.ack)
-                session.accept(message, payload, len(frame))
-                self._turns[session] = None
-            elif type(message) is m.Ack:
-                session.acknowledge(message.ack)
+            elif type(message) is m.Batch:
+                self._accept(session, message.messages, b"", len(packet))
+            elif isinstance(message, m.Command | m.Ack):
+                self._accept(session, (message,), payload, len(packet))
             else:
                 self._end(session, "bye", "the client closed it")
         except MalformedError as error:
@@ -118,8 +108,8 @@ class Core:
         while self._ended:
             self._ended.pop().workspace.close()
         for session in self._turns:
-            if queued := session.next_command():
-                return Job(session, queued)
+            if job := session.next_job():
+                return job
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
@@ -131,7 +121,7 @@ class Core:
         if type(outcome.result) is m.Failure:
             self._totals.failures[outcome.result.kind] += 1
         session.finish(outcome)
-        if type(request := job.queued.command.request) is m.Offer:
+        if type(request := job.command.request) is m.Offer:
             session.outlet.flush(request.receiver, self._sent)
         if session.queue:
             self._turns[session] = None
@@ -180,6 +170,13 @@ class Core:
         for session in list(self._by_key.values()):
             self._end(session, code, reason)
 
+    def _accept(
+        self, session: Session, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int
+    ) -> None:
+        session.accept(messages, payload, nbytes)
+        if session.queue:
+            self._turns[session] = None
+
     def _pull(self, route: bytes, pull: m.Pull) -> None:
         session = self._by_public_name.get(pull.session)
         if session is None:
@@ -193,14 +190,14 @@ class Core:
         for ticket in pull.wanted[:AHEAD]:
             self._send(route, undeliverable(ticket, reason))
 
-    def _send(self, route: bytes, frame: Frame) -> Delivery:
-        delivery = self._deliver(route, frame)
+    def _send(self, route: bytes, packet: Packet) -> Delivery:
+        delivery = self._deliver(route, packet)
         if delivery is Delivery.SENT:
-            self._totals.bytes_sent += len(frame)
+            self._totals.bytes_sent += len(packet)
         return delivery
 
-    def _sent(self, route: bytes, frame: Frame) -> bool:
-        return self._send(route, frame) is Delivery.SENT
+    def _sent(self, route: bytes, packet: Packet) -> bool:
+        return self._send(route, packet) is Delivery.SENT
 
     def _greet(self, route: bytes, hello: m.Hello) -> None:
         if refusal := self._refusal(route, hello):
@@ -268,7 +265,7 @@ class Core:
             PublishService(self._catalog, storages),
             self.monitor,
         )
-        workspace = Workspace(self._planner, storages, services)
+        workspace = Workspace(self._planner, storages, services, self._policy.shared)
         session = Session(key, next(self._names), workspace, self._dial)
         self._by_key[key] = self._by_public_name[session.public_name] = session
         log.info("%s connected", session.name)

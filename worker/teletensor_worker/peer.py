@@ -9,10 +9,22 @@ import zmq
 
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Bulk, Frame, Packet
 
 _EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 _GRACE_SECONDS = 0.6  # For a reconnect, whenever it starts.
+
+
+def complete(socket: "zmq.Socket[bytes]", first: zmq.Frame) -> Packet:
+    """The message that starts with `first`. One of more than two frames comes as empty."""
+    if not first.more:
+        return first.buffer
+    second = socket.recv(copy=False)
+    if not second.more:
+        return Bulk(first.buffer, second.buffer)
+    while socket.recv(copy=False).more:
+        pass
+    return b""
 
 
 class Peer:
@@ -51,9 +63,9 @@ class Peer:
         with contextlib.suppress(zmq.Again):  # The next pull says it all again.
             self.socket.send(frame, zmq.NOBLOCK)
 
-    def receive(self) -> Frame | None:
+    def receive(self) -> Packet | None:
         try:
-            return self.socket.recv(zmq.NOBLOCK, copy=False).buffer
+            return complete(self.socket, self.socket.recv(zmq.NOBLOCK, copy=False))
         except zmq.Again:
             return None
 

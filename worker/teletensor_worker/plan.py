@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from teletensor_protocol import codec
+from teletensor_protocol import codec, limits
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import TABLE, UNKNOWN, Attrs, Family, Op, Spec
@@ -51,6 +51,7 @@ class Planner:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._cached = functools.lru_cache(_CACHED_PLANS)(self._make)
+        self.chunk_view = functools.lru_cache(_CACHED_PLANS)(self._chunk_view)
         self.sized_views = functools.lru_cache(_CACHED_PLANS)(self._fresh_views)
 
     def plan(self, signature: bytes) -> Plan:
@@ -64,6 +65,12 @@ class Planner:
             return View(layout.check(), self.backend.viewer(layout))
         except ValueError as error:
             raise InvalidError(str(error)) from None
+
+    def _chunk_view(self, layout: Layout) -> View:
+        view = self.view(layout)
+        if layout.nbytes > limits.MAX_PAYLOAD_BYTES:
+            raise InvalidError(f"a chunk has at most {limits.MAX_PAYLOAD_BYTES} bytes")
+        return view
 
     def _fresh_views(self, outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[View, ...]:
         return tuple(self.view(spec.layout(unknown)) for spec in outputs)

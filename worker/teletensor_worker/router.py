@@ -13,10 +13,10 @@ from teletensor_protocol import limits, polling
 from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 from teletensor_protocol.auth import Keys
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Bulk, Packet
 from teletensor_worker.core import Delivery
 from teletensor_worker.errors import StartupError
-from teletensor_worker.peer import Peer
+from teletensor_worker.peer import Peer, complete
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,8 @@ class Router:
 
     def wait(self, seconds: float, *, eager: bool) -> bool:
         """Returns whether a frame is ready, as soon as one is."""
-        return bool(polling.poll([(self._socket, _POLLIN), *self._watched()], seconds, eager=eager))
+        watched = [(self._socket, _POLLIN), *(self._watched() if self._peers else ())]
+        return bool(polling.poll(watched, seconds, eager=eager))
 
     def dial(self, source: m.Source) -> Peer | None:
         """Connects to another worker, unless `source` makes no sense or we are out of sockets."""
@@ -119,21 +120,17 @@ class Router:
         self._peers = [peer for peer in self._peers if not peer.socket.closed]
         return [(peer.socket, _POLLIN) for peer in self._peers]
 
-    def receive(self) -> tuple[bytes, Frame, bool] | None:
-        """A route, a frame and whether a guest sent it. A multipart message comes as empty."""
+    def receive(self) -> tuple[bytes, Packet, bool] | None:
+        """A route, a message and whether a guest sent it."""
         try:
             route = self._socket.recv(_NOBLOCK)
         except zmq.Again:
             return None
         frame = self._socket.recv(copy=False)
         is_guest = bool(self.guest_key) and frame.get("User-Id") != "client"
-        if not frame.more:
-            return route, frame.buffer, is_guest
-        while self._socket.recv(copy=False).more:
-            pass
-        return route, b"", is_guest
+        return route, complete(self._socket, frame), is_guest
 
-    def send(self, route: bytes, frame: Frame) -> Delivery:
+    def send(self, route: bytes, packet: Packet) -> Delivery:
         try:
             self._socket.send(route, _NOBLOCK_MORE)
         except zmq.Again:
@@ -142,7 +139,11 @@ class Router:
             if error.errno != zmq.EHOSTUNREACH:
                 raise
             return Delivery.GONE
-        self._socket.send(frame, _NOBLOCK, copy=isinstance(frame, bytes))
+        if isinstance(packet, Bulk):
+            self._socket.send(packet.head, _NOBLOCK_MORE)
+            self._socket.send(packet.payload, _NOBLOCK, copy=False)
+        else:
+            self._socket.send(packet, _NOBLOCK)
         return Delivery.SENT
 
     def close(self) -> None:

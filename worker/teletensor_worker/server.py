@@ -63,7 +63,7 @@ class Server:
             time.sleep(_STANDBY_SECONDS)
             if self._lock.acquire(blocking=False):
                 try:
-                    self._tend(seconds=_STANDBY_SECONDS)
+                    self._tend(_BURST, _STANDBY_SECONDS)
                 finally:
                     self._lock.release()
 
@@ -72,12 +72,15 @@ class Server:
             self._core.backend.enter_thread()
             busy = False
             while self._ending is None:
-                self._tend(seconds=0)
-                if not self._work():
-                    seconds = _RETRY_SECONDS if self._core.retry_sends() else _TICK_SECONDS
-                    busy = bool(self._core.take()) or self._router.wait(seconds, eager=busy)
-                    if not busy:
-                        self._unlocked(self._core.tidy)
+                if self._work():
+                    self._tend(_BURST)
+                    continue
+                seconds = _RETRY_SECONDS if self._core.retry_sends() else _TICK_SECONDS
+                busy = bool(self._core.take()) or self._router.wait(seconds, eager=busy)
+                # One message only, since to find that there are no more would delay its reply.
+                self._tend(1)
+                if not busy:
+                    self._unlocked(self._core.tidy)
 
     @contextlib.contextmanager
     def _ending_on_error(self) -> Iterator[None]:
@@ -89,11 +92,11 @@ class Server:
             log.exception("the worker has a bug")
             self._ending = "broken", f"the worker crashed ({error!r})"
 
-    def _tend(self, seconds: float) -> None:
-        """Receives a burst of frames, and more bursts for as long as `seconds`."""
+    def _tend(self, most: int, seconds: float = 0) -> None:
+        """Receives up to `most` messages, and more for as long as `seconds`."""
         deadline = time.monotonic() + seconds
         count = 0
-        while (count < _BURST or time.monotonic() < deadline) and (got := self._router.receive()):
+        while (count < most or time.monotonic() < deadline) and (got := self._router.receive()):
             self._core.receive(*got)
             count += 1
         if self._router.has_chunks():

@@ -1,14 +1,13 @@
 """One client's place in the order of things: what it has sent, and what it is still owed."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Frame, Packet
 from teletensor_protocol.schema import MalformedError
-from teletensor_worker.errors import new_failure
 from teletensor_worker.transfer import Inlet, Line, Outlet
 from teletensor_worker.workspace import Outcome, Workspace
 
@@ -17,10 +16,17 @@ _MAX_INLETS = 256
 _IDLE_INLET_SECONDS = 60.0
 
 
-class Queued(NamedTuple):
+@dataclass(slots=True)
+class Job:
+    """A command that has been accepted."""
+
+    session: "Session"
     command: m.Command
     payload: Frame | m.Failure
     cost: int
+
+    def run(self) -> Outcome:
+        return self.session.workspace.run(self.command, self.payload)
 
 
 class Session:
@@ -39,14 +45,14 @@ class Session:
         self.gone_since: float | None = None
         self.received = 0
         self.done = 0
-        self.outbox: deque[Frame] = deque()  # Not yet taken by the current connection.
-        self.queue: deque[Queued] = deque()  # The first stays here while it runs.
+        self.outbox: deque[Packet] = deque()  # Not yet taken by the current connection.
+        self.queue: deque[Job] = deque()  # The first stays here while it runs.
         self.outlet = Outlet()
         self.inlets: dict[m.Source, Inlet] = {}
         self._dial = dial
         self._queued_cost = 0
         self._unannounced_cost = 0
-        self._replies: deque[tuple[int, Frame]] = deque()
+        self._replies: deque[tuple[int, Packet]] = deque()
         self._replies_cost = 0
 
     def resume(self, route: bytes, welcome: Frame) -> None:
@@ -54,35 +60,42 @@ class Session:
         self.gone_since = None
         self.outbox = deque([welcome, *(frame for _, frame in self._replies)])
 
-    def accept(self, command: m.Command, payload: Frame, frame_bytes: int) -> None:
-        """Queues the next command. A repeat, or one after a gap, is dropped without complaint."""
-        if command.seq != self.received + 1:
-            return
-        if self._queued_cost >= limits.WINDOW_BYTES:
-            raise MalformedError("more commands are unacknowledged than the window allows")
-        if type(command.request) is m.Take:
-            self._inlet(command.request.source).want(command.request.ticket)
-        cost = frame_bytes + limits.FRAME_COST
-        self.queue.append(Queued(command, payload, cost))
-        self._queued_cost += cost
-        self.received = command.seq
+    def accept(self, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int) -> None:
+        """Queues commands that came together, in `nbytes`, which the first one is charged for.
+
+        A repeat, or one after a gap, is dropped without complaint.
+        """
+        is_full = self._queued_cost >= limits.WINDOW_BYTES
+        for message in messages:
+            if self._replies:
+                self.acknowledge(message.ack)
+            if type(message) is not m.Command or message.seq != self.received + 1:
+                continue
+            if is_full:
+                raise MalformedError("more commands are unacknowledged than the window allows")
+            if type(request := message.request) is m.Take:
+                self._inlet(request.source).want(request.ticket)
+            cost, nbytes = nbytes + limits.FRAME_COST, 0
+            self.queue.append(Job(self, message, payload, cost))
+            self._queued_cost += cost
+            self.received += 1
 
     def acknowledge(self, ack: int) -> None:
         while self._replies and self._replies[0][0] <= ack:
             self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
 
-    def next_command(self) -> Queued | None:
+    def next_job(self) -> Job | None:
         """None while it waits for data, or for its replies or offers to be taken."""
         if not self.queue or self._replies_cost >= limits.WINDOW_BYTES or self.outbox:
             return None
-        queued = self.queue[0]
-        request = queued.command.request
+        job = self.queue[0]
+        request = job.command.request
         if type(request) is m.Take:
             chunk = self.inlets[request.source].peek(request.ticket)
-            return None if chunk is None else queued._replace(payload=chunk)
+            return None if chunk is None else replace(job, payload=chunk)
         if type(request) is m.Offer and self.outlet.cost >= limits.WINDOW_BYTES:
             return None
-        return queued
+        return job
 
     def tend_inlets(self, now: float) -> None:
         for source, inlet in list(self.inlets.items()):
@@ -103,34 +116,28 @@ class Session:
         return self.gone_since is not None and not self.queue and not self._allocator.client.used
 
     def finish(self, outcome: Outcome) -> None:
-        command, _, cost = self.queue.popleft()
-        self._queued_cost -= cost
-        self._unannounced_cost += cost
-        self.done = command.seq
-        request = command.request
+        job = self.queue.popleft()
+        seq, _, wants_reply, _, request = job.command
+        self._queued_cost -= job.cost
+        self._unannounced_cost += job.cost
+        self.done = seq
         if type(request) is m.Take:
             self.inlets[request.source].done(request.ticket)
         elif type(request) is m.Offer:
-            self.outlet.hold(request, self._encode(m.Chunk, request.ticket.number, outcome))
-            outcome = Outcome(m.Done()) if outcome.payload is not None else outcome
-        if command.wants_reply:
-            frame = self._encode(m.Reply, command.seq, outcome)
-            self._replies.append((command.seq, frame))
-            self._replies_cost += len(frame) + limits.FRAME_COST
+            chunk = codec.encode(m.Chunk(request.ticket.number, outcome.result))  # type: ignore[arg-type]
+            self.outlet.hold(request, codec.attach(chunk, outcome.payload))
+            outcome = outcome if type(outcome.result) is m.Failure else Outcome(m.Done())
+        elif type(request) is m.SharedWrite:
+            self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
+        if wants_reply:
+            packet = codec.attach(codec.encode(m.Reply(seq, outcome.result)), outcome.payload)
+            self._replies.append((seq, packet))
+            self._replies_cost += len(packet) + limits.FRAME_COST
             self._unannounced_cost = 0
-            self.outbox.append(frame)
+            self.outbox.append(packet)
         elif self._unannounced_cost >= _PROGRESS_BYTES:
             self.announce_progress()
 
     def announce_progress(self) -> None:
         self._unannounced_cost = 0
         self.outbox.append(codec.encode(m.Progress(self.done)))
-
-    def _encode(
-        self, answer: Callable[..., m.Reply | m.Chunk], number: int, outcome: Outcome
-    ) -> Frame:
-        try:
-            return codec.encode(answer(number, outcome.result), outcome.payload)
-        except MemoryError as error:
-            failure = new_failure("read", "memory", str(self._allocator.explain(error)))
-            return codec.encode(answer(number, failure))

@@ -20,7 +20,7 @@ from typing import Protocol
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Frame, Packet
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.errors import new_failure
 
@@ -39,7 +39,7 @@ class _Receiver:
     route: bytes = b""
     wanted: tuple[m.Ticket, ...] = ()
     sent: set[int] = field(default_factory=set)  # Over `route`.
-    held: dict[int, tuple[bytes, Frame]] = field(default_factory=dict)  # Secret and chunk.
+    held: dict[int, tuple[bytes, Packet]] = field(default_factory=dict)  # Secret and chunk.
 
 
 class Outlet:
@@ -50,7 +50,7 @@ class Outlet:
         self._latest = 0
         self._receivers: dict[bytes, _Receiver] = {}
 
-    def hold(self, offer: m.Offer, chunk: Frame) -> None:
+    def hold(self, offer: m.Offer, chunk: Packet) -> None:
         self._latest = max(self._latest, offer.ticket.number)
         receiver = self._receiver(offer.receiver, offer.patience)
         if offer.ticket.number not in receiver.held:
@@ -65,7 +65,7 @@ class Outlet:
         receiver.route = route
         self._drop(receiver, list(itertools.takewhile(lambda n: n <= pull.taken, receiver.held)))
 
-    def flush(self, name: bytes, send: Callable[[bytes, Frame], bool]) -> None:
+    def flush(self, name: bytes, send: Callable[[bytes, Packet], bool]) -> None:
         """Sends a receiver what it wants and we have. What fails to go is sent on its next pull."""
         receiver = self._receivers[name]
         for ticket in receiver.wanted:
@@ -108,7 +108,7 @@ class Line(Protocol):
     """A connection to another worker, which mends itself."""
 
     def send(self, frame: Frame) -> None: ...
-    def receive(self) -> Frame | None: ...
+    def receive(self) -> Packet | None: ...
     def is_lost(self, silent_seconds: float) -> bool: ...
     def close(self) -> None: ...
 

@@ -1,14 +1,16 @@
 """Runs one client's commands. Nothing here knows of connections."""
 
+import functools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.codec import Frame
+from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker import headroom
@@ -26,19 +28,37 @@ _MAX_UNREPORTED = 1024
 
 class Outcome(NamedTuple):
     result: m.Result
-    payload: HostArray | None = None
+    payload: Frame = b""
 
 
 _DONE = Outcome(m.Done())
 
 
+Operands: TypeAlias = tuple[int | bytes, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(dtype: DType, bits: int | bytes) -> Number:
+    if not isinstance(bits, bytes):
+        raise InvalidError("a scalar needs its bits")
+    number: Number = codec.decode_array(bits, dtype, ()).item()
+    return number
+
+
 class Workspace:
-    def __init__(self, planner: Planner, storages: Storages, services: Sequence[Service]) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        storages: Storages,
+        services: Sequence[Service],
+        shared: memoryview | None,
+    ) -> None:
         self.storages = storages
         self._planner = planner
         self._backend = planner.backend
         self._allocator = storages.allocator
         self._services = services
+        self._shared = shared
         self._unreported: dict[int, m.Failure] = {}  # By origin, oldest first.
 
     def close(self) -> None:
@@ -63,7 +83,7 @@ class Workspace:
             return Outcome(failure)
 
     def _written(self, request: m.Request) -> tuple[int, ...]:
-        if isinstance(request, m.Write | m.Take):
+        if isinstance(request, m.Write | m.SharedWrite | m.Take):
             return (request.storage,)
         return (
             () if isinstance(request, m.TensorRequest) else self._service(request).written(request)
@@ -76,9 +96,18 @@ class Workspace:
         match command.request:
             case m.Read(number, layout) | m.Offer(number, layout):
                 array = self._chunk(self.storages.usable, number, layout)
-                return Outcome(m.Data(layout.dtype), self._backend.download(array))
-            case m.Write(number, layout) | m.Take(number, layout):
+                return Outcome(m.Data(layout.dtype), self._backend.snapshot(array))
+            case m.SharedRead(number, layout, offset):
+                array = self._chunk(self.storages.usable, number, layout)
+                place = self._shared_part(offset, layout)
+                self._backend.download_into(
+                    array, codec.decode_array(place, layout.dtype, layout.shape)
+                )
+                return Outcome(m.Data(layout.dtype))
+            case m.Write(number, layout) | m.SharedWrite(number, layout) | m.Take(number, layout):
                 array = self._chunk(self.storages.writable, number, layout)
+                if type(command.request) is m.SharedWrite:
+                    payload = self._shared_part(command.request.offset, layout)
                 if isinstance(payload, m.Failure):
                     raise SpoiledError(self._adopt(command, payload))
                 if layout.overlaps_itself():
@@ -104,75 +133,96 @@ class Workspace:
         return _DONE
 
     def _chunk(self, find: Callable[[int, int], Storage], number: int, layout: Layout) -> Array:
-        view = self._planner.view(layout)
-        if layout.nbytes > limits.MAX_PAYLOAD_BYTES:
-            raise InvalidError(f"a chunk has at most {limits.MAX_PAYLOAD_BYTES} bytes")
+        view = self._planner.chunk_view(layout)
         return view.over(find(number, view.needs).buffer)
 
+    def _shared_part(self, offset: int, layout: Layout) -> Frame:
+        if self._shared is None or not 0 <= offset <= len(self._shared) - layout.nbytes:
+            raise InvalidError("the chunk does not lie in shared memory")
+        return self._shared[offset : offset + layout.nbytes]
+
     def _call(self, command: m.Command, call: m.Call) -> Outcome:
-        plan = None
-        created: list[Storage] = []
+        signature, operands, outputs, _ = call
+        plan = cap = None
         started = False
-        cap = None
         try:
-            plan = self._planner.plan(call.signature)
-            if len(call.inputs) != len(plan.inputs) or len(call.outputs) != len(plan.outputs):
+            plan = self._planner.plan(signature)
+            if len(operands) != len(plan.inputs) or len(outputs) != len(plan.outputs):
                 raise InvalidError("the operands are not as many as the signature says")
             if plan.heavy and self._backend.name == "numpy":
                 cap = headroom.Cap(headroom.available(self._backend.total_memory))
             if plan.target is None:
-                return self._create(plan, call, created)
-            target = self.storages.writable(call.outputs[0], plan.target.needs)
-            inputs = self._inputs(plan, call, target)
+                return self._create(plan, operands, outputs)
+            target = self.storages.writable(outputs[0], plan.target.needs)
             out = plan.target.over(target.buffer)
-            for at in plan.like_target:
-                if call.inputs[at] == call.outputs[0]:
-                    inputs[at] = out  # CuPy copies an input that overlaps `out` without being it.
+            inputs = self._inputs(plan, operands, outputs[0], out)
             started = True
             plan.kernel.run([out], inputs)
             return _DONE
         except Exception as error:
-            for storage in created:
-                self._allocator.release(storage)
             failure = self._failure(command, plan.op if plan else "call", error)
             intact = not started or isinstance(error, RefusedError)
-            for number in call.outputs[: limits.MAX_OPERANDS]:
+            for number in outputs[: limits.MAX_OPERANDS]:
                 self.storages.spoil(number, failure, intact=intact)
             return Outcome(failure)
         finally:
             if cap:
                 cap.lift()
 
-    def _create(self, plan: Plan, call: m.Call, created: list[Storage]) -> Outcome:
-        self.storages.check_unused(call.outputs)
-        inputs = self._inputs(plan, call, None)
-        outcome = _DONE
-
-        def allocate(views: tuple[View, ...]) -> list[Array]:
-            for view in views:
-                created.append(self._allocator.allocate(view.needs, zeroed=plan.kernel.zeroed))
-            return [view.over(each.buffer) for view, each in zip(views, created, strict=True)]
-
-        def allocate_sized(size: int) -> list[Array]:
-            nonlocal outcome
-            outcome = Outcome(m.Scalar.of(np.int64(size)))
-            return allocate(self._planner.sized_views(plan.outputs, int(size)))
-
-        plan.kernel.run(allocate_sized if plan.fresh is None else allocate(plan.fresh), inputs)
-        self.storages.by_id.update(zip(call.outputs, created, strict=True))
+    def _create(self, plan: Plan, operands: Operands, numbers: tuple[int, ...]) -> Outcome:
+        self.storages.check_unused(numbers)
+        inputs = self._inputs(plan, operands)
+        created: list[Storage] = []
+        try:
+            if plan.fresh is None:
+                outcome = self._run_sized(plan, inputs, created)
+            else:
+                outcome = _DONE
+                plan.kernel.run(self._allocate(plan, plan.fresh, created), inputs)
+        except Exception:
+            for storage in created:
+                self._allocator.release(storage)
+            raise
+        for at, number in enumerate(numbers):
+            self.storages.by_id[number] = created[at]
         return outcome
 
-    def _inputs(self, plan: Plan, call: m.Call, target: Storage | None) -> list[Any]:
+    def _run_sized(self, plan: Plan, inputs: list[Any], created: list[Storage]) -> Outcome:
+        """For an op that learns the size of its results from the data. The reply is that size."""
+        sizes = []
+
+        def allocate(size: int) -> list[Array]:
+            sizes.append(size)
+            return self._allocate(plan, self._planner.sized_views(plan.outputs, int(size)), created)
+
+        plan.kernel.run(allocate, inputs)
+        return Outcome(m.Scalar.of(np.int64(sizes[0])))
+
+    def _allocate(self, plan: Plan, views: tuple[View, ...], created: list[Storage]) -> list[Array]:
+        arrays = []
+        for view in views:
+            created.append(
+                storage := self._allocator.allocate(view.needs, zeroed=plan.kernel.zeroed)
+            )
+            arrays.append(view.over(storage.buffer))
+        return arrays
+
+    def _inputs(
+        self, plan: Plan, operands: Operands, target: int | None = None, out: Array = None
+    ) -> list[Any]:
+        """`target` is the id of the storage that is written in place, and `out` the view of it."""
         inputs = []
-        for kind, operand in zip(plan.inputs, call.inputs, strict=True):
-            if type(kind) is View and type(operand) is int:
-                storage = self.storages.usable(operand, kind.needs)
-                array = kind.over(storage.buffer)
-                inputs.append(array.copy() if kind.clashes and storage is target else array)
-            elif isinstance(kind, np.dtype) and type(operand) is bytes:
-                inputs.append(codec.decode_array(operand, kind, ()).item())
+        for at, kind in enumerate(plan.inputs):
+            operand = operands[at]
+            if type(kind) is not View:
+                inputs.append(_number(kind, operand))
+            elif type(operand) is not int:
+                raise InvalidError("a view needs a storage id")
+            elif operand == target and at in plan.like_target:
+                inputs.append(out)  # CuPy copies an input that overlaps `out` without being it.
             else:
-                raise InvalidError("a view needs a storage id, and a scalar needs its bits")
+                array = kind.over(self.storages.usable(operand, kind.needs).buffer)
+                inputs.append(array.copy() if kind.clashes and operand == target else array)
         return inputs
 
     def _failure(self, command: m.Command, op: str, error: Exception) -> m.Failure:

@@ -18,10 +18,11 @@ import zmq
 
 from teletensor_protocol import limits
 from teletensor_protocol.auth import Keys
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Bulk, Frame, Packet
 
 # Plain ints: arithmetic on pyzmq's enums takes a microsecond each time.
 _POLLIN, _POLLOUT, _NOBLOCK = int(zmq.POLLIN), int(zmq.POLLOUT), int(zmq.NOBLOCK)
+_NOBLOCK_MORE, _EVENTS = int(zmq.NOBLOCK | zmq.SNDMORE), int(zmq.EVENTS)
 _REFUSED = int(
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -52,6 +53,7 @@ class Connection:
         self.refused = False  # The handshake failed, and not by timing out.
         self._connected_at = 0.0
         self._ended = False
+        self._is_cut = False  # Ctrl-C may have left half of a message. Only closing gets rid of it.
         self._stream: tuple[int, tuple[int, int] | None] | None = None  # The OS's own socket.
         milliseconds = int(min(patience * 1000, _MAX_MILLISECONDS))
         self._handshake_milliseconds = max(milliseconds, 2000)
@@ -79,16 +81,36 @@ class Connection:
         self.fd = self._socket.fileno()
         self.monitor_fd = self._monitor.fileno()
 
-    def send(self, frame: Frame) -> None:
-        try:  # noqa: SIM105 (contextlib.suppress costs a microsecond)
-            self._socket.send(frame, _NOBLOCK)
+    def send(self, packet: Packet) -> None:
+        if self._is_cut:
+            return
+        try:
+            if isinstance(packet, Bulk):
+                self._is_cut = True
+                self._socket.send(packet.head, _NOBLOCK_MORE)
+                self._socket.send(packet.payload, _NOBLOCK)
+                self._is_cut = False
+            else:
+                self._socket.send(packet, _NOBLOCK)
         except zmq.Again:
             pass  # libzmq has given up on the connection, and the monitor will say so.
 
     def receive(self) -> Frame | None:
-        if self._socket.get(zmq.EVENTS) & _POLLIN:  # type: ignore[operator]
-            return memoryview(self._socket.recv())
+        if self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+            return self._socket.recv()
         return None
+
+    def receive_payload(self, into: Frame | None) -> Frame:
+        """The last message's second frame, as `into` if given. Empty if none is there to fit."""
+        if not self._socket.get(zmq.RCVMORE):
+            return b""
+        if into is None:
+            return self._socket.recv()
+        return into if self._socket.recv_into(into) == len(into) else b""
+
+    def discard_payload(self) -> None:
+        while self._socket.get(zmq.RCVMORE):
+            self._socket.recv()
 
     def has_ended(self) -> bool:
         stream = self._stream
@@ -102,7 +124,7 @@ class Connection:
                 self._ended = True
         # libzmq reports the end before it closes the socket, so with no report, `fd` was ours.
         self._stream = None if self._ended else stream
-        return self._ended
+        return self._ended or self._is_cut
 
     @property
     def is_up(self) -> bool:

@@ -9,27 +9,32 @@ import itertools
 import secrets
 import weakref
 from collections import deque
-from typing import NamedTuple
+from typing import TypeAlias
 
+from teletensor._link.shared import SharedMemory, Slot
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.codec import Frame, Packet
 
+# What a command carries besides its request: a payload, or the shared memory that it names.
+Cargo: TypeAlias = Frame | Slot | None
 
-class _Entry(NamedTuple):
-    seq: int
-    frame: Frame
-    total_cost: int  # Of all commands up to this one.
+# A command's number, the cost of all up to it, its packet, and the cargo that must last as long.
+_Entry: TypeAlias = tuple[int, int, Packet, Cargo]
 
 
 class Pending:
     """A reply on its way."""
 
-    __slots__ = ("answer", "since")
+    __slots__ = ("answer", "into", "since")
 
     def __init__(self, since: float) -> None:
         self.since = since  # The timeout counts from here, so that waits for many workers overlap.
+        self.into: Frame | None = None  # Where a long payload may be put as it is received.
         self.answer: tuple[m.Result, Frame] | None = None
+
+    def is_answered(self) -> bool:
+        return self.answer is not None
 
 
 class _Watch(weakref.ref["Storage"]):
@@ -56,7 +61,7 @@ class Storage:
 class Session:
     """All of it is lost together, when the worker restarts or the lease runs out."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: SharedMemory | None = None) -> None:
         self.key = secrets.token_bytes(limits.SECRET_BYTES)
         self.incarnation: bytes | None = None  # The worker's, once it has welcomed us.
         self.lost: Exception | None = None
@@ -66,47 +71,61 @@ class Session:
         self.collected: list[_Watch] = []
         self.pending: dict[int, Pending] = {}  # By seq, in order.
         self.unacknowledged_cost = 0  # Of the replies since we last sent an ack.
+        self.window = limits.WINDOW_BYTES
+        self.shared = shared
         # The last command known to have run, then all that may have to be sent again.
-        self._log = deque([_Entry(0, b"", 0)])
+        self._log: deque[_Entry] = deque([(0, 0, b"", None)])
 
     @property
     def cost_in_flight(self) -> int:
-        return self._log[-1].total_cost - self._log[0].total_cost
+        return self._log[-1][1] - self._log[0][1]
+
+    def has_room(self) -> bool:
+        return self._log[-1][1] - self._log[0][1] < self.window and not self.lost
 
     def take_ack(self) -> int:
         """The number up to which we have every reply. The caller must send it."""
         self.unacknowledged_cost = 0
-        return next(iter(self.pending)) - 1 if self.pending else self._log[-1].seq
+        return next(iter(self.pending)) - 1 if self.pending else self._log[-1][0]
 
-    def append(self, request: m.Request, payload: HostArray | None, reply: Pending | None) -> Frame:
+    def append(self, request: m.Request, cargo: Cargo, reply: Pending | None) -> Packet:
         """Numbers and logs a command, which also frees what has been collected."""
-        last = self._log[-1]
-        seq = last.seq + 1
-        dead = self.collected[: limits.MAX_LIST_LENGTH]
-        # A watch has no id if Ctrl-C cut its making short. Freeing an unknown id does nothing.
-        freed = tuple([getattr(watch, "id", 0) for watch in dead]) if dead else ()
-        command = m.Command(seq, self.take_ack(), reply is not None, freed, request)
-        frame = codec.encode(command, payload)
+        seq, cost, _, _ = self._log[-1]
+        seq += 1
+        freed = []
+        if self.collected:
+            # A watch has no id if Ctrl-C cut its making short. Freeing an unknown id does nothing.
+            freed = [getattr(watch, "id", 0) for watch in self.collected[: limits.MAX_LIST_LENGTH]]
+        packet: Packet
+        packet = head = codec.encode_command(
+            seq, self.take_ack(), reply is not None, freed, request
+        )
+        if type(cargo) is Slot:
+            cost += len(cargo.data)
+        elif cargo is not None:
+            assert not isinstance(cargo, Slot)
+            packet = codec.attach(head, cargo)
         if reply is not None:
             self.pending[seq] = reply
-        self._log.append(_Entry(seq, frame, last.total_cost + len(frame) + limits.FRAME_COST))
-        if dead:
+        self._log.append((seq, cost + len(packet) + limits.FRAME_COST, packet, cargo))
+        if freed:
             for number in freed:
                 self.watches.pop(number, None)
-            del self.collected[: len(dead)]
-        return frame
+            del self.collected[: len(freed)]
+        return packet
 
     def repair(self) -> None:
         """Forgets a reply to a command that an interrupted `append` never logged."""
-        self.pending.pop(self._log[-1].seq + 1, None)
+        self.pending.pop(self._log[-1][0] + 1, None)
 
-    def frames_after(self, seq: int) -> list[Frame]:
-        return [entry.frame for entry in self._log if entry.seq > seq]
+    def packets_after(self, received: int) -> list[Packet]:
+        return [packet for seq, _, packet, _ in self._log if seq > received]
 
     def note_done(self, done: int) -> None:
-        while self._log[0].seq < done and len(self._log) > 1:
-            self._log.popleft()
-        self._log[0] = self._log[0]._replace(frame=b"")
+        log = self._log
+        while log[0][0] < done and len(log) > 1:
+            log.popleft()
+        log[0] = log[0][0], log[0][1], b"", None
 
     def note_reply(self, reply: m.Reply, payload: Frame) -> None:
         self.unacknowledged_cost += len(payload) + 2 * limits.FRAME_COST
@@ -122,5 +141,6 @@ class Session:
 
     def lose(self, error: Exception) -> None:
         self.lost = self.lost or error
-        self.note_done(self._log[-1].seq)
+        self.note_done(self._log[-1][0])
+        self.shared = None
         self.watches.clear()

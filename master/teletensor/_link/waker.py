@@ -1,10 +1,11 @@
-"""Lets a thread sleep until a socket stirs or another thread wakes it."""
+"""Lets a thread or a task sleep until a socket stirs or another thread wakes it."""
 
 import contextlib
 import os
 import socket
 import threading
 import weakref
+from collections.abc import Callable
 
 import zmq
 
@@ -19,26 +20,56 @@ class Waker:
         for end in (self._bell, self._ear):
             end.setblocking(False)
             weakref.finalize(self, end.close).atexit = False
+        self._listening = self._ear.fileno(), _POLLIN
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._bell.send(b"!")
 
-    def sleep(self, fd: int, seconds: float, *, eager: bool = False) -> None:
-        ear = self._ear.fileno()
-        watched = [(fd, _POLLIN), (ear, _POLLIN)]
-        for ready, _ in polling.poll(watched, seconds, eager=eager):
-            if ready == ear:
-                self._ear.recv(4096)
+    def sleep(self, fds: list[int], seconds: float, *, eager: bool = False) -> dict[int, int]:
+        """Returns the descriptors that have stirred."""
+        watched = [self._listening, *[(fd, _POLLIN) for fd in fds]]
+        stirred = dict(polling.poll(watched, seconds, eager=eager))
+        if self._listening[0] in stirred:
+            self._ear.recv(4096)
+        return stirred
+
+
+class TaskWaker:
+    """For the running asyncio task, which wants to be woken only once `ready`."""
+
+    def __init__(self, ready: Callable[[], bool]) -> None:
+        import asyncio  # It takes a while to load, and whoever comes here has done so.
+
+        self._ready = ready
+        self._loop = asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+
+    def wake(self) -> None:
+        if self._ready():
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self._woken.set)
+
+    async def sleep(self, seconds: float) -> None:
+        timer = self._loop.call_later(seconds, self._woken.set)
+        try:
+            await self._woken.wait()
+        finally:
+            self._woken.clear()
+            timer.cancel()
 
 
 _threads = threading.local()
 
 
 def own_waker() -> Waker:
-    """The calling thread's. A forked child gets a new one, or it would steal its parent's calls."""
-    if getattr(_threads, "pid", None) != os.getpid():
-        _threads.waker = Waker()
-        _threads.pid = os.getpid()
-    waker: Waker = _threads.waker
+    """The calling thread's."""
+    try:
+        waker: Waker = _threads.waker
+    except AttributeError:
+        waker = _threads.waker = Waker()
     return waker
+
+
+if hasattr(os, "register_at_fork"):  # Or a forked child would steal its parent's calls.
+    os.register_at_fork(after_in_child=lambda: vars(_threads).clear())

@@ -63,7 +63,7 @@ def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Cut:
 
 def reachable(devices: Sequence[Device]) -> Sequence[Device]:
     """The workers to use when the choice is ours, so that a lost one spoils nothing new."""
-    return [device for device in devices if device._link._welcomed] or devices
+    return [device for device in devices if device._link.line.welcomed] or devices
 
 
 def leading_dim(shape: Sequence[int]) -> int:

@@ -42,6 +42,18 @@ class Read(NamedTuple):
     layout: Layout
 
 
+class SharedWrite(NamedTuple):
+    storage: int
+    layout: Layout
+    offset: int  # Where the elements are, in the memory that a local worker shares with its master.
+
+
+class SharedRead(NamedTuple):
+    storage: int
+    layout: Layout
+    offset: int
+
+
 class Resize(NamedTuple):
     storage: int
     nbytes: int
@@ -100,7 +112,18 @@ class Take(NamedTuple):
 
 
 TensorRequest: TypeAlias = (
-    Call | Write | Read | Resize | Synchronize | Dismiss | Memory | Noop | Offer | Take
+    Call
+    | Write
+    | Read
+    | SharedWrite
+    | SharedRead
+    | Resize
+    | Synchronize
+    | Dismiss
+    | Memory
+    | Noop
+    | Offer
+    | Take
 )
 Request: TypeAlias = TensorRequest | files.Request | published.Request | status.Request
 
@@ -172,6 +195,10 @@ class Ack(NamedTuple):
     ack: int
 
 
+class Batch(NamedTuple):
+    messages: tuple[Command | Ack, ...]
+
+
 class Bye(NamedTuple):
     pass
 
@@ -186,7 +213,7 @@ class Pull(NamedTuple):
     patience: float
 
 
-ToWorker: TypeAlias = Hello | Command | Ack | Bye | Pull
+ToWorker: TypeAlias = Hello | Command | Batch | Ack | Bye | Pull
 
 
 # From worker to master.

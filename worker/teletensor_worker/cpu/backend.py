@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from teletensor_protocol.codec import HostArray
+from teletensor_protocol import codec
+from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backend import Array, Backend, Buffer
 from teletensor_worker.cpu import nonzero, pooling, reduce, topk
@@ -60,6 +61,12 @@ class NumpyBackend(Backend):
 
     def download(self, array: Array) -> HostArray:
         return np.asarray(array)
+
+    def download_into(self, array: Array, out: HostArray) -> None:
+        out[...] = array
+
+    def snapshot(self, array: Array) -> Frame:
+        return codec.encode_array(array, copy=True)
 
     def random_generator(self, seed: int) -> "np.random.Generator":
         return np.random.default_rng(seed)

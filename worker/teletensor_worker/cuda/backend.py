@@ -7,10 +7,11 @@ from typing import Any
 import cupy
 import numpy as np
 
-from teletensor_protocol.codec import HostArray
+from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backend import Array, Backend, Buffer
 from teletensor_worker.cuda import nonzero, pooling, reduce, topk
+from teletensor_worker.cuda.copies import Copies
 from teletensor_worker.cuda.gpu import Gpu
 from teletensor_worker.errors import DeviceLostError
 
@@ -25,6 +26,7 @@ class CupyBackend(Backend):
         self.gpus = cupy.cuda.runtime.getDeviceCount()
         self.hardware = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.total_memory = self._device.mem_info[1]
+        self._copies = Copies()
         gpu = Gpu()
         self.topk = partial(topk.topk, gpu)
         self.nonzero = partial(nonzero.nonzero, gpu)
@@ -57,14 +59,19 @@ class CupyBackend(Backend):
         return lambda buffer: cupy.ndarray(shape, dtype, buffer + start, steps)
 
     def upload(self, array: Array, data: HostArray) -> None:
-        staged = array if array.flags.c_contiguous else cupy.empty(array.shape, array.dtype)
-        # CUDA has taken its own copy of pageable memory by the time this returns.
-        staged.data.copy_from_host_async(data.ctypes.data, data.nbytes)
-        if staged is not array:
-            array[...] = staged
+        self._copies.upload(array, data)
 
     def download(self, array: Array) -> HostArray:
         return np.asarray(array.get())
+
+    def download_into(self, array: Array, out: HostArray) -> None:
+        self._copies.download_into(array, out)
+
+    def snapshot(self, array: Array) -> Frame:
+        return self._copies.snapshot(array)
+
+    def share(self, memory: memoryview) -> None:
+        self._copies.share(memory)
 
     def random_generator(self, seed: int) -> Any:
         return cupy.random.Generator(cupy.random.Philox4x3210(seed))
@@ -79,3 +86,5 @@ class CupyBackend(Backend):
         pool = cupy.get_default_memory_pool()
         if pool.total_bytes() > keep:
             pool.free_all_blocks()
+        if not keep:
+            self._copies.trim()

@@ -1,0 +1,39 @@
+"""Reading several tensors at once."""
+
+import numpy as np
+
+from teletensor import _transfer
+from teletensor._tensor import Tensor
+from teletensor_protocol.codec import HostArray
+
+
+def fetch(*tensors: Tensor) -> list[HostArray]:
+    """Each tensor's `numpy()`, for the price of one round trip, whichever workers they are on."""
+    arrays, pairs = _destinations("fetch", tensors)
+    _transfer.download(pairs)
+    return arrays
+
+
+async def fetch_async(*tensors: Tensor) -> list[HostArray]:
+    """`fetch`, while the asyncio loop goes on with other tasks.
+
+    It may be cancelled. If another task writes to one of the tensors meanwhile, the array may hold
+    any mix of old and new values; fetch a `clone()` instead.
+    """
+    arrays, pairs = _destinations("fetch_async", tensors)
+    await _transfer.download_async(pairs)
+    return arrays
+
+
+def _destinations(
+    caller: str, tensors: tuple[Tensor, ...]
+) -> tuple[list[HostArray], list[_transfer.Pair]]:
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            hint = f"; write {caller}(*tensors)" if isinstance(tensor, list | tuple) else ""
+            raise TypeError(f"{caller}: expected a Tensor, not {type(tensor).__name__}{hint}")
+        if tensor.is_sparse:
+            raise TypeError(f"{caller}: a sparse tensor is no array; call to_dense() first")
+    arrays = [np.empty(tensor.shape, tensor.dtype) for tensor in tensors]
+    filled = zip(tensors, arrays, strict=True)
+    return arrays, [pair for tensor, array in filled for pair in tensor._data.destinations(array)]

@@ -1,0 +1,66 @@
+"""Memory that we share with a worker that we started, for bulk data.
+
+It has no name in any file system, so it is gone with the last of the two, however they end.
+"""
+
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Self
+
+from teletensor_protocol import limits
+
+SLOT_BYTES = 2 << 20
+_SLOTS = (
+    3 * limits.WINDOW_BYTES // 2 // SLOT_BYTES
+)  # For a window of writes and half of one of reads.
+
+
+class Slot:
+    """A part of the memory. It is ours alone until this object is collected."""
+
+    __slots__ = ("__weakref__", "data", "offset")
+
+    def __init__(self, offset: int, data: memoryview) -> None:
+        self.offset = offset
+        self.data = data
+
+
+class SharedMemory:
+    """A context manager, in which `fd` can be passed to a child. It takes no room until used."""
+
+    def __init__(self) -> None:
+        self.fd = os.memfd_create("teletensor")
+        try:
+            os.ftruncate(self.fd, _SLOTS * SLOT_BYTES)
+            self._memory = memoryview(mmap.mmap(self.fd, 0))
+        except BaseException:
+            os.close(self.fd)
+            raise
+        # Nothing has to give a slot back, so no error and no Ctrl-C can lose one.
+        self._holders: list[Callable[[], Slot | None]] = [lambda: None] * _SLOTS
+        self._lock = threading.Lock()
+
+    def lease(self, nbytes: int) -> Slot | None:
+        """None if all are taken. The socket will do instead."""
+        if not self._lock.locked():  # Its holder may be this thread, under a signal handler.
+            with self._lock:
+                for number, holder in enumerate(self._holders):
+                    if holder() is None:
+                        offset = number * SLOT_BYTES
+                        slot = Slot(offset, self._memory[offset : offset + nbytes])
+                        self._holders[number] = weakref.ref(slot)
+                        return slot
+        return None
+
+    def release(self) -> None:
+        """Gives the memory back as soon as no slot is in use."""
+        self._holders, self._memory = [], memoryview(b"")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self.fd)

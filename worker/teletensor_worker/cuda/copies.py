@@ -1,0 +1,103 @@
+"""Copies between the host and the GPU, through pinned memory, which the GPU reaches by itself."""
+
+import itertools
+import logging
+from typing import Any
+
+import cupy
+import numpy as np
+
+from teletensor_protocol import codec, limits
+from teletensor_protocol.codec import Frame, HostArray
+
+log = logging.getLogger(__name__)
+
+_runtime = cupy.cuda.runtime
+_STAGES = 4
+
+
+class Copies:
+    """All of it is on the default stream."""
+
+    def __init__(self) -> None:
+        self._pool = cupy.cuda.PinnedMemoryPool()
+        self._stages: list[tuple[HostArray, Any]] = []  # With the event of each one's last copy.
+        self._turns = itertools.cycle(range(_STAGES))
+        self._shared = range(0)
+        self._shared_is_tried = self._shared_is_pinned = False
+        self._landing = self._pinned(codec.BULK_BYTES)
+        self._landing_address = self._landing.ctypes.data
+
+    def share(self, memory: memoryview) -> None:
+        start = np.frombuffer(memory, np.uint8).ctypes.data
+        self._shared = range(start, start + len(memory))
+
+    def upload(self, array: Any, data: HostArray) -> None:
+        packed = array if array.flags.c_contiguous else cupy.empty(array.shape, array.dtype)
+        address, nbytes = data.ctypes.data, data.nbytes
+        if self._is_pinned(address):
+            packed.data.copy_from_host_async(address, nbytes)
+            _runtime.streamSynchronize(0)
+        elif codec.BULK_BYTES <= nbytes <= limits.MAX_PAYLOAD_BYTES:
+            # The GPU fetches this chunk, once its kernels are done, while we receive the next.
+            stage, fetched = self._next_stage()
+            stage[:nbytes] = np.frombuffer(codec.encode_array(data, copy=False), np.uint8)
+            packed.data.copy_from_host_async(stage.ctypes.data, nbytes)
+            fetched.record()
+        else:  # CUDA has taken its own copy of pageable memory by the time this returns.
+            packed.data.copy_from_host_async(address, nbytes)
+        if packed is not array:
+            array[...] = packed
+
+    def download_into(self, array: Any, out: HostArray) -> None:
+        self._is_pinned(out.ctypes.data)
+        self._download(array, out.ctypes.data)
+
+    def snapshot(self, array: Any) -> Frame:
+        """A long one is sent straight from pinned memory, while we fetch the next."""
+        if array.nbytes < codec.BULK_BYTES:
+            self._download(array, self._landing_address)
+            return self._landing[: array.nbytes].tobytes()
+        host = self._pinned(array.nbytes)
+        self._download(array, host.ctypes.data)
+        return host.data
+
+    def trim(self) -> None:
+        self._pool.free_all_blocks()
+
+    def _download(self, array: Any, address: int) -> None:
+        if array.size:
+            packed = array if array.flags.c_contiguous else array.copy()
+            _runtime.memcpyAsync(
+                address, packed.data.ptr, array.nbytes, _runtime.memcpyDeviceToHost, 0
+            )
+        _runtime.streamSynchronize(0)
+
+    def _pinned(self, nbytes: int) -> HostArray:
+        try:
+            return np.frombuffer(self._pool.malloc(nbytes), np.uint8, nbytes)
+        except _runtime.CUDARuntimeError as error:
+            raise MemoryError(f"allocating {nbytes} bytes of pinned memory: {error}") from None
+
+    def _next_stage(self) -> tuple[HostArray, Any]:
+        if len(self._stages) < _STAGES:
+            event = cupy.cuda.Event(disable_timing=True)
+            self._stages.append((self._pinned(limits.MAX_PAYLOAD_BYTES), event))
+        stage, fetched = self._stages[next(self._turns) % len(self._stages)]
+        fetched.synchronize()
+        return stage, fetched
+
+    def _is_pinned(self, address: int) -> bool:
+        """Pins the shared memory at its first use, since until then it takes no room."""
+        if address not in self._shared:
+            return False
+        if not self._shared_is_tried:
+            self._shared_is_tried = True
+            try:
+                _runtime.hostRegister(self._shared.start, len(self._shared), 0)
+                self._shared_is_pinned = True
+            except _runtime.CUDARuntimeError as error:
+                log.warning(
+                    "copies will be slower, since shared memory cannot be pinned: %s", error
+                )
+        return self._shared_is_pinned
