@@ -131,6 +131,24 @@ def test_a_replacement_at_each_step_of_a_read(connect, workers):
         assert count > 3
 
 
+def test_a_slow_reader_is_not_starved_by_a_fast_publisher(connect):
+    writer, reader = connect(0, 1), connect(0, 1)
+    values = iter(range(1, 20))
+
+    def replace_and_send(session, request):
+        writer.publish("a", table(writer, next(values), (0, 1)), overwrite=True)
+        pending = tt.Device._send(reader.devices[0], session, request)
+        reader.devices[0]._link.wait(session, pending)
+        return pending
+
+    reader.devices[0]._send = replace_and_send
+    got, listed = reader.get("a"), reader.published()
+    del reader.devices[0]._send
+    assert got.tolist() == [1, 1] and list(listed) == ["a"]
+    del got
+    assert held(reader) == 2 * PART_BYTES
+
+
 def test_an_old_version_does_not_come_back_from_a_worker_that_was_left_out(connect):
     everyone, second_only = connect(0, 1), connect(1)
     tried = 0

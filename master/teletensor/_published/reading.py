@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from teletensor._borrowed import Borrowed
@@ -11,7 +11,7 @@ from teletensor._dense import Dense
 from teletensor._dispatch import wrap
 from teletensor._errors import Error, RemoteOSError, WorkerLostError
 from teletensor._published.names import UnknownNameError, check_name
-from teletensor._published.survey import Sighting, Survey, look
+from teletensor._published.survey import Sighting, Survey, holding, look
 from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded.backing import Sharded
 from teletensor_protocol.dtypes import DType
@@ -34,45 +34,49 @@ class Published(NamedTuple):
 def get(devices: tuple[Device, ...], name: str) -> Tensor | dict[str, Tensor]:
     check_name("get", name)
     workers = Workers("get", devices, all_needed=False)
-    survey = None
+    earlier = None
     while True:
-        survey, earlier = look(workers, name), survey
-        current = survey.current
-        if current is None or survey.undecided:
-            raise_first([workers.loss])
-        if current is None:
-            raise UnknownNameError(f"get: nothing is published as {name!r}")
-        if not current.by_rank:
-            raise _damaged(name, current)
-        (contents,) = _describe(workers, {name: current})
-        if contents is None:
-            continue
-        if missing := sorted(set(range(current.version.holders)) - set(current.by_rank)):
-            if earlier and earlier.current == current:  # Else some may have answered too early.
+        with holding(workers, name) as survey:
+            current = survey.current
+            if current is None or survey.undecided:
                 raise_first([workers.loss])
-                raise _incomplete(name, current, contents, missing)
-        elif parts := _borrow(workers, name, current, contents):
-            return _assemble(devices, contents, parts)
+            if current is None:
+                raise UnknownNameError(f"get: nothing is published as {name!r}")
+            if not current.by_rank:
+                raise _damaged(name, current)
+            contents = _describe(workers, [survey])[name]
+            if contents is None:
+                continue
+            here = survey.ids.values()
+            if missing := sorted(set(range(current.version.holders)) - set(current.by_rank)):
+                # A worker that is here may have answered before the version got to it.
+                if current == earlier or current.version.members[missing[0]] not in here:
+                    raise_first([workers.loss])
+                    raise _incomplete(name, current, contents, missing)
+            elif parts := _borrow(workers, name, current, contents):
+                return _assemble(devices, contents, parts)
+            earlier = current
 
 
 def published(devices: Sequence[Device]) -> dict[str, Published]:
     workers = Workers("published", devices)
     surveys = [look(workers, s.name) if s.needs_mending else s for s in _survey_all(workers)]
+    tables = _describe(workers, surveys)
     records: dict[str, Published] = {}
-    while surveys:
-        current = {s.name: each for s in surveys if (each := s.current) and each.by_rank}
-        surveys = []
-        for name, contents in zip(current, _describe(workers, current), strict=True):
-            if contents is None:
-                surveys.append(look(workers, name))
-                continue
-            layouts = {name if i.key is None else i.key: i.layout for i in contents.items}
+    for survey in surveys:
+        name = survey.name
+        while name in tables and tables[name] is None:
+            del tables[name]
+            with holding(workers, name) as survey:
+                tables |= _describe(workers, [survey])
+        if (contents := tables.get(name)) and (current := survey.current):
+            layouts = {name if key is None else key: layout for key, layout, *_ in contents.items}
             records[name] = Published(
-                current[name].version.number,
+                current.version.number,
                 {key: layout.shape for key, layout in layouts.items()},
                 {key: layout.dtype for key, layout in layouts.items()},
             )
-    return dict(sorted(records.items()))
+    return records
 
 
 def _survey_all(workers: Workers) -> list[Survey]:
@@ -88,17 +92,21 @@ def _survey_all(workers: Workers) -> list[Survey]:
         requests = {
             d: p.ListNames(page.shelves[-1].name) for d, page in pages.items() if page.has_more
         }
-    return [Survey(name, ids, own) for name, own in shelves.items()]
+    return [Survey(name, ids, own) for name, own in sorted(shelves.items())]
 
 
-def _describe(workers: Workers, versions: Mapping[str, Sighting]) -> list[p.Contents | None]:
-    """None for each that has been replaced meanwhile."""
+def _describe(workers: Workers, surveys: Sequence[Survey]) -> dict[str, p.Contents | None]:
+    """The contents of those that have a current version, or None if it has just been replaced."""
+    versions = {s.name: each for s in surveys if (each := s.current) and each.by_rank}
     answers = workers.exchange(
         (each.by_rank[min(each.by_rank)], p.DescribeVersion(name, each.version.id))
         for name, each in versions.items()
     )
     raise_first(answers)
-    return [each.contents if type(each) is p.VersionContents else None for each in answers]
+    return {
+        name: answer.contents if type(answer) is p.VersionContents else None
+        for name, answer in zip(versions, answers, strict=True)
+    }
 
 
 def _borrow(

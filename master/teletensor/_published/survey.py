@@ -13,7 +13,8 @@ absence may be out of date, unless it was asked for after the fact that it is co
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -153,11 +154,22 @@ class Survey:
             workers.ask_each(dict.fromkeys(self.shelves, p.DropVersion(self.name, version.id)))
 
 
-def look(workers: Workers, name: str) -> Survey:
+@contextlib.contextmanager
+def holding(workers: Workers, name: str) -> Iterator[Survey]:
+    """Keeps what it sees, so that a slow reader is not for ever overtaken by a fast publisher."""
+    id = secrets.token_bytes(p.ID_BYTES)
+    try:
+        yield look(workers, name, id)
+    finally:
+        workers.tell_all(p.WithdrawVersion(name, id))
+
+
+def look(workers: Workers, name: str, hold: bytes = b"") -> Survey:
     """Mends what it can. A worker that cannot be mended is no reason to fail."""
 
     def ask() -> Survey:
-        return Survey.of(name, workers.ask_all(p.LookUpName(name)))
+        request = p.HoldName(name, hold) if hold else p.LookUpName(name)
+        return Survey.of(name, workers.ask_all(request))
 
     def drop(sightings: list[Sighting]) -> None:
         workers.exchange(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,6 +20,7 @@ Answer: TypeAlias = "m.Result | Error"
 
 _RESULTS: dict[type, Any] = {
     p.LookUpName: p.NameList,
+    p.HoldName: p.NameList,
     p.ListNames: p.NameList,
     p.StageVersion: (m.Done, p.VersionPending),
     p.StoreVersion: (m.Done, p.VersionPending),
@@ -47,6 +49,13 @@ class Workers:
                 self.sessions[device] = device._link.live_session()
             except WorkerLostError as error:
                 self._lose(device, copy.copy(error))
+
+    def tell_all(self, request: p.Request) -> None:
+        """For clearing up, so it neither waits for an answer nor raises."""
+        for device, session in self.sessions.items():
+            with contextlib.suppress(Error, ValueError):
+                if not session.lost:
+                    device._link.submit(session, request)
 
     def ask_all(self, request: p.Request) -> dict[Device, Any]:
         answers = self.try_each(dict.fromkeys(self.sessions, request))

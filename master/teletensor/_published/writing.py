@@ -126,8 +126,7 @@ def _replace(
             version = _commit(workers, survey, number, id, contents, list(parts))
         finally:
             if version is None:
-                for device in workers.sessions:
-                    device._link.submit_if_room(p.WithdrawVersion(name, id))
+                workers.tell_all(p.WithdrawVersion(name, id))
         if version:
             survey.finish(workers, version)
             return
@@ -187,7 +186,6 @@ def _commit(
     answers = workers.try_each(requests).values()
     is_refused = any(isinstance(answer, p.VersionOvertaken | RemoteError) for answer in answers)
     if is_refused:  # A worker that is only out of reach may have committed it.
-        for device in members:
-            device._link.submit_if_room(p.DropVersion(survey.name, id))
+        workers.tell_all(p.DropVersion(survey.name, id))
     raise_first(answers)
     return None if is_refused else version

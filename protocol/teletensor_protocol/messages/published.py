@@ -69,6 +69,11 @@ class LookUpName(NamedTuple):
     name: str
 
 
+class HoldName(NamedTuple):
+    name: str
+    id: bytes
+
+
 class ListNames(NamedTuple):
     after: str
 
@@ -125,6 +130,7 @@ class BorrowVersion(NamedTuple):
 
 Request: TypeAlias = (
     LookUpName
+    | HoldName
     | ListNames
     | StageVersion
     | StoreVersion

@@ -88,6 +88,14 @@ class Catalog:
             raise FileError(entry.commitment.damage)
         return entry
 
+    def hold(self, name: str) -> list[Entry]:
+        """The versions in memory, which outlast their removal. The caller must destroy them."""
+        return [
+            Entry(entry.commitment, entry.contents, alias, None)
+            for entry in self._entries.get(key_of(name), ())
+            if not entry.commitment.damage and (alias := entry.snapshot.alias())
+        ]
+
     def draft(self, name: str, id: bytes, views: list[View]) -> Snapshot:
         file = self._disk.data_file(key_of(name), id, exists=False) if self._disk else None
         return Snapshot(views, file)

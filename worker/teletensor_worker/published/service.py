@@ -1,15 +1,15 @@
-"""One client's requests for published tensors, and the versions that it has staged."""
+"""One client's requests for published tensors, and the versions that it has staged or holds."""
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages import published as p
 from teletensor_worker.errors import InvalidError, NoRoomError
-from teletensor_worker.published.catalog import Catalog, Claim
+from teletensor_worker.published.catalog import Catalog, Claim, Entry
 from teletensor_worker.published.snapshot import Snapshot, View
 from teletensor_worker.service import Service
 from teletensor_worker.storages import Storages
 
-_MAX_STAGED = 1024
+_MAX_OPEN = 1024  # Staged versions and holds.
 
 
 class PublishService(Service):
@@ -19,13 +19,14 @@ class PublishService(Service):
         self._catalog = catalog
         self._storages = storages
         self._staged: dict[tuple[str, bytes], Snapshot] = {}
+        self._held: dict[tuple[str, bytes], list[Entry]] = {}
         self._has_claimed = False
 
     def close(self) -> None:
         if self._has_claimed:
             self._catalog.withdraw_all(self)
-        while self._staged:
-            self._staged.popitem()[1].destroy()
+        for name, id in [*self._staged, *self._held]:
+            self._withdraw(name, id)
 
     def serve(self, request: p.Request) -> m.Result:
         catalog = self._catalog
@@ -37,6 +38,11 @@ class PublishService(Service):
             raise InvalidError(f"a version's id has {p.ID_BYTES} bytes")
         match request:
             case p.LookUpName(name):
+                return catalog.look_up(name)
+            case p.HoldName(name, id):
+                self._withdraw(name, id)
+                self._check_room()
+                self._held[name, id] = catalog.hold(name)
                 return catalog.look_up(name)
             case p.StageVersion(name, id, parts):
                 self._stage(name, id, parts)
@@ -58,20 +64,27 @@ class PublishService(Service):
             case p.DropVersion(name, id):
                 catalog.drop(name, id)
             case p.DescribeVersion(name, id):
-                entry = catalog.find(name, id)
+                entry = self._find(name, id)
                 return p.VersionContents(entry.contents) if entry else p.VersionOvertaken()
             case p.BorrowVersion(name, id, storages):
-                entry = catalog.find(name, id)
+                entry = self._find(name, id)
                 return self._borrow(entry.snapshot, storages) if entry else p.VersionOvertaken()
         return m.Done()
+
+    def _find(self, name: str, id: bytes) -> Entry | None:
+        held = (each for key, entries in self._held.items() if key[0] == name for each in entries)
+        return self._catalog.find(name, id) or next((e for e in held if e.version.id == id), None)
+
+    def _check_room(self) -> None:
+        if len(self._staged) + len(self._held) >= _MAX_OPEN:
+            raise NoRoomError(f"a client publishes or gets at most {_MAX_OPEN} versions at a time")
 
     def _stage(self, name: str, id: bytes, parts: tuple[p.Part, ...]) -> None:
         if (name, id) in self._staged:
             raise InvalidError("the version's id is in use")
         if not parts or len(codec.pack(parts)) > p.MAX_TABLE_BYTES:
             raise InvalidError(f"the parts must be one or more, in {p.MAX_TABLE_BYTES} bytes")
-        if len(self._staged) >= _MAX_STAGED:
-            raise NoRoomError(f"a client stages at most {_MAX_STAGED} versions at a time")
+        self._check_room()
         storages, planner = self._storages, self._catalog.planner
         sources = [storages.usable(number, planner.view(layout).needs) for number, layout in parts]
         pairs = zip(sources, parts, strict=True)
@@ -93,6 +106,8 @@ class PublishService(Service):
         self._catalog.withdraw(name, id, self)
         if snapshot := self._staged.pop((name, id), None):
             snapshot.destroy()
+        for entry in self._held.pop((name, id), ()):
+            entry.snapshot.destroy()
 
     def _commit(self, request: p.CommitVersion) -> m.Result:
         name, version, rank, contents = request

@@ -55,6 +55,12 @@ class Snapshot:
         own = Counter(view.block for view in self.views)
         return any(block.holders > count for block, count in own.items())
 
+    def alias(self) -> "Snapshot | None":
+        """Another holder of its blocks, if it is in memory."""
+        if self._steps or (self.count and not self.views):
+            return None
+        return Snapshot([View(block.hold(), layout) for block, layout in self.views], None)
+
     def store(self, backend: Backend) -> bool:
         """Writes some more. Returns whether all of it is safely on disk."""
         if self.file and not self.index:
