@@ -36,11 +36,11 @@ class Site(NamedTuple):
         """What the workers and this process hold open in the folders, named or not."""
         links = []
         for pid in (os.getpid(), *(worker.process.pid for worker in self.workers)):
-            for fd in Path(f"/proc/{pid}/fd").iterdir():
+            for fd in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError):
-                    links.append(fd.readlink())
-        folders = (self.folder, self.other_folder)
-        return [link for link in links if any(map(link.is_relative_to, folders))]
+                    links.append(os.readlink(f"/proc/{pid}/fd/{fd}"))
+        folders = (str(self.folder), str(self.other_folder))
+        return [link for link in links if link.startswith(folders)]
 
 
 class Disk(NamedTuple):

@@ -149,6 +149,8 @@ def test_a_flipped_bit_in_an_archive_is_found(disk, small_blocks, write):
 
 def test_damaged_headers(disk):
     good = npy_bytes(np.ones(3))
+    np.savez(disk / "a.npz", np.ones(3))
+    misplaced = (disk / "a.npz").read_bytes()[:-6] + b"\xff\xff\0\0\0\0"  # Its directory's offset.
     entry = {"dtype": "U8", "shape": [4], "data_offsets": [0, 4]}
     for name, data, cause in [
         ("a.npy", b"a,b,c\n1,2,3\n4,5,6\n", "not in .npy format"),
@@ -157,6 +159,7 @@ def test_damaged_headers(disk):
         ("a.npy", good.replace(b"(3,), ", b"(-3,),"), "negative"),
         ("a.npy", good.replace(b"}", b"("), "damaged"),
         ("a.npz", good, "not a zip archive"),
+        ("a.npz", misplaced, "damaged"),
         ("a.safetensors", good, "not in .safetensors format"),
         ("a.safetensors", safetensors_bytes([1], b""), "damaged"),
         ("a.safetensors", safetensors_bytes({"a": {}}, b""), "damaged"),

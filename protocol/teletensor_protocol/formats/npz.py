@@ -1,6 +1,7 @@
 """A zip archive of .npy files."""
 
 import contextlib
+import errno
 import io
 import struct
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,9 @@ def _unzipping(problem: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # zipfile and each decompressor have errors of their own.
-        if isinstance(error, FormatError | MemoryError) or getattr(error, "errno", None):
+        # EINVAL is from seeking to a damaged offset. Any other errno is the disk's fault.
+        is_the_disks = getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if is_the_disks or isinstance(error, FormatError | MemoryError):
             raise
         raise FormatError(f"{problem}: {str(error)[:200] or 'it ends early'}") from None
 
