@@ -62,11 +62,12 @@ def test_parts_spread_over_the_workers_disks(site, small_blocks):
 
 def test_rows_on_another_disk_do_not_pass_through_the_master(site):
     array = make(500, 500)
-    np.save(site.other_folder / "a.npy", array)
+    np.savez(site.other_folder / "a.npz", array=array, scalar=7)
     moved = traffic(site.everyone)
-    x = tt.load("a.npy", device=site.apart.sharded(), remote=True)
+    loaded = tt.load("a.npz", device=site.apart.sharded(), remote=True)
     assert traffic(site.everyone) - moved < array.nbytes / 100
-    assert_same(x, array)
+    assert_same(loaded["array"], array)
+    assert loaded["scalar"].item() == 7
 
 
 def test_one_name_for_different_files_is_refused(site):

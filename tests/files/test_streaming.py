@@ -48,10 +48,10 @@ def test_a_file_ten_times_the_masters_memory_loads_and_saves_in_silence(backend,
     assert peak < size / 10
 
 
-def shown_by(action, monkeypatch):
+def shown_by(action, monkeypatch, size=(24, 80)):
     """What `action` writes to a standard error that is a terminal."""
     screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80))
+    termios.tcsetwinsize(terminal, size)
     with open(terminal, "w") as stderr, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", stderr)
         action()
@@ -73,7 +73,8 @@ def test_a_terminal_shows_a_bar_for_long_transfers_only(disk, small_blocks, monk
     monkeypatch.setattr(progress, "_LONG_SECONDS", 3600)
     assert shown_by(save_and_load, monkeypatch) == ""
     monkeypatch.setattr(progress, "_LONG_SECONDS", 0)
-    shown = shown_by(save_and_load, monkeypatch)
-    assert all(words in shown for words in ("save a.npy", "load a.npy", "%|", "/10.0k"))
+    for size in ((24, 80), (0, 0)):
+        shown = shown_by(save_and_load, monkeypatch, size)
+        assert all(words in shown for words in ("save a.npy", "load a.npy", "%|", "/10.0k"))
     save_and_load()
     assert capfd.readouterr() == ("", "")

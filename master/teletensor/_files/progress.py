@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 import time
 import warnings
@@ -19,6 +21,14 @@ def _is_watched() -> bool:
         return bool(sys.stderr.isatty())
     except (AttributeError, ValueError):  # There is none, or it is closed.
         return False
+
+
+def _screen() -> dict[str, Any]:
+    """tqdm draws nothing on a terminal that claims to have no size, as a container's may."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        if sys.stderr.isatty() and 0 in os.get_terminal_size(sys.stderr.fileno()):
+            return {"ncols": 79, "nrows": 24}
+    return {}
 
 
 class Progress:
@@ -53,4 +63,5 @@ class Progress:
                 unit="B",
                 unit_scale=True,
                 leave=False,
+                **_screen(),
             )
