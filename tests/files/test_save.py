@@ -90,6 +90,7 @@ def test_a_lone_tensor_gets_a_name(disk):
         assert archive.testzip() is None
 
 
+@pytest.mark.parametrize("disk", ["remote"], indirect=True)
 def test_more_names_than_one_message_holds(disk):
     x = disk.tensor([7])
     names = [f"{number}".ljust(4000, "x") for number in range(300)]

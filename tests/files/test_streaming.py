@@ -24,12 +24,11 @@ def resident(field):
 folder = Path(sys.argv[1])
 with tt.local(2, backend=sys.argv[2]) as cluster:
     before = resident("VmRSS")
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak, which counts mapped files too.
     x = tt.load(folder / "a.safetensors", device=cluster.sharded(1))
     tt.save(x, folder / "a.npz")
     del x
     x = tt.load(folder / "a.npz", name="x", device=cluster.sharded(0))
-    print(resident("VmHWM") - before, x.diagonal().sum().item())
+    print(resident("VmHWM") - before, x.diagonal().sum().item())  # Mapped pages count too.
 """
 
 
@@ -44,6 +43,7 @@ def test_a_file_ten_times_the_masters_memory_loads_and_saves_in_silence(backend,
             file.write(struct.pack("<i", at))
     peak, trace = map(int, run_program(LARGE, tmp_path, backend).split())
     shutil.rmtree(tmp_path)
+    print(f"the master's peak grew by {peak >> 20} MiB")
     assert trace == sum(marks)
     assert peak < size / 10
 
