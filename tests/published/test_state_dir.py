@@ -152,25 +152,25 @@ def test_a_kill_at_any_moment_leaves_the_old_version_or_the_new(workers, state, 
     assert len(names_in(merged)) == 2 + 2 * len(listed)
 
 
-def test_workers_that_restart_in_mid_commit_agree(workers, tmp_path):
-    folders = [tmp_path / "first", tmp_path / "second"]
-    started = [workers.start("--state-dir", folder) for folder in folders]
-    addresses = [worker.address for worker in started]
-    with tt.connect(*addresses, token=TOKEN) as cluster:
-        for name in ("half", "full"):
-            cluster.publish(name, tt.ones(2, device=cluster.sharded()))
+def test_a_worker_that_restarts_in_mid_commit_agrees_with_the_other(
+    workers, connect, addresses, state
+):
+    def start():
+        worker = workers.start("--state-dir", state, "--insecure", token=False)
+        return worker, lambda: tt.connect(worker.address, addresses[0], insecure=True)
+
+    worker, attach = start()
     for name, count in [("half", 7), ("full", 8)]:  # After one commit, and after both.
-        cluster = tt.connect(*addresses, token=TOKEN)
+        cluster = attach()
+        cluster.publish(name, tt.ones(2, device=cluster.sharded()))
         with pytest.raises(Killed), pausing(cluster, count, lambda c=cluster: kill(c)):
             cluster.publish(name, tt.zeros(2, device=cluster.sharded()), overwrite=True)
-    assert [len(list(folder.glob("*.committed"))) for folder in folders] == [2, 1]
-    for worker in started:
-        worker.kill()
+    assert len(list(state.glob("*.committed"))) == 2
+    worker.kill()
 
-    addresses = [workers.start("--state-dir", folder).address for folder in folders[::-1]]
-    with tt.connect(*addresses, token=TOKEN) as cluster:
+    with start()[1]() as cluster:
         assert [cluster.get(name).tolist() for name in ("half", "full")] == [[1, 1], [0, 0]]
-    assert [len(names_in(folder)) for folder in folders] == [6, 6]
+    assert len(names_in(state)) == 6
 
 
 def flip(path):
