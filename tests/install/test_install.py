@@ -28,6 +28,9 @@ TEST_TOOLS = ["hypothesis", "ipython", "psutil", "pytest", "pytest-timeout", "py
 QUICK_TESTS = [
     "tests/protocol",
     "tests/cli",
+    "tests/files/test_load.py",
+    "tests/files/test_save.py",
+    "tests/files/test_streaming.py::test_a_terminal_shows_a_bar_for_long_transfers_only",
     "tests/api/test_tensor.py",
     "tests/ops/test_table.py::test_every_dtype",
 ]
