@@ -9,7 +9,7 @@ x-gpu-worker: &gpu-worker
     dockerfile: docker/Dockerfile
     args:
       EXTRAS: ${CUDA_EXTRA:-cuda12}
-  command: [teletensor-worker, --bind, "0.0.0.0:7711", --backend, cupy]
+  command: teletensor-worker --bind 0.0.0.0:7711 --state-dir /var/lib/teletensor --backend cupy
   mem_limit: ${WORKER_MEMORY:-16g}
   volumes: ["kernels:/home/teletensor/.cache"]
   networks:

@@ -19,6 +19,9 @@ services:
   worker:
     <<: *confined
     build: *build
+    command: [teletensor-worker, --bind, "0.0.0.0:7711", --state-dir, /var/lib/teletensor]
+    # With no name, so that each replica has a volume of its own for its published tensors.
+    volumes: [/var/lib/teletensor]
     restart: unless-stopped
     # A worker on the CPU reads this limit, and allows 90% of it for tensors.
     mem_limit: ${WORKER_MEMORY:-4g}

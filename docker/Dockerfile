@@ -18,7 +18,7 @@ CMD ["teletensor-worker", "--bind", "0.0.0.0:7711"]
 WORKDIR /src
 
 RUN useradd --uid 10001 --create-home teletensor \
-    && install --directory --owner teletensor /home/teletensor/.cache \
+    && install --directory --owner teletensor /home/teletensor/.cache /var/lib/teletensor \
     && python3 -m venv /opt/teletensor
 
 # Dependencies get a layer of their own, so that a change of source does not fetch CUDA again.

@@ -61,6 +61,24 @@ def test_tensors_go_to_one_container_and_on_to_the_other(stack):
         np.testing.assert_allclose(x.var(dim=0), data.var(0, np.float64, ddof=1), rtol=1e-6)
 
 
+def test_published_tensors_outlive_a_kill_and_a_new_container(stack):
+    with stack.connect() as cluster:
+        cluster.publish("kept", tt.arange(10, device=cluster.sharded()))
+    before = {worker.name for worker in stack.workers}
+    for worker in stack.workers:
+        worker.kill()
+    compose("up", "--detach", "--force-recreate", "worker")
+    stack.up()
+    assert before.isdisjoint(worker.name for worker in stack.workers)
+
+    options = ["-T", "--rm", "--no-deps", "master", "teletensor"]
+    seen = json.loads(compose("run", *options, "status", "--json"))["workers"]
+    assert [each["published"] for each in seen] == [[{"name": "kept", "nbytes": 40}]] * 2
+    assert compose("run", *options, "topk", "kept", "-k", "1").split() == ["9", "9"]
+    with stack.connect() as cluster:
+        cluster.unpublish("kept")
+
+
 def test_the_health_check_passes_during_a_long_op_and_opens_no_session(stack):
     worker = stack.workers[0]
     with stack.connect(timeout=1) as cluster:
