@@ -12,7 +12,7 @@ from teletensor import _host, _strides
 from teletensor._errors import Error, ProtocolError, RemoteError
 from teletensor._link import shared
 from teletensor._link.session import Pending
-from teletensor_protocol import codec
+from teletensor_protocol import codec, heap
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.dtypes import DType
@@ -40,6 +40,7 @@ def _chunks(tensor: Dense, array: HostArray) -> Iterator[Pair]:
     if array.size * tensor.layout.dtype.itemsize <= SMALL_BYTES:
         yield tensor, array  # Even if it is empty: it may have an error to raise.
         return
+    heap.keep_freed_chunks()
     wanted = shared.SLOT_BYTES if tensor.storage.session.shared else _CHUNK_BYTES
     chunk_bytes = min(wanted, tensor.device._welcome.limits.payload)
     for key in _strides.blocks(array.shape, chunk_bytes // tensor.layout.dtype.itemsize):
