@@ -47,6 +47,7 @@ from teletensor._ops.statistics import *
 from teletensor._ops.subscript import *
 from teletensor._ops.unary import *
 from teletensor._ops.views import *
+from teletensor._published import Published as Published
 from teletensor._sharded.joining import from_shards as from_shards
 from teletensor._types import *
 

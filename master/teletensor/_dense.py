@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
-from teletensor import _sites, _strides, _transfer
+from teletensor import _borrowed, _sites, _strides, _transfer
 from teletensor._backing import Backing, Key, Operand
 from teletensor._errors import ProtocolError
 from teletensor._link.session import Pending, Storage
@@ -144,6 +144,7 @@ def run(
             storages.append(storage := Storage(session))
             numbers.append(storage.id)
     else:
+        _borrowed.check_writable(target.storage)
         numbers = [target.storage.id]
     call = m.Call(signature, tuple(values), tuple(numbers), _sites.current())
     if fresh is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
@@ -12,7 +13,7 @@ from teletensor import _host, _strides
 from teletensor._errors import Error, ProtocolError, RemoteError
 from teletensor._link import shared
 from teletensor._link.session import Pending
-from teletensor_protocol import codec, heap
+from teletensor_protocol import codec, copying
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.dtypes import DType
@@ -29,31 +30,43 @@ T = TypeVar("T")
 
 # A tensor, and the array that it is to be filled from or read into.
 Pair: TypeAlias = "tuple[Dense, HostArray]"
+# A part of such a pair, and the shared memory that it is to go through, if any.
+Chunk: TypeAlias = "tuple[Dense, HostArray, shared.Slot | None]"
 
 SMALL_BYTES = 1 << 16  # Up to here, neither chunks nor shared memory are worth their cost.
 _CHUNK_BYTES = 1 << 20
+_FAST_BYTES_PER_SECOND = 200e6
 _READ_AHEAD_BYTES = 16 << 20
 _RELAY_BYTES = 32 << 20
 
 
-def _chunks(tensor: Dense, array: HostArray) -> Iterator[Pair]:
-    if array.size * tensor.layout.dtype.itemsize <= SMALL_BYTES:
-        yield tensor, array  # Even if it is empty: it may have an error to raise.
-        return
-    heap.keep_freed_chunks()
-    wanted = shared.SLOT_BYTES if tensor.storage.session.shared else _CHUNK_BYTES
-    chunk_bytes = min(wanted, tensor.device._welcome.limits.payload)
-    for key in _strides.blocks(array.shape, chunk_bytes // tensor.layout.dtype.itemsize):
+def _cut(tensor: Dense, array: HostArray, nbytes: int) -> Iterator[Pair]:
+    for key in _strides.blocks(array.shape, nbytes // tensor.layout.dtype.itemsize):
         yield tensor.index(key), array[key]
+
+
+def _chunks(tensor: Dense, array: HostArray) -> Iterator[Chunk]:
+    """To be taken no faster than the window allows, since that is how it judges the link."""
+    if tensor.layout.nbytes <= SMALL_BYTES:
+        yield tensor, array, None  # Even if it is empty: it may have an error to raise.
+        return
+    copying.keep_freed_chunks()
+    session = tensor.storage.session
+    memory = session.shared
+    longest = shared.SLOT_BYTES if memory else tensor.device._welcome.limits.payload
+    carried, start = -session.window, time.monotonic()
+    for chunk, part in _cut(tensor, array, longest):
+        if memory and (slot := memory.lease(chunk.layout.nbytes)):
+            yield chunk, part, slot
+        elif not memory and carried > _FAST_BYTES_PER_SECOND * (time.monotonic() - start):
+            yield chunk, part, None  # A long one costs less, but must arrive within the timeout.
+        else:
+            yield from ((*pair, None) for pair in _cut(chunk, part, min(longest, _CHUNK_BYTES)))
+        carried += chunk.layout.nbytes
 
 
 def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
     return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)
-
-
-def _slot_for(chunk: Dense, nbytes: int) -> shared.Slot | None:
-    memory = chunk.storage.session.shared
-    return memory.lease(nbytes) if memory and nbytes > SMALL_BYTES else None
 
 
 def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
@@ -76,12 +89,12 @@ def write(pairs: Sequence[Pair]) -> None:
 def _writing(tensor: Dense, array: HostArray) -> Iterator[Dense]:
     link, session, number = tensor.device._link, tensor.storage.session, tensor.storage.id
     left = tensor.layout.nbytes
-    for chunk, values in _chunks(tensor, array) if left else ():
+    for chunk, values, slot in _chunks(tensor, array) if left else ():
         layout = chunk.layout
         values = _host.convert(values, layout.dtype)
         left -= values.nbytes
-        if slot := _slot_for(chunk, values.nbytes):
-            codec.decode_array(slot.data, layout.dtype, layout.shape)[...] = values
+        if slot:
+            copying.copy(codec.decode_array(slot.data, layout.dtype, layout.shape), values, slot)
             link.submit(session, m.SharedWrite(number, layout, slot.offset), slot)
         else:
             # A chunk may have to be sent again, so it needs a copy of its own. Unless a window's
@@ -121,11 +134,10 @@ def _values(tensor: Dense, data: m.Data, payload: Frame) -> HostArray:
 class _Read:
     """A chunk on its way into `out`."""
 
-    def __init__(self, chunk: Dense, out: HostArray) -> None:
-        self.chunk, self.out = chunk, out
+    def __init__(self, chunk: Dense, out: HostArray, slot: shared.Slot | None) -> None:
+        self.chunk, self.out, self._slot = chunk, out, slot
         link, storage = chunk.device._link, chunk.storage
         self.pending = link.expect()
-        self._slot = _slot_for(chunk, out.nbytes)
         request: m.Request = m.Read(storage.id, chunk.layout)
         if self._slot:
             request = m.SharedRead(storage.id, chunk.layout, self._slot.offset)
@@ -138,7 +150,7 @@ class _Read:
         data, payload = chunk.device._receive(chunk.storage.session, self.pending, m.Data)
         values = _values(chunk, data, self._slot.data if self._slot else payload)
         if payload is not self.pending.into:
-            self.out[...] = values
+            copying.copy(self.out, values, self._slot)
 
 
 def _downloading(pairs: Sequence[Pair]) -> Iterator[tuple[Dense, Pending | None]]:
@@ -147,9 +159,9 @@ def _downloading(pairs: Sequence[Pair]) -> Iterator[tuple[Dense, Pending | None]
         pairs[0][0].device._link.round_trips += 1
     asked: deque[_Read] = deque()
     ahead = 0
-    for chunk, out in _interleave(itertools.starmap(_chunks, pairs)):
+    for chunk, out, slot in _interleave(itertools.starmap(_chunks, pairs)):
         yield chunk, None
-        asked.append(_Read(chunk, out))
+        asked.append(_Read(chunk, out, slot))
         ahead += out.nbytes
         while ahead > _READ_AHEAD_BYTES:
             yield asked[0].chunk, asked[0].pending
@@ -187,6 +199,3 @@ def wait_for_all(waits: Iterable[Callable[[], T]]) -> list[T]:
                 wait()
         raise
     return results
-
-
-_write = write

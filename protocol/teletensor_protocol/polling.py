@@ -6,11 +6,12 @@ from typing import Any
 
 import zmq
 
+from teletensor_protocol import cores
+
 # Waking a sleeping core takes from tens to hundreds of microseconds, which is most of a small
 # round trip. So a thread that expects a frame soon stays awake for this long. With few cores that
 # would only take time from the threads that are to send it.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_EAGER_SECONDS = 0.0015 if _CORES >= 8 else 0
+_EAGER_SECONDS = 0.0015 if cores.COUNT >= 8 else 0
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 

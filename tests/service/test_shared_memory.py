@@ -27,7 +27,7 @@ def test_it_has_no_name_and_goes_with_the_cluster(backend):
         assert mapped() == before
         x = tt.tensor(DATA)
         assert np.array_equal(x.numpy(), DATA)
-        assert before < mapped() <= before + (48 << 20)
+        assert before < mapped() <= before + (64 << 20)
         assert min(cluster.stats()[1:]) >= DATA.nbytes
     assert mapped() == before
 
@@ -49,7 +49,7 @@ def test_threads_do_not_see_each_others_chunks(device):
 
 
 @pytest.mark.parametrize("request_type", [m.SharedRead, m.SharedWrite])
-@pytest.mark.parametrize("offset", [-4, (48 << 20) - 3, 2**63])
+@pytest.mark.parametrize("offset", [-4, (64 << 20) - 3, 2**63])
 def test_a_chunk_outside_it_is_refused(device, request_type, offset):
     x = tt.ones(1)._data
     with pytest.raises(tt.ProtocolError, match="does not lie in shared memory"):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from teletensor_protocol import auth, heap, limits
+from teletensor_protocol import auth, copying, limits
 from teletensor_protocol.address import Address
 from teletensor_worker import metrics
 from teletensor_worker.backend import open_backend
@@ -165,7 +165,7 @@ def _serve(args: argparse.Namespace) -> int:
     if args.parent is not None:  # First, since starting CUDA can take seconds.
         watch = (args.parent, socket_file)
         threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()
-    heap.keep_freed_chunks()
+    copying.keep_freed_chunks()
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu)
     limit = args.memory_limit or backend.total_memory * 9 // 10

@@ -105,12 +105,17 @@ class Core:
 
     def take(self) -> Job | None:
         """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
-        while self._ended:
-            self._ended.pop().workspace.close()
+        if self._ended:
+            self.release_ended()
         for session in self._turns:
             if job := session.next_job():
                 return job
         return None
+
+    def release_ended(self) -> None:
+        """Frees what ended sessions held. No job may be running."""
+        while self._ended:
+            self._ended.pop().workspace.close()
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         session = job.session

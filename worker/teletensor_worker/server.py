@@ -47,14 +47,18 @@ class Server:
 
         A command may still be running afterwards, and nothing can interrupt it but exit.
         """
-        threading.Thread(target=self._serve, name="serve", daemon=True).start()
+        serving = threading.Thread(target=self._serve, name="serve", daemon=True)
+        serving.start()
         with self._ending_on_error():
             self._stand_by()
         assert self._ending is not None
+        serving.join(2 * _TICK_SECONDS)
         self._lock.acquire()  # For good: the serving thread must not touch the socket again.
         code, reason = self._ending
         log.log(logging.INFO if code == "stopped" else logging.CRITICAL, "exiting: %s", reason)
         self._core.close(code, reason)
+        if code == "stopped" and not serving.is_alive():
+            self._core.release_ended()  # Which removes the drafts of unfinished saves.
         self._router.close()
         return 0 if code == "stopped" else 1
 

@@ -39,7 +39,6 @@ class Session:
         self.public_name = auth.public_name(key)
         self.name = name  # For the log, since the key is a secret.
         self.workspace = workspace
-        self._allocator = workspace.storages.allocator
         self.route = b""
         self.lease = 0.0
         self.gone_since: float | None = None
@@ -113,7 +112,10 @@ class Session:
     @property
     def is_vacant(self) -> bool:
         """Its client is gone, and has left neither bytes nor work."""
-        return self.gone_since is not None and not self.queue and not self._allocator.client.used
+        held = self.workspace.storages.by_id.values()
+        return (
+            self.gone_since is not None and not self.queue and not any(s.nbytes for s in list(held))
+        )
 
     def finish(self, outcome: Outcome) -> None:
         job = self.queue.popleft()

@@ -2,14 +2,14 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame
+from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
@@ -93,28 +93,28 @@ class Workspace:
         return next(each for each in self._services if isinstance(request, each.requests))
 
     def _serve(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+        storages = self.storages
         match command.request:
             case m.Read(number, layout) | m.Offer(number, layout):
-                array = self._chunk(self.storages.usable, number, layout)
+                view = self._planner.chunk_view(layout)
+                array = view.over(storages.usable(number, view.needs).buffer)
                 return Outcome(m.Data(layout.dtype), self._backend.snapshot(array))
-            case m.SharedRead(number, layout, offset):
-                array = self._chunk(self.storages.usable, number, layout)
-                place = self._shared_part(offset, layout)
-                self._backend.download_into(
-                    array, codec.decode_array(place, layout.dtype, layout.shape)
-                )
-                return Outcome(m.Data(layout.dtype))
-            case m.Write(number, layout) | m.SharedWrite(number, layout) | m.Take(number, layout):
-                array = self._chunk(self.storages.writable, number, layout)
-                if type(command.request) is m.SharedWrite:
-                    payload = self._shared_part(command.request.offset, layout)
+            case m.Write(number, layout) | m.Take(number, layout):
+                view = self._planner.chunk_view(layout)
+                array = view.over(storages.writable(number, view.needs).buffer)
                 if isinstance(payload, m.Failure):
                     raise SpoiledError(self._adopt(command, payload))
-                if layout.overlaps_itself():
-                    raise InvalidError("the view's elements overlap each other")
-                self._backend.upload(array, codec.decode_array(payload, layout.dtype, layout.shape))
+                self._write(array, layout, codec.decode_array(payload, layout.dtype, layout.shape))
+            case m.SharedRead(number, layout, offset):
+                view, place = self._planner.view(layout), self._shared_part(offset, layout)
+                array = view.over(storages.usable(number, view.needs).buffer)
+                self._backend.download_into(array, place)
+                return Outcome(m.Data(layout.dtype))
+            case m.SharedWrite(number, layout, offset):
+                view, place = self._planner.view(layout), self._shared_part(offset, layout)
+                self._write(view.over(storages.writable(number, view.needs).buffer), layout, place)
             case m.Resize(number, nbytes):
-                storage = self.storages.writable(number, 0)
+                storage = storages.writable(number, 0)
                 self._allocator.grow(storage, nbytes)
                 return Outcome(m.Scalar.of(np.int64(storage.nbytes)))
             case m.Synchronize():
@@ -123,7 +123,7 @@ class Workspace:
                     return Outcome(failure)
             case m.Dismiss(origin):
                 self._unreported.pop(origin, None)
-                self.storages.dismiss(origin)
+                storages.dismiss(origin)
             case m.Memory():
                 return Outcome(m.Usage(self._allocator.worker.used, self._allocator.worker.limit))
             case m.Noop() | m.Call():
@@ -132,14 +132,15 @@ class Workspace:
                 return Outcome(self._service(other).serve(other))
         return _DONE
 
-    def _chunk(self, find: Callable[[int, int], Storage], number: int, layout: Layout) -> Array:
-        view = self._planner.chunk_view(layout)
-        return view.over(find(number, view.needs).buffer)
+    def _write(self, array: Array, layout: Layout, data: HostArray) -> None:
+        if layout.overlaps_itself():
+            raise InvalidError("the view's elements overlap each other")
+        self._backend.upload(array, data)
 
-    def _shared_part(self, offset: int, layout: Layout) -> Frame:
+    def _shared_part(self, offset: int, layout: Layout) -> HostArray:
         if self._shared is None or not 0 <= offset <= len(self._shared) - layout.nbytes:
             raise InvalidError("the chunk does not lie in shared memory")
-        return self._shared[offset : offset + layout.nbytes]
+        return np.ndarray(layout.shape, layout.dtype, self._shared, offset)
 
     def _call(self, command: m.Command, call: m.Call) -> Outcome:
         signature, operands, outputs, _ = call

@@ -50,7 +50,7 @@ class Shelf:
                 with naming(path, name):
                     array = self._open(path, task.file.stamps[None]).read(name, block)
                 pairs = [(target, array[(*key, ...)]) for target, key in filter(None, meetings)]
-                _transfer._write(pairs)
+                _transfer.write(pairs)
                 for target, _ in pairs:
                     flight.follow(target)
                 flight.limit(_UNDER_WAY_BYTES)

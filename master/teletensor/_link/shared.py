@@ -10,12 +10,12 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
-from teletensor_protocol import limits
+from teletensor_protocol import copying, limits
 
-SLOT_BYTES = 2 << 20
+SLOT_BYTES = copying.THREADS * copying.PIECE_BYTES
 _SLOTS = (
-    3 * limits.WINDOW_BYTES // 2 // SLOT_BYTES
-)  # For a window of writes and half of one of reads.
+    2 * limits.WINDOW_BYTES // SLOT_BYTES
+)  # For what is in flight, and what is read but not yet used.
 
 
 class Slot:

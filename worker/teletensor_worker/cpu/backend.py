@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from teletensor_protocol import codec
+from teletensor_protocol import codec, copying
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backend import Array, Backend, Buffer
@@ -57,13 +57,13 @@ class NumpyBackend(Backend):
         return lambda buffer: np.ndarray(shape, dtype, buffer, start, steps)
 
     def upload(self, array: Array, data: HostArray) -> None:
-        array[...] = data
+        copying.copy(array, data)
 
     def download(self, array: Array) -> HostArray:
         return np.asarray(array)
 
     def download_into(self, array: Array, out: HostArray) -> None:
-        out[...] = array
+        copying.copy(out, array)
 
     def snapshot(self, array: Array) -> Frame:
         return codec.encode_array(array, copy=True)
