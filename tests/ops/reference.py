@@ -79,7 +79,7 @@ def row(op):
 
 
 def topic(entry):
-    name = re.sub(r".*\._?", "", entry[0].__module__)
+    name = re.sub(r".*\._?", "", entry[0].__module__.removesuffix(".api"))
     return "Clusters" if name in ("connect", "local", "dask", "joining") else name.capitalize()
 
 
