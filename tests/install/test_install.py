@@ -24,16 +24,16 @@ OLDEST, NEWEST = PYTHONS[0], PYTHONS[-1]
 EXTRAS = ["dask", "demo", "scipy"]  # Those with floors, but for CuPy's, which need a GPU.
 TEST_TOOLS = ["hypothesis", "ipython", "psutil", "pytest", "pytest-timeout", "pytest-xdist"]
 
-# Between them, these use every dependency, and run every op in every dtype.
+# Between them, these use the libraries that we require, and run every op in every dtype.
 QUICK_TESTS = [
     "tests/protocol",
     "tests/cli",
     "tests/files/test_load.py",
     "tests/files/test_save.py",
-    "tests/files/test_streaming.py::test_a_terminal_shows_a_bar_for_long_transfers_only",
     "tests/api/test_tensor.py",
     "tests/ops/test_table.py::test_every_dtype",
 ]
+PROGRESS_TEST = "tests/files/test_streaming.py::test_a_terminal_shows_a_bar_for_long_transfers_only"
 
 USE_A_WORKER = """
 import numpy as np, teletensor as tt
@@ -85,10 +85,11 @@ def do_the_main_job(environment):
     assert environment.run("teletensor", "nonzero", "x.safetensors") == "0\n2\n"
 
 
-def pass_the_quick_tests(environment):
+def pass_the_quick_tests(environment, *more):
     environment.install(*TEST_TOOLS)
     options = ["-q", "--numprocesses", "auto", "--maxprocesses", 4, "-p", "no:cacheprovider"]
-    environment.run("python", "-m", "pytest", *options, *(ROOT / each for each in QUICK_TESTS))
+    tests = [ROOT / each for each in (*QUICK_TESTS, *more)]
+    environment.run("python", "-m", "pytest", *options, *tests)
 
 
 def test_the_wheel_holds_the_three_packages_whole_and_nothing_else(wheel):
@@ -150,7 +151,7 @@ def test_the_oldest_dependencies(wheel, tmp_path):
     environment.install("--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml", *extras)
     environment.install(wheel)
     do_the_main_job(environment)
-    pass_the_quick_tests(environment)
+    pass_the_quick_tests(environment, PROGRESS_TEST)
 
     optional = [each for name in EXTRAS for each in PROJECT["optional-dependencies"][name]]
     declared = floors(PROJECT["dependencies"] + optional)
