@@ -48,9 +48,7 @@ up: $(TOKEN_FILE)
 		&& since=$$(docker inspect --format '{{.State.StartedAt}}' $$master) \
 		&& docker logs --follow --since $$since $$master && exit $$(docker wait $$master)
 
-# Published tensors go too: no later container would find their volumes, which have no names.
 down:
-	$(STACK) rm --stop --force -v
 	$(STACK) down --remove-orphans
 
 # Compose mounts the file with its mode, and the containers run as another user. So the file is

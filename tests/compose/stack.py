@@ -35,6 +35,8 @@ class Container:
         ((self._network, settings),) = self.inspect()["NetworkSettings"]["Networks"].items()
         self.host = settings["IPAddress"]
         self.address = f"tcp://{self.host}:7711"
+        with open(os.environ["VOLUME_LIST"], "a") as made:
+            print(*(mount.get("Name", "") for mount in self.inspect()["Mounts"]), file=made)
 
     def inspect(self):
         return json.loads(docker("inspect", self.name))[0]
