@@ -11,6 +11,7 @@ import numpy as np
 from teletensor import _printing
 from teletensor._args import as_dim, public
 from teletensor._backing import Backing, Placement
+from teletensor._errors import Error, WorkerLostError
 from teletensor._ops import (
     arithmetic,
     comparison,
@@ -275,4 +276,11 @@ class Tensor(
         return tensor_html(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
+        try:
+            printer.text(str(self))
+        except WorkerLostError as error:  # A failed op still raises, as it may be told only once.
+            printer.text(f"{self!r}: {error}")
+        except ValueError as error:  # Its cluster is closed.
+            if isinstance(error, Error):
+                raise
+            printer.text(f"{self!r}: {error}")

@@ -90,6 +90,7 @@ def test_a_tensor_that_cannot_be_read_says_why_and_is_escaped(both, display):
     both.close()
     assert "shape (3, 2)" in text(display(x))
     assert "the cluster is closed" in text(display(x))
+    assert DisplayFormatter().format(x)[0]["text/plain"] == f"{x!r}: the cluster is closed"
 
 
 def test_a_cluster_shows_its_workers_open_lost_and_closed(pair, both, backend, display):

@@ -118,8 +118,8 @@ def test_a_long_op_a_vanished_client_and_a_restart_as_watch_sees_them(workers, l
         with worker.connect():
             x = -tt.ones(1)
             with open(gate, "wb", buffering=0) as opened:  # So the op has started.
-                (seen,) = look("--timeout", 1, worker.address)
-                assert (seen["state"], seen["backend"], seen["clients"]) == ("busy", "numpy", None)
+                (seen,) = look("--timeout", 60, worker.address)
+                assert (seen["state"], seen["clients"][0]["queued"] > 0) == ("up", True)
                 opened.write(b".")
             assert x.item() == -1
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.messages.status import Status
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backend import Backend
@@ -178,9 +179,16 @@ class Core:
     def _accept(
         self, session: Session, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int
     ) -> None:
+        was_idle = not session.queue
         session.accept(messages, payload, nbytes)
-        if session.queue:
-            self._turns[session] = None
+        if not session.queue:
+            return
+        self._turns[session] = None
+        # A status touches no tensor, and is most wanted while another client's op is running.
+        first = session.queue[0].command
+        is_status = was_idle and type(first.request) is Status and not first.freed
+        if is_status and (job := session.next_job()):
+            self.finish(job, job.run())
 
     def _pull(self, route: bytes, pull: m.Pull) -> None:
         session = self._by_public_name.get(pull.session)

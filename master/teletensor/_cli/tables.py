@@ -116,7 +116,7 @@ def _published(sighting: Sighting) -> Iterator[Row]:
 
 def _note(sighting: Sighting) -> str:
     if sighting.error is None:
-        return "it is alive, but has no figures to give until its op has ended"
+        return "it greeted us, but gave no figures in time"
     return explain(sighting.error)
 
 
