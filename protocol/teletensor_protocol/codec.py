@@ -5,6 +5,7 @@ second frame instead, so that neither end has to copy it in order to join or to 
 """
 
 import math
+import operator
 import struct
 import sys
 import typing
@@ -16,7 +17,7 @@ import msgpack
 import numpy as np
 import numpy.typing as npt
 
-from teletensor_protocol import dtypes, limits, schema
+from teletensor_protocol import dtypes, limits, schema, shortcuts
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.schema import MalformedError
@@ -43,9 +44,9 @@ Packet: TypeAlias = Frame | Bulk
 
 BULK_BYTES = 1 << 16  # A shorter payload is cheaper to copy than to send apart.
 _LENGTH = struct.Struct("<I")
-_new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 _BATCH_START = b"\x92\xa5batch\xdd"  # In msgpack: ["batch", [ with a 32-bit length to follow.
 _SHORT_BYTES = 512  # So few can announce less than a megabyte.
+_header_of = operator.itemgetter(slice(_LENGTH.size, None))
 _TAGS = {
     record: schema.tag(record)
     for union in (m.ToWorker, m.ToMaster, m.Request, m.Result)
@@ -58,14 +59,12 @@ _parse_batched = schema.parser(m.Command | m.Ack)
 _parse_signature = schema.parser(m.Signature)
 
 
+def _new_packer() -> msgpack.Packer:
+    return msgpack.Packer(default=dtypes.NAMES.__getitem__, buf_size=512)  # type: ignore[call-arg]
+
+
 def pack(value: object) -> bytes:
-    try:
-        packer = _idle_packers.pop()
-    except IndexError:
-        packer = msgpack.Packer(default=dtypes.NAMES.__getitem__, buf_size=512)  # type: ignore[call-arg]
-    data = packer.pack(value)
-    _idle_packers.append(packer)
-    return data
+    return _new_packer().pack(value)
 
 
 def unpack(data: Frame) -> Any:
@@ -82,10 +81,16 @@ def unpack(data: Frame) -> Any:
         raise MalformedError(f"bad msgpack: {str(error) or type(error).__name__}") from None
 
 
-def _frame(header: bytes) -> bytes:
-    if len(header) > limits.MAX_HEADER_BYTES:
-        raise ValueError(f"a message of {len(header)} bytes is over {limits.MAX_HEADER_BYTES}")
-    return _LENGTH.pack(len(header)) + header
+def _frame(fields: tuple[Any, ...]) -> bytes:
+    try:
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = _new_packer()
+    header = packer.pack(fields)
+    _idle_packers.append(packer)
+    if (length := len(header)) > limits.MAX_HEADER_BYTES:
+        raise ValueError(f"a message of {length} bytes is over {limits.MAX_HEADER_BYTES}")
+    return _LENGTH.pack(length) + header
 
 
 def encode(message: m.ToWorker | m.ToMaster) -> bytes:
@@ -95,20 +100,25 @@ def encode(message: m.ToWorker | m.ToMaster) -> bytes:
     if type(message) is m.Reply or type(message) is m.Command or type(message) is m.Chunk:
         body = message[-1]
         fields = (*message[:-1], (_TAGS[type(body)], *body))
-    return _frame(pack((_TAGS[type(message)], *fields)))
+    return _frame((_TAGS[type(message)], *fields))
 
 
 def encode_command(
     seq: int, ack: int, wants_reply: bool, freed: Sequence[int], request: m.Request
 ) -> bytes:
     """`encode` of a Command, in half the time."""
-    return _frame(pack(("command", seq, ack, wants_reply, freed, (_TAGS[type(request)], *request))))
+    return _frame(("command", seq, ack, wants_reply, freed, (_TAGS[type(request)], *request)))
+
+
+def encode_reply(seq: int, result: m.Result) -> bytes:
+    """Likewise."""
+    return _frame(("reply", seq, (_TAGS[type(result)], *result)))
 
 
 def join(frames: Sequence[bytes]) -> bytes:
     """`encode` of a Batch, from its encoded messages, which have no payloads."""
-    start = _BATCH_START + len(frames).to_bytes(4, "big")
-    return _frame(b"".join([start, *[frame[4:] for frame in frames]]))
+    header = b"".join([_BATCH_START, len(frames).to_bytes(4, "big"), *map(_header_of, frames)])
+    return _LENGTH.pack(len(header)) + header
 
 
 def encode_array(array: HostArray, *, copy: bool) -> Frame:
@@ -124,43 +134,19 @@ def attach(head: bytes, payload: Frame) -> Packet:
 
 
 def _split(packet: Packet) -> tuple[Any, Frame]:
-    frame = packet.head if isinstance(packet, Bulk) else packet
-    if len(frame) < 4:
-        raise MalformedError("a frame is shorter than its length field")
-    (length,) = _LENGTH.unpack_from(frame)
-    end = 4 + length
-    payload = frame[end:]
     if isinstance(packet, Bulk):
-        if payload:
-            raise MalformedError("a message has two payloads")
-        payload = packet.payload
-    if (
-        length > limits.MAX_HEADER_BYTES
-        or end > len(frame)
-        or len(payload) > limits.MAX_PAYLOAD_BYTES
-    ):
-        raise MalformedError(f"a header of {length} bytes does not fit a frame of {len(packet)}")
-    return unpack(frame[4:end]), payload
-
-
-def _parse_usual(header: Any) -> m.Command | None:
-    """A shortcut, three times as fast as the schema, for the message that is sent most."""
-    match header:
-        case ("command", seq, ack, wants, freed, ("call", signature, inputs, outputs, site)) if (
-            type(seq) is type(ack) is type(site) is int
-            and type(freed) is type(inputs) is type(outputs) is tuple
-            and type(wants) is bool
-            and type(signature) is bytes
-        ):
-            for number in freed + outputs:
-                if type(number) is not int:
-                    return None
-            for operand in inputs:
-                if type(operand) is not int and type(operand) is not bytes:
-                    return None
-            call = _new(m.Call, (signature, inputs, outputs, site))
-            return _new(m.Command, (seq, ack, wants, freed, call))
-    return None
+        header, rest = _split(packet.head)
+        if rest or len(packet.payload) > limits.MAX_PAYLOAD_BYTES:
+            raise MalformedError("a message has two payloads, or one that is too long")
+        return header, packet.payload
+    size = len(packet)
+    if size < 4:
+        raise MalformedError("a frame is shorter than its length field")
+    (length,) = _LENGTH.unpack_from(packet)
+    end = 4 + length
+    if length > limits.MAX_HEADER_BYTES or not 0 <= size - end <= limits.MAX_PAYLOAD_BYTES:
+        raise MalformedError(f"a header of {length} bytes does not fit a frame of {size}")
+    return unpack(packet[4:end]), packet[end:]
 
 
 def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
@@ -168,8 +154,10 @@ def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
     header, payload = _split(packet)
     match header:
         case ("batch", tuple(parts)):
-            return m.Batch(tuple([_parse_usual(p) or _parse_batched(p) for p in parts])), payload
-    message = _parse_usual(header) or _parse_to_worker(header)
+            return m.Batch(
+                tuple([shortcuts.command(p) or _parse_batched(p) for p in parts])
+            ), payload
+    message = shortcuts.command(header) or _parse_to_worker(header)
     if type(message) is m.Hello and len(message.session) > limits.MAX_SECRET_BYTES:
         # Any answer to a hello repeats its key, and must fit in a header too.
         raise MalformedError(f"a session key has at most {limits.MAX_SECRET_BYTES} bytes")
@@ -179,7 +167,7 @@ def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
 def decode_to_master(packet: Packet) -> tuple[m.ToMaster, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
     header, payload = _split(packet)
-    return _parse_to_master(header), payload
+    return shortcuts.reply(header) or _parse_to_master(header), payload
 
 
 def decode_signature(data: bytes) -> m.Signature:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from teletensor_protocol import codec, dtypes, limits, schema
+from teletensor_protocol import codec, dtypes, limits, schema, shortcuts
 from teletensor_protocol import messages as m
 from teletensor_protocol.schema import MalformedError
 from tests.fuzz.values import damaged
@@ -80,22 +80,23 @@ def test_a_damaged_frame_decodes_or_is_malformed(message, data):
     assert repr(codec.decode_to_worker(codec.encode(decoded))[0]) == repr(decoded)
 
 
-def test_the_shortcut_for_calls_agrees_with_the_schema():
-    def outcome(parse, argument):
-        try:
-            return repr(parse(argument))
-        except MalformedError:
-            return None
-
-    rng, outcomes = random.Random(0), set()
-    usual = ("command", 2, 1, False, (7,), ("call", b"signature", (1, b"bits"), (8,), 3))
-    for _ in range(3000):
-        frame = frame_of(damaged(usual, rng)) if outcomes else frame_of(usual)
-        expected = outcome(lambda f: (schema.parser(m.ToWorker)(codec.unpack(f[4:])), b""), frame)
-        if len(frame) < limits.MAX_HEADER_BYTES:
-            assert outcome(codec.decode_to_worker, frame) == expected
-        outcomes.add(expected is None)
-    assert outcomes == {False, True}
+@pytest.mark.parametrize(
+    "usual",
+    [
+        ("command", 2, 1, False, (7,), ("call", b"signature", (1, b"bits"), (8,), 3)),
+        ("command", 2, 1, True, (7,), ("read", 1, ("int8", 0, (2, 3), (3, 1)))),
+        ("reply", 2, ("data", "int8")),
+    ],
+)
+def test_the_shortcuts_agree_with_the_schema(usual):
+    rng, taken = random.Random(0), 0
+    shortcut, parse = getattr(shortcuts, usual[0]), schema.parser(m.Command | m.Reply)
+    for _ in range(1000):
+        header = damaged(usual, rng)
+        if (message := shortcut(header)) is not None:
+            assert repr(message) == repr(parse(header))
+            taken += 1
+    assert 100 < taken < 900
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class Core:
         self._by_route: dict[bytes, Session] = {}
         self._by_public_name: dict[bytes, Session] = {}
         self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
-        self._backed_up: set[Session] = set()
+        self.backed_up: set[Session] = set()  # Those whose connections were full.
         self._ended: list[Session] = []
         self._data_dir = DataDir(policy.data_dir)
         self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
@@ -149,11 +149,10 @@ class Core:
         self._catalog.tidy()
         self.backend.trim(self._budget.limit if self._by_key else 0)
 
-    def retry_sends(self) -> bool:
-        """Offers frames again to connections that were full. Returns whether any still is."""
-        for session in list(self._backed_up):
+    def retry_sends(self) -> None:
+        """Offers frames again to connections that were full."""
+        for session in list(self.backed_up):
             self._flush(session)
-        return bool(self._backed_up)
 
     def tick(self, now: float) -> None:
         """Finds out who is still connected, and ends the sessions whose lease has run out."""
@@ -291,7 +290,7 @@ class Core:
         for inlet in session.inlets.values():
             inlet.close()
         self._turns.pop(session, None)
-        self._backed_up.discard(session)
+        self.backed_up.discard(session)
         self._ended.append(session)
         self._send(session.route, codec.encode(m.Closed(session.key, code, reason)))
 
@@ -302,8 +301,8 @@ class Core:
             if delivery is Delivery.SENT:
                 session.outbox.popleft()
         if delivery is Delivery.FULL:
-            self._backed_up.add(session)
+            self.backed_up.add(session)
         else:
-            self._backed_up.discard(session)
+            self.backed_up.discard(session)
             session.outbox.clear()  # Replies are kept elsewhere, for when the client resumes.
         return delivery

@@ -79,8 +79,8 @@ class Server:
                 if self._work():
                     self._tend(_BURST)
                     continue
-                seconds = _RETRY_SECONDS if self._core.retry_sends() else _TICK_SECONDS
-                busy = bool(self._core.take()) or self._router.wait(seconds, eager=busy)
+                seconds = _RETRY_SECONDS if self._core.backed_up else _TICK_SECONDS
+                busy = self._router.wait(seconds, eager=busy)
                 # One message only, since to find that there are no more would delay its reply.
                 self._tend(1)
                 if not busy:
@@ -105,7 +105,8 @@ class Server:
             count += 1
         if self._router.has_chunks():
             self._core.receive_chunks()
-        self._core.retry_sends()
+        if self._core.backed_up:
+            self._core.retry_sends()
         if deadline >= self._next_tick:
             self._core.tick(time.monotonic())
             self._next_tick = deadline + _TICK_SECONDS

@@ -132,7 +132,7 @@ class Session:
         elif type(request) is m.SharedWrite:
             self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
         if wants_reply:
-            packet = codec.attach(codec.encode(m.Reply(seq, outcome.result)), outcome.payload)
+            packet = codec.attach(codec.encode_reply(seq, outcome.result), outcome.payload)
             self._replies.append((seq, packet))
             self._replies_cost += len(packet) + limits.FRAME_COST
             self._unannounced_cost = 0

@@ -46,9 +46,13 @@ class Storages:
         self.by_id[number] = Storage(block.buffer, block.nbytes, None, block.hold(), True)
 
     def check_unused(self, numbers: Sequence[int]) -> None:
-        if len(set(numbers)) < len(numbers) or not self.by_id.keys().isdisjoint(numbers):
-            raise InvalidError("a result's id is in use")
-        if len(self.by_id) + len(numbers) > limits.MAX_STORAGES:
+        count = len(numbers)
+        for number in numbers:
+            if number in self.by_id:
+                raise InvalidError("a result's id is in use")
+        if count > 1 and len(set(numbers)) < count:
+            raise InvalidError("a result's id is in use twice")
+        if len(self.by_id) + count > limits.MAX_STORAGES:
             raise NoRoomError(f"a client holds at most {limits.MAX_STORAGES} storages")
 
     def free(self, number: int) -> None:

@@ -173,7 +173,7 @@ class Link:
         try:
             self._waiters.add(waker)
             while not self._is_ready(session, started, ready, waker):
-                waker.sleep([line.connection.fd], TICK, eager=line.clock <= started + TICK)
+                waker.sleep(line.connection.fd, TICK, eager=line.clock <= started + TICK)
         finally:
             self._waiters.discard(waker)
 
@@ -214,10 +214,10 @@ class Link:
     def _keep(self) -> None:
         line, last, due = self.line, time.monotonic(), 0.0
         while not line.closed:
-            monitor = line.connection.monitor_fd
-            watched = [monitor, line.connection.fd] if self._tasks else [monitor]
             stirred = self._keeper_waker.sleep(
-                watched, _BATCH_SECONDS if self._short_naps else TICK
+                line.connection.monitor_fd,
+                _BATCH_SECONDS if self._short_naps else TICK,
+                also=line.connection.fd if self._tasks else None,
             )
             with self._lock:
                 now = time.monotonic()
@@ -229,7 +229,7 @@ class Link:
                     if line.closed:
                         break
                     line.begin()
-                    if monitor in stirred or now >= due:
+                    if stirred or now >= due:
                         due = now + TICK / 2
                         self._pump()
                         line.maintain()
@@ -237,4 +237,4 @@ class Link:
                     if self._waiters:
                         self._pump()
                     line.torn = False
-        line.hang_up(lambda fd: self._keeper_waker.sleep([fd], TICK))
+        line.hang_up(lambda fd: self._keeper_waker.sleep(fd, TICK))

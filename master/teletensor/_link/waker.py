@@ -20,18 +20,24 @@ class Waker:
         for end in (self._bell, self._ear):
             end.setblocking(False)
             weakref.finalize(self, end.close).atexit = False
-        self._listening = self._ear.fileno(), _POLLIN
+        self._ear_fd = self._ear.fileno()
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._bell.send(b"!")
 
-    def sleep(self, fds: list[int], seconds: float, *, eager: bool = False) -> dict[int, int]:
-        """Returns the descriptors that have stirred."""
-        watched = [self._listening, *[(fd, _POLLIN) for fd in fds]]
-        stirred = dict(polling.poll(watched, seconds, eager=eager))
-        if self._listening[0] in stirred:
-            self._ear.recv(4096)
+    def sleep(
+        self, fd: int, seconds: float, *, eager: bool = False, also: int | None = None
+    ) -> bool:
+        """Returns whether `fd` has stirred. It wakes for `also` too."""
+        watched = [(fd, _POLLIN), (self._ear_fd, _POLLIN)]
+        if also is not None:
+            watched.append((also, _POLLIN))
+        stirred = False
+        for ready, _ in polling.poll(watched, seconds, eager=eager):
+            stirred |= ready == fd
+            if ready == self._ear_fd:
+                self._ear.recv(4096)
         return stirred
 
 

@@ -17,6 +17,7 @@ from teletensor_worker.cpu.tiling import plan
 # Up to this size, the moments of a single group cost less than planning and walking tiles would.
 # It also keeps `dot` below the length at which BLAS starts threads.
 SMALL_GROUP = 8192
+_ONES = np.ones(SMALL_GROUP)
 
 # For each op: how two partial results combine, and the result for an empty group.
 _OPS: dict[str, tuple[np.ufunc, float | None]] = {
@@ -144,7 +145,7 @@ def _small_moments(x: Array, *, shift: bool) -> tuple[Array, Array]:
     if shift and math.isfinite(values[0]):
         origin = values[0]
         values -= origin
-    mean = np.add.reduce(values) / values.size
+    mean = values.dot(_ONES[: values.size]) / values.size  # Far less code to run than a sum.
     values -= mean
     return mean + origin, values.dot(values)
 
