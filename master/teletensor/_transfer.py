@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from teletensor import _host, _strides
 from teletensor._errors import Error, ProtocolError, RemoteError
-from teletensor._link import shared
+from teletensor._link import aside, shared
 from teletensor._link.session import Pending
 from teletensor_protocol import codec, copying
 from teletensor_protocol import messages as m
@@ -37,6 +37,7 @@ SMALL_BYTES = 1 << 16  # Up to here, neither chunks nor shared memory are worth 
 _CHUNK_BYTES = 1 << 20
 _FAST_BYTES_PER_SECOND = 200e6
 _READ_AHEAD_BYTES = 16 << 20
+_ASIDE_BYTES = 8 << 20  # Worth a thread, from which chunks can be sent with no copy.
 _RELAY_BYTES = 32 << 20
 
 
@@ -82,8 +83,13 @@ def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dens
 
 def write(pairs: Sequence[Pair]) -> None:
     """Fills each tensor from its array. Returns once the arrays are no longer needed."""
-    for _ in _interleave(itertools.starmap(_writing, pairs)):
-        pass
+    steps = _interleave(itertools.starmap(_writing, pairs))
+    by_socket = sum(x.layout.nbytes for x, _ in pairs if not x.storage.session.shared)
+    if by_socket >= _ASIDE_BYTES and aside.is_interruptible():
+        aside.exhaust(steps)
+    else:
+        for _ in steps:
+            pass
 
 
 def _writing(tensor: Dense, array: HostArray) -> Iterator[Dense]:

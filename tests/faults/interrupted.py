@@ -56,8 +56,10 @@ class Ops:
 
 
 class Upload:
+    SIZE = 300_000  # Three chunks.
+
     def __init__(self):
-        self.data = np.zeros(300_000, np.int64)  # Three chunks.
+        self.data = np.zeros(self.SIZE, np.int64)
         self.x = tt.tensor(self.data)
 
     def call(self):
@@ -66,6 +68,12 @@ class Upload:
     def check(self):
         assert self.x.min().item() == self.x.max().item() <= self.data[0]
         self.data += 1
+
+
+class LongUpload(Upload):
+    """Long enough to be sent from a thread of its own, or through several slots."""
+
+    SIZE = 1_200_000
 
 
 class Download:
@@ -118,6 +126,7 @@ def exercise(case, count):
 signal.signal(signal.SIGALRM, interrupt)
 for kind, share in [(Ops, 4), (Upload, 1), (Download, 1), (Resize, 4), (Nonzero, 4)]:
     exercise(kind(), share * int(sys.argv[2]))
+exercise(LongUpload(), 10)
 gc.collect()
 cluster.synchronize()
 print("left", cluster.devices[0].memory().allocated)

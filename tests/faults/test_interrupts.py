@@ -11,11 +11,14 @@ from tests.support.workers import TOKEN, run_program
 
 
 @pytest.mark.parametrize("how", ["local", "connect"])
-def test_350_interrupts_in_ops_transfers_resize_and_nonzero(worker, how):
+def test_360_interrupts_in_ops_transfers_resize_and_nonzero(worker, how):
     source = Path(__file__).with_name("interrupted.py").read_text()
     env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": worker.address}
     printed = run_program(source, how, 25, env=env)
-    assert printed == "Ops 100\nUpload 25\nDownload 25\nResize 100\nNonzero 100\nleft 0\n"
+    assert (
+        printed
+        == "Ops 100\nUpload 25\nDownload 25\nResize 100\nNonzero 100\nLongUpload 10\nleft 0\n"
+    )
 
 
 def test_ctrl_c_in_the_terminal_spares_local_workers():

@@ -3,7 +3,7 @@
 A socket here lives for one connection only. libzmq would reconnect by itself, but it would hand
 whatever was still queued to whichever process owns the port by then, ahead of any hello.
 
-Frames are copied both ways, because pyzmq's zero-copy ones are not safe under Ctrl-C. Freeing one
+The main thread copies its frames, as pyzmq's zero-copy ones are not safe under Ctrl-C. Freeing one
 can swallow the interrupt. Sending one calls `Thread.is_alive` on a helper thread, which an
 interrupt can mark as dead, and pyzmq then lets go of frames that are still being sent.
 """
@@ -16,6 +16,7 @@ import time
 
 import zmq
 
+from teletensor._link import aside
 from teletensor_protocol import limits
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Bulk, Frame, Packet
@@ -88,7 +89,7 @@ class Connection:
             if isinstance(packet, Bulk):
                 self._is_cut = True
                 self._socket.send(packet.head, _NOBLOCK_MORE)
-                self._socket.send(packet.payload, _NOBLOCK)
+                self._socket.send(packet.payload, _NOBLOCK, copy=aside.is_interruptible())
                 self._is_cut = False
             else:
                 self._socket.send(packet, _NOBLOCK)

@@ -1,0 +1,31 @@
+"""Work that no signal handler may interrupt. Python runs those on the main thread alone."""
+
+import _thread
+import threading
+from collections.abc import Iterator
+from queue import SimpleQueue
+
+
+def is_interruptible() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def exhaust(steps: Iterator[object]) -> None:
+    """Takes the steps on another thread. Ctrl-C ends our wait at once, and them after their next."""
+    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+    wanted = True
+
+    def work() -> None:
+        try:
+            while wanted and next(steps, None) is not None:
+                pass
+            outcome.put(None)
+        except BaseException as error:
+            outcome.put(error)
+
+    try:
+        _thread.start_new_thread(work, ())  # `Thread.start` waits on a lock that Ctrl-C can jam.
+        if error := outcome.get():
+            raise error
+    finally:
+        wanted, error = False, None  # Or the traceback would hold the tensors in a cycle.
