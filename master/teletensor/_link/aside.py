@@ -11,7 +11,7 @@ def is_interruptible() -> bool:
 
 
 def exhaust(steps: Iterator[object]) -> None:
-    """Takes the steps on another thread. Ctrl-C ends our wait at once, and them after their next."""
+    """Takes the steps on another thread. Ctrl-C ends our wait at once, and them after one more."""
     outcome: SimpleQueue[BaseException | None] = SimpleQueue()
     wanted = True
 
