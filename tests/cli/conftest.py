@@ -31,12 +31,12 @@ def children_heed_ctrl_c():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def data_dir(tmp_path_factory):
     return tmp_path_factory.mktemp("data")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def pair(tmp_path_factory, data_dir, backend):
     """Two workers, which tests must leave as they found them."""
     options = ["--memory-limit", "64MiB", "--metrics-bind", "127.0.0.1:0", "--data-dir", data_dir]

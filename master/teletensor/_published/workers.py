@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from teletensor._errors import Error, WorkerLostError
 from teletensor_protocol import messages as m
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from teletensor._link.session import Session
 
 Answer: TypeAlias = "m.Result | Error"
+E = TypeVar("E", bound=Error)
 
 _RESULTS: dict[type, Any] = {
     p.LookUpName: p.NameList,
@@ -48,7 +48,7 @@ class Workers:
             try:
                 self.sessions[device] = device._link.live_session()
             except WorkerLostError as error:
-                self._lose(device, copy.copy(error))
+                self._lose(device, _afresh(error))
 
     def tell_all(self, request: p.Request) -> None:
         """For clearing up, so it neither waits for an answer nor raises."""
@@ -81,7 +81,7 @@ class Workers:
             try:
                 sent.append((device, type(request), device._send(self.sessions[device], request)))
             except Error as error:
-                sent.append((device, type(request), copy.copy(error)))
+                sent.append((device, type(request), _afresh(error)))
         answers: list[Answer] = []
         for device, kind, pending in sent:
             try:
@@ -102,7 +102,14 @@ class Workers:
 
 
 def raise_first(answers: Iterable[object]) -> None:
-    """A copy, since an error that its own traceback refers to would keep tensors alive."""
     for answer in answers:
         if isinstance(answer, Error):
-            raise copy.copy(answer) from None
+            raise _afresh(answer) from None
+
+
+def _afresh(error: E) -> E:
+    """An error that its own traceback refers to would keep tensors alive.
+
+    `copy.copy` will not do: once Dask is imported, it goes through tblib, which keeps tracebacks.
+    """
+    return type(error)(*error.args)

@@ -1,0 +1,1 @@
+"""A package, so that pytest ends its workers after its last test."""
