@@ -128,7 +128,7 @@ def run(
                 _refuse_pair(first, operand)
         else:
             kinds.append(operand.dtype)
-            values.append(operand.tobytes())
+            values.append(operand.data.tobytes())
     signature, outputs, fresh, batched = _plan(
         op, tuple(kinds), target and target.layout, tuple(attrs.items())
     )

@@ -62,7 +62,7 @@ def call(
         results = lead.run(op, operands, attrs, written)
         if results and target is not None:
             target._data = results.pop()
-    return list(map(tensor_type._wrap, results))
+    return [*map(tensor_type._wrap, results)] if results else []
 
 
 def placement(device: object) -> Placement:

@@ -16,9 +16,9 @@ _counter = itertools.count(1)
 def current() -> int:
     """The number of the nearest calling line outside this package, or 0."""
     frame = sys._getframe(4)  # No call is issued from less deep within the package.
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    site = frame.f_code.co_filename, frame.f_lineno
+    while (filename := frame.f_code.co_filename).startswith(_PACKAGE) and (back := frame.f_back):
+        frame = back
+    site = filename, frame.f_lineno
     number = _numbers.get(site, 0)
     if not number and len(_sites) < _MAX_SITES:
         number = next(_counter)

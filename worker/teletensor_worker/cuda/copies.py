@@ -7,7 +7,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from teletensor_protocol import codec, limits
+from teletensor_protocol import codec, copying, limits
 from teletensor_protocol.codec import Frame, HostArray
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Copies:
         elif codec.BULK_BYTES <= nbytes <= limits.MAX_PAYLOAD_BYTES:
             # The GPU fetches this chunk, once its kernels are done, while we receive the next.
             stage, fetched = self._next_stage()
-            stage[:nbytes] = np.frombuffer(codec.encode_array(data, copy=False), np.uint8)
+            copying.copy(np.ndarray(data.shape, data.dtype, stage), data)
             packed.data.copy_from_host_async(stage.ctypes.data, nbytes)
             fetched.record()
         else:  # CUDA has taken its own copy of pageable memory by the time this returns.
