@@ -49,6 +49,13 @@ def test_var_over_all_or_some_dims_and_of_integers(printed):
     np.testing.assert_allclose(printed("var", "counts.npy"), [[7]], rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [tt.float16, tt.bfloat16], ids=str)
+def test_var_of_a_half_type_is_float32(teletensor, dtype):
+    safetensors.numpy.save_file({"x": np.array([-1024, 0, 1024], dtype)}, "x.safetensors")
+    assert teletensor("var", "x.safetensors", "-o", "var.npy") == (0, "", "")
+    np.testing.assert_array_equal(np.load("var.npy"), np.float32(2**20), strict=True)
+
+
 def test_nonzero_prints_every_row(printed, teletensor):
     mask = np.arange(300 * 400).reshape(300, 400) % 3 > 0
     np.save("mask.npy", mask)

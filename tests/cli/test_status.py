@@ -79,7 +79,8 @@ def test_closed_frozen_and_foreign_workers_are_down_beside_one_that_is_up(pair, 
 
     ran = teletensor("status", "--insecure", pair[0].address)
     assert (ran.status, ran.err) == (1, "teletensor: 1 of 1 workers is down\n")
-    assert "wants a token. Leave out --insecure, and set TELETENSOR_TOKEN" in ran.out
+    assert "wants a token. Set TELETENSOR_TOKEN" in ran.out
+    assert ran.out.endswith("and do not pass --insecure\n")
 
 
 def test_a_wrong_token_is_explained_in_the_shells_terms(pair, look, monkeypatch):
@@ -137,6 +138,14 @@ def test_a_long_op_a_vanished_client_and_a_restart_as_watch_sees_them(workers, l
         assert (watch.communicate()[1], watch.returncode) == ("", 130)
 
 
+def test_a_narrow_terminal_loses_no_column(pair, teletensor, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "40")
+    headings, row = teletensor("status", pair[0].address).out.splitlines()[:2]
+    assert "UPTIME" in headings
+    assert row.startswith(pair[0].address.removeprefix("tcp://"))
+
+
 def test_a_closed_pipe_ends_it_quietly(pair):
     with watching(pair[0].address) as watch:
         assert any("WORKER" in line for line in watch.stdout)
@@ -176,6 +185,7 @@ def test_with_no_address_it_looks_at_this_machine_and_starts_nothing(look, refus
 
 
 def test_bad_arguments_get_one_line(refused):
-    assert "not an address" in refused("status", "a b")
+    assert "not an address" in refused("status", "a b", status=2)
+    assert "not an address" in refused("var", "name", "--workers", "a b", status=2)
     assert "--timeout: nan is not between" in refused("status", "--timeout", "nan", status=2)
     assert "invalid choice" in refused("stats", status=2)

@@ -112,7 +112,9 @@ def _topk(x: tt.Tensor, args: argparse.Namespace) -> Answer:
 def _var(x: tt.Tensor, args: argparse.Namespace) -> Answer:
     if not (x.is_floating_point() or x.is_complex()):
         x = x.double()
-    result = x.var(args.dim, correction=args.correction)
+    # A variance soon overflows float16, and NumPy's formats cannot hold bfloat16.
+    dtype = tt.float32 if x.dtype in (tt.float16, tt.bfloat16) else None
+    result = x.var(args.dim, correction=args.correction, dtype=dtype)
 
     def rows() -> Iterator[Iterable[object]]:
         for at, value in np.ndenumerate(result.numpy()):

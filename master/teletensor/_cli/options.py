@@ -24,11 +24,20 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def address_list(text: str) -> str:
+    try:
+        addresses([text])
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
 def add_connection(parser: argparse.ArgumentParser, *, timeout: float) -> None:
     add = parser.add_argument_group("workers").add_argument
     add(
         "-w",
         "--workers",
+        type=address_list,
         action="append",
         default=[],
         metavar="HOST:PORT,...",

@@ -33,6 +33,7 @@ def add_to(commands: options.Commands) -> None:
     add = parser.add_argument
     add(
         "addresses",
+        type=options.address_list,
         nargs="*",
         metavar="HOST:PORT",
         help="the same as --workers; with none anywhere, the default port of this machine",

@@ -21,6 +21,7 @@ Row: TypeAlias = list[str | Text]
 _STYLES = {"up": "green", "busy": "yellow", "down": "bold red"}
 _NUMBERS = {"MEMORY", "LIMIT", "CLIENTS", "NAMES", "UPTIME", "STORAGES", "QUEUED", "SIZE"}
 _UNWRAPPED = 10_000  # A width at which each row is one line, for grep.
+_NARROWEST = 80  # With less room, folding would leave columns of one letter, or none.
 
 
 class _Console(Console):
@@ -33,7 +34,7 @@ class _Console(Console):
 def screen(*, redrawn: bool) -> Iterator[Callable[[list[Sighting]], None]]:
     """A function that shows one look. If `redrawn`, each takes the place of the last."""
     console = _Console()
-    if not console.is_terminal:
+    if not console.is_terminal or (console.width < _NARROWEST and not redrawn):
         console = _Console(width=_UNWRAPPED)
     if not redrawn:
         yield lambda sightings: console.print(Group(*_parts(sightings)))

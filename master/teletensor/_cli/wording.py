@@ -2,11 +2,13 @@
 
 import teletensor as tt
 
-# The library's advice names Python's arguments.
+# The library's advice names Python's arguments and methods.
 _ADVICE = {
-    "Pass token= (without insecure=True), set": "Leave out --insecure, and set",
+    "Pass token= (without insecure=True), set": "Set",
+    "token to this machine": "token to this machine, and do not pass --insecure",
     "Set token= or ": "Set ",
     "insecure=True": "--insecure",
+    ", or convert it with .float()": "",
 }
 _EXPECTED = (tt.Error, OSError, ValueError, TypeError, LookupError, MemoryError)
 
