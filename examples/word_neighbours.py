@@ -11,9 +11,7 @@ import argparse
 import os
 from pathlib import Path
 
-import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors import safe_open
 
 import teletensor as tt
 
@@ -26,8 +24,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("words", nargs="+")
     parser.add_argument("-k", type=int, default=8, help="how many neighbours to print")
     parser.add_argument("--workers", type=int, default=2, help="how many to start here")
-    parser.add_argument("--table", type=Path, help="a .npy or .safetensors file, a row to a word")
-    parser.add_argument("--name", default=TABLE, help="which tensor of a .safetensors file")
+    parser.add_argument("--table", type=Path, help="a file for tt.load, with a row to a word")
+    parser.add_argument("--name", default=TABLE, help="which tensor, in a file of several")
     parser.add_argument("--vocabulary", type=Path, help="the table's words, one on each line")
     args = parser.parse_args()
     if (args.table is None) != (args.vocabulary is None):
@@ -35,20 +33,12 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def read_table(path: Path, name: str) -> np.ndarray:
-    if path.suffix == ".npy":
-        return np.load(path, mmap_mode="r")
-    with safe_open(path, "numpy") as file:
-        return file.get_tensor(name)
-
-
 def main() -> None:
     args = parse_arguments()
-    table = read_table(args.table or Path(hf_hub_download(MODEL, "model.safetensors")), args.name)
+    table = args.table or Path(hf_hub_download(MODEL, "model.safetensors"))
+    name = None if table.suffix.lower() == ".npy" else args.name
     listing = args.vocabulary or Path(hf_hub_download(MODEL, "vocab.txt"))
     vocabulary = listing.read_text(encoding="utf-8").removesuffix("\n").split("\n")
-    if len(vocabulary) != len(table):
-        raise SystemExit(f"{len(vocabulary)} words do not fit a table of {len(table)} rows")
     row_of = {word: row for row, word in enumerate(vocabulary)}
     words = [word if word in row_of else word.lower() for word in args.words]
     if unknown := [word for word in words if word not in row_of]:
@@ -57,7 +47,9 @@ def main() -> None:
     with (
         tt.connect() if os.environ.get("TELETENSOR_WORKERS") else tt.local(args.workers) as cluster
     ):
-        embeddings = tt.tensor(table, device=cluster.sharded())
+        embeddings = tt.load(table, name=name, device=cluster.sharded())
+        if len(vocabulary) != len(embeddings):
+            raise SystemExit(f"{len(vocabulary)} words do not fit {len(embeddings)} rows")
         print(f"{embeddings.shape} in shards of {[len(s) for s in embeddings.shards]} rows")
         # Leave out markers such as [CLS] and pieces of words such as ##ing.
         whole_words = [not word.startswith(("[", "##")) for word in vocabulary]
