@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,3 +32,11 @@ def test_digits_agree_with_numpy_in_float64():
 def test_the_readmes_programs_print_what_they_say(program, tmp_path):
     source, promised = program
     assert run_program(source, cwd=tmp_path).splitlines() == promised
+
+
+def test_the_guides_programs_print_what_they_say():
+    guide = (ROOT / "docs/guide.md").read_text()
+    source = "".join(re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M))
+    promised = re.findall(r"print\(.*\)  # (.*)", source)
+    assert promised
+    assert run_program(source).splitlines() == promised
