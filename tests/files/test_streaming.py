@@ -78,3 +78,18 @@ def test_a_terminal_shows_a_bar_for_long_transfers_only(disk, small_blocks, monk
         assert all(words in shown for words in ("save a.npy", "load a.npy", "%|", "/10.0k"))
     save_and_load()
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_bar_leaves_no_process_or_thread():
+    printed = run_program("""
+        import multiprocessing, os, pty, sys, threading, psutil
+        from teletensor._files.progress import Progress
+
+        multiprocessing.set_start_method("forkserver")  # The default from Python 3.14 on.
+        screen, terminal = pty.openpty()
+        sys.stderr = open(terminal, "w")
+        with Progress("load", 1 << 30) as progress:
+            progress.advance(1)
+        print(b"load" in os.read(screen, 99), psutil.Process().children(), threading.active_count())
+    """)
+    assert printed == "True [] 1\n"

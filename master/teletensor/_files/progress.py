@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import time
 import warnings
-from typing import Any
+from typing import Any, cast
 
 _LONG_BYTES = 256 << 20
 _LONG_SECONDS = 0.5
@@ -29,6 +30,17 @@ def _screen() -> dict[str, Any]:
         if sys.stderr.isatty() and 0 in os.get_terminal_size(sys.stderr.fileno()):
             return {"ncols": 79, "nrows": 24}
     return {}
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """tqdm without its monitor thread and its multiprocessing lock, which may start a process."""
+    with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, text will do.
+        from tqdm import auto, std
+
+    # The program's own bars take this lock too, so that they and ours share the screen in turn.
+    lock = cast(Any, std).TqdmDefaultWriteLock.th_lock
+    return type("Bar", (auto.tqdm,), {"monitor_interval": 0, "_lock": lock})
 
 
 class Progress:
@@ -54,14 +66,13 @@ class Progress:
         if self._bar is not None:
             self._bar.update(nbytes)
         elif self._is_watched and self._done < self._total and time.monotonic() >= self._due:
-            with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, text will do.
-                from tqdm.auto import tqdm
-            self._bar = tqdm(
+            self._bar = _bar_class()(
                 desc=self._label,
                 total=self._total,
                 initial=self._done,
                 unit="B",
                 unit_scale=True,
                 leave=False,
+                miniters=1,  # Or else it would need the monitor to notice a slowdown.
                 **_screen(),
             )
