@@ -7,9 +7,10 @@ import sys
 import time
 
 from teletensor_protocol.ops import TABLE
+from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder
 
-FUZZERS = {"core": fuzz_core, "decoder": fuzz_decoder}
+FUZZERS = {"core": fuzz_core, "data": fuzz_data, "decoder": fuzz_decoder}
 
 
 def main():

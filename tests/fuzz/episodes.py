@@ -60,8 +60,12 @@ def fuzz_decoder(seed):
 
 
 def fuzz_core(seed):
+    return episode(Vandal, seed)
+
+
+def episode(kind, seed):
     with Rig() as rig, contextlib.suppress(TooSlow):
-        vandal = Vandal(rig, random.Random(seed))
+        vandal = kind(rig, random.Random(seed))
         while rig.counts["messages"] < MESSAGES:
             vandal.act()
     return Report(rig.findings, rig.counts, rig.ran)

@@ -5,8 +5,10 @@ import itertools
 import logging
 import signal
 import struct
+import tempfile
 import traceback
 from collections import Counter, defaultdict
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import published as p
 from teletensor_protocol.ops import TABLE, Spec
 from teletensor_worker import headroom
 from teletensor_worker.core import Core, Delivery, Policy
@@ -65,7 +68,16 @@ class Rig(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         self.backend = PoisonedBackend()
-        policy = Policy(MEMORY, max_lease=100.0, shared=memoryview(bytearray(1024)))
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="fuzz-")))
+        np.save(self.folder / "secret.npy", SECRET)
+        (self.folder / "data").mkdir()
+        policy = Policy(
+            MEMORY,
+            max_lease=100.0,
+            data_dir=self.folder / "data",
+            state_dir=self.folder / "state",
+            shared=memoryview(bytearray(1024)),
+        )
         self.core = Core(self.backend, policy, self._deliver)
         self.delivery = Delivery.SENT  # For all but the bystander.
         self.inboxes = defaultdict(list)
@@ -147,6 +159,8 @@ class Rig(contextlib.ExitStack):
         elif isinstance(request, m.Call):
             self.ran[_name(request)] += 1
             self._check_written(job.session.workspace, request)
+        else:
+            self.counts[type(request).__name__] += 1
         return outcome
 
     def _check_failure(self, request, failure):
@@ -187,6 +201,14 @@ class Rig(contextlib.ExitStack):
         kept = bystander.download(storage, Layout.contiguous(dtypes.uint8, SECRET.shape))
         if not np.array_equal(kept, SECRET):
             self.find("the bystander's tensor changed", kept)
+        while shelves := bystander.ask(p.ListNames("")).shelves:
+            bystander.ask(p.DropVersion(shelves[0].name, shelves[0].commitments[0].version.id))
+        found = [*self.folder.glob("*"), *self.folder.glob("state/*"), *self.folder.rglob("*.tmp")]
+        expected = {"data", "state", "secret.npy", "lock", "format-1"}
+        if strays := {path.name for path in found} - expected:
+            self.find("files were left behind", strays)
+        if not np.array_equal(np.load(self.folder / "secret.npy"), SECRET):
+            self.find("a file outside the data dir changed", "")
         if (usage := bystander.ask(m.Memory(), freed=(storage,))).allocated != 0:
             self.find("the ledger did not return to zero", usage)
 

@@ -8,6 +8,7 @@ from teletensor_protocol.ops import TABLE
 from teletensor_worker.memory import Allocator
 from teletensor_worker.ops.registry import PREPARERS, Kernel
 from tests.fuzz import calls
+from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder
 
 
@@ -29,6 +30,12 @@ def test_the_core():
     assert not report.findings
     assert len(report.ran) > 0.8 * len(TABLE)
     assert all(report.counts[kind] for kind in ("invalid", "memory", "index", "value"))
+
+
+def test_files_and_published_tensors():
+    report = run(fuzz_data, 2)
+    assert not report.findings
+    assert all(report.counts[kind] for kind in ("ReadFile", "CommitFile", "BorrowVersion"))
 
 
 def test_every_row_can_be_fuzzed():

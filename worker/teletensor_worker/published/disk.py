@@ -14,6 +14,7 @@ import os
 import re
 import secrets
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -214,7 +215,7 @@ def _checksum(body: bytes) -> bytes:
 
 
 class StateDir:
-    """Locked for as long as this process lives. Files that are not ours are left alone."""
+    """Locked for as long as this object lives. Files that are not ours are left alone."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -261,6 +262,7 @@ class StateDir:
             raise StartupError(
                 f"--state-dir {self.path} is in use by another worker; each needs its own"
             ) from None
+        weakref.finalize(self, os.close, descriptor).atexit = False
         if not (seed := os.read(descriptor, 64)):
             seed = secrets.token_hex(16).encode()
             with contextlib.suppress(OSError):  # A full disk must not keep us from serving it.
