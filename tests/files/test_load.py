@@ -124,6 +124,11 @@ def test_what_else_is_in_an_archive_is_passed_over(disk):
     assert {name: x.tolist() for name, x in disk.load("a.npz").items()} == {"group/x": [0, 1, 2]}
 
 
+def test_a_tensor_in_the_folder_of_resource_forks_is_not_lost(disk):
+    np.savez(disk / "a.npz", **{"__MACOSX/x": np.arange(3)})
+    assert list(disk.load("a.npz")) == ["__MACOSX/x"]
+
+
 def test_a_truncated_file_is_named(disk):
     array = make(50, 20)
     np.save(disk / "a.npy", array)

@@ -77,6 +77,22 @@ def test_one_name_for_different_files_is_refused(site):
         tt.load("part.npy", device=site.apart.sharded(), remote=True)
 
 
+def test_a_shared_file_replaced_between_two_workers_opening_it_has_changed(site, monkeypatch):
+    for name in ("a.npy", "new.npy"):
+        np.save(site.folder / name, make(10))
+    send = Handle.send
+
+    def send_and_replace(handle, request, expected):
+        monkeypatch.setattr(Handle, "send", send)
+        answer = send(handle, request, expected)()
+        os.replace(site.folder / "new.npy", site.folder / "a.npy")
+        return lambda: answer
+
+    monkeypatch.setattr(Handle, "send", send_and_replace)
+    with pytest.raises(OSError, match="changed while it was being loaded"):
+        tt.load("a.npy", device=site.cluster.sharded(), remote=True)
+
+
 @pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors"])
 def test_one_file_from_several_workers_needs_a_shared_folder(site, name):
     for folder in (site.folder, site.other_folder):
@@ -153,9 +169,9 @@ def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path, monkeypat
 
 def test_without_the_flag_nothing_is_served(device):
     for path in ("a.npy", "*.npy"):
-        with pytest.raises(tt.RemoteError, match="without --data-dir"):
+        with pytest.raises(tt.RemoteError, match=r"^load failed on .* without --data-dir"):
             tt.load(path, device=device, remote=True)
-    with pytest.raises(tt.RemoteError, match="without --data-dir"):
+    with pytest.raises(tt.RemoteError, match=r"^save failed on .* without --data-dir"):
         tt.save(tt.ones(1, device=device), "a.npy", remote=True)
 
 

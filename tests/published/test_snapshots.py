@@ -1,5 +1,6 @@
 """What publishers and holders see, and what it costs."""
 
+import copyreg
 import gc
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import teletensor as tt
 from teletensor import _transfer
 from teletensor._link.session import Storage
+from teletensor._published.workers import raise_first
 from tests.published.conftest import CLIENT_LIMIT
 
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
@@ -243,3 +245,10 @@ def test_names_that_fill_several_pages_are_listed(connect):
         cluster.publish(name, x)
     assert list(cluster.published()) == names
     assert used(cluster) == [4]
+
+
+def test_errors_keep_their_type_once_dask_has_changed_how_they_are_copied(monkeypatch):
+    pickling = pytest.importorskip("tblib.pickling_support")
+    monkeypatch.setitem(copyreg.dispatch_table, tt.OutOfMemoryError, pickling.pickle_exception)
+    with pytest.raises(tt.OutOfMemoryError, match="no room"):
+        raise_first([None, tt.OutOfMemoryError("no room")])

@@ -6,12 +6,14 @@ import contextlib
 import io
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias, overload
 
 from teletensor._args import public
 from teletensor._backing import Backing, Placement
 from teletensor._dispatch import call, placement, wrap
+from teletensor._errors import RemoteError
 from teletensor._files import local, parts, remote_load, remote_save
 from teletensor._files.flight import Flight, check_usable
 from teletensor._files.progress import Progress
@@ -49,18 +51,20 @@ def load(
     It streams, so the file may be far larger than this machine's memory. Nothing is unpickled.
 
     Args:
-        path: A file. A list or a glob joins part files on dim 0, in natural order: part2 comes
-            before part10.
+        path: A file, or a glob or a list of part files, which are joined on dim 0. Parts are
+            always sorted by path, even those of a list, and naturally: part2 comes before part10.
+            For another order, load each and use `tt.cat`.
         name: Loads this one tensor of a .npz or .safetensors file.
         device: A worker, or a sharded placement.
-        remote: The path is under the workers' --data-dir, and they read it themselves.
+        remote: The path is under the workers' --data-dir, and they read it themselves. Only the
+            workers of `device` are asked, so a glob finds no part that is only on others.
     """
     given = _as_paths(path)
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
 
     shelf = remote_load.Shelf(placement(device)) if remote else local.Shelf()
-    with contextlib.closing(shelf):
+    with contextlib.closing(shelf), _failing_as("load"):
         files = shelf.describe(given)
         files.sort(key=lambda file: patterns.natural_key(file.path))
         tensors = {}
@@ -97,7 +101,7 @@ def save(
         tensors = _as_named(tensor_or_dict, suffix)
         sections = draft.plan(suffix, {name: data.layout for name, data in tensors.items()})
     check_usable(tensors.values())
-    with _progress("save", [where], tensors) as progress:
+    with _progress("save", [where], tensors) as progress, _failing_as("save"):
         (remote_save.save if remote else local.save)(where, sections, tensors, progress)
 
 
@@ -143,6 +147,16 @@ def _as_named(value: object, suffix: str) -> dict[str, Backing]:
             )
         named[name] = tensor._data
     return named
+
+
+@contextlib.contextmanager
+def _failing_as(call: str) -> Iterator[None]:
+    """A worker names its own request, such as `openfile`, which the user has never heard of."""
+    try:
+        yield
+    except RemoteError as error:
+        error.args = (re.sub(r"^[a-z]+file[a-z]*(?= failed)", call, str(error)),)
+        raise
 
 
 def _progress(verb: str, paths: list[str], tensors: Mapping[str, Backing]) -> Progress:

@@ -92,6 +92,9 @@ class Shelf:
         first, (stamp, digest, total, tensors) = next(iter(found.items()))
         for handle, contents in found.items():
             if contents.digest != digest:
+                for each in (first, handle):  # It may be one file that has just been replaced.
+                    again = files.OpenFile(each.number, os.fsencode(path), found[each].stamp, 0)
+                    each.ask(again, files.FileContents)
                 raise ValueError(
                     f"{path} is one file on {first.device.address} and another on "
                     f"{handle.device.address}; part files need names of their own"

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import io
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from typing import IO
@@ -13,6 +14,7 @@ from teletensor_protocol.layout import Layout
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the two fields that follow.
 _MAX_NAME_BYTES = 0xFFFF
+_RESOURCE_FORK = re.compile(r"__MACOSX/(.*/)?\._")  # What macOS adds when it zips a file.
 
 
 @contextlib.contextmanager
@@ -37,7 +39,7 @@ class Npz(Container):
         self._members = {
             info.filename.removesuffix(NPY): info
             for info in self._archive.infolist()
-            if info.filename.endswith(NPY) and not info.filename.startswith("__MACOSX/")
+            if info.filename.endswith(NPY) and not _RESOURCE_FORK.match(info.filename)
         }
         if self._archive.infolist() and not self._members:
             raise FormatError("it is a zip archive with no .npy file in it")
