@@ -46,24 +46,28 @@ def _cut(tensor: Dense, array: HostArray, nbytes: int) -> Iterator[Pair]:
         yield tensor.index(key), array[key]
 
 
-def _chunks(tensor: Dense, array: HostArray) -> Iterator[Chunk]:
-    """To be taken no faster than the window allows, since that is how it judges the link."""
+def _chunks(tensor: Dense, array: HostArray, fast_bytes: int = _CHUNK_BYTES) -> Iterator[Chunk]:
+    """Chunks grow to `fast_bytes` once they are taken so fast that the timeout is no concern."""
     if tensor.layout.nbytes <= SMALL_BYTES:
         yield tensor, array, None  # Even if it is empty: it may have an error to raise.
         return
     copying.keep_freed_chunks()
-    session = tensor.storage.session
+    session, limit = tensor.storage.session, tensor.device._welcome.limits.payload
     memory = session.shared
-    longest = shared.SLOT_BYTES if memory else tensor.device._welcome.limits.payload
     carried, start = -session.window, time.monotonic()
-    for chunk, part in _cut(tensor, array, longest):
+    for chunk, part in _cut(tensor, array, shared.SLOT_BYTES if memory else min(fast_bytes, limit)):
         if memory and (slot := memory.lease(chunk.layout.nbytes)):
             yield chunk, part, slot
         elif not memory and carried > _FAST_BYTES_PER_SECOND * (time.monotonic() - start):
-            yield chunk, part, None  # A long one costs less, but must arrive within the timeout.
+            yield chunk, part, None
         else:
-            yield from ((*pair, None) for pair in _cut(chunk, part, min(longest, _CHUNK_BYTES)))
+            yield from ((*pair, None) for pair in _cut(chunk, part, min(_CHUNK_BYTES, limit)))
         carried += chunk.layout.nbytes
+
+
+def _chunks_to_read(tensor: Dense, array: HostArray) -> Iterator[Chunk]:
+    """Longer ones cost us less. With encryption they would have the two ends take turns."""
+    return _chunks(tensor, array, _CHUNK_BYTES * (1 if tensor.device._link.target.keys else 2))
 
 
 def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
@@ -165,7 +169,7 @@ def _downloading(pairs: Sequence[Pair]) -> Iterator[tuple[Dense, Pending | None]
         pairs[0][0].device._link.round_trips += 1
     asked: deque[_Read] = deque()
     ahead = 0
-    for chunk, out, slot in _interleave(itertools.starmap(_chunks, pairs)):
+    for chunk, out, slot in _interleave(itertools.starmap(_chunks_to_read, pairs)):
         yield chunk, None
         asked.append(_Read(chunk, out, slot))
         ahead += out.nbytes
