@@ -11,6 +11,7 @@ from teletensor._tensor import Tensor as Tensor
 # isort: split
 from teletensor import fft as fft
 from teletensor import linalg as linalg
+from teletensor._backing import Placement as Placement
 from teletensor._cluster import Cluster as Cluster
 from teletensor._connect import connect as connect
 from teletensor._dask import on_dask as on_dask

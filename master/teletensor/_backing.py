@@ -22,7 +22,7 @@ Operand: TypeAlias = "Backing | np.generic"
 
 
 class Placement(abc.ABC):
-    """Anything that `device=` accepts."""
+    """Anything that `device=` accepts: a Device, or what `cluster.sharded()` gives."""
 
     @abc.abstractmethod
     def _create(self, op: Op, scalars: Sequence[np.generic], attrs: Attrs) -> list[Backing]:

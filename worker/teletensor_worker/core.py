@@ -123,7 +123,8 @@ class Core:
         if session not in self._turns:
             return  # It ended while its command ran.
         del self._turns[session]
-        self._totals.commands += 1
+        # Or a watcher would hide, from the metrics, that the worker is stuck.
+        self._totals.commands += type(job.command.request) is not Status
         if type(outcome.result) is m.Failure:
             self._totals.failures[outcome.result.kind] += 1
         session.finish(outcome)
