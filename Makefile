@@ -31,6 +31,7 @@ test-compose: $(VENV)/.has-test
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.fuzz decoder --seed $(or $(SEED),0)
 	$(BIN)/python -m tests.fuzz core --seed $(or $(SEED),0)
+	$(BIN)/python -m tests.fuzz data --seed $(or $(SEED),0)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

@@ -11,12 +11,11 @@ import importlib.util
 import json
 import multiprocessing
 import operator
-import os
 import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -26,6 +25,7 @@ from wire_contenders import SMALL, Bare, DaskActor, Teletensor, TorchRpc
 import teletensor as tt
 
 MIB = 1 << 20
+WINDOW = 32 * MIB
 OPS = 10_000
 RIVAL_OPS = 2_000  # Enough for their rate, which more would only lower.
 
@@ -94,10 +94,6 @@ def _bulk(nbytes):
     return np.arange(nbytes // 4, dtype=np.uint32).view(np.float32)
 
 
-def prepare(nbytes):
-    _bulk(nbytes)
-
-
 def time_upload(nbytes):
     contender.drop()
     seconds, last = _timed(contender.upload, _bulk(nbytes))
@@ -112,6 +108,40 @@ def time_download(nbytes):
     return seconds
 
 
+def _ends():
+    """teletensor's master and worker."""
+    master = psutil.Process()
+    return master, next(c for c in master.children() if "teletensor_worker" in c.cmdline())
+
+
+def extra_memory(nbytes, worker_holds_it):
+    """A bound on how far each end grows in its first upload and download, beyond the tensor.
+
+    The tensor's pages are excused only once they must have been filled: a window after they left.
+    """
+    _bulk(nbytes)
+    ends = _ends()
+    before, extra = np.array([end.memory_info().rss for end in ends]), np.zeros(2)
+    with ThreadPoolExecutor(1) as other_thread:
+        running = other_thread.submit(lambda: (time_upload(nbytes), time_download(nbytes)))
+        while not running.done():
+            now = np.array([end.memory_info().rss for end in ends])
+            _, sent, received = contender.cluster.stats()
+            filled = np.clip([received - WINDOW, (sent - WINDOW) * worker_holds_it], 0, nbytes)
+            extra = np.maximum(extra, now - before - filled)
+            time.sleep(0.002)
+        running.result()
+    return extra
+
+
+def idle_shares(seconds):
+    time_var()
+    ends = _ends()
+    before = np.array([sum(end.cpu_times()[:2]) for end in ends])
+    time.sleep(seconds)
+    return (np.array([sum(end.cpu_times()[:2]) for end in ends]) - before) / seconds
+
+
 class Seat:
     """A contender in its own process."""
 
@@ -124,11 +154,6 @@ class Seat:
         self._started.result()
         return self.submit(job, *args).result()
 
-    def processes(self):
-        """teletensor's master and worker."""
-        master = psutil.Process(self(os.getpid))
-        return master, next(c for c in master.children() if "teletensor_worker" in c.cmdline())
-
     def close(self):
         with self._pool:
             self(_close)
@@ -137,7 +162,7 @@ class Seat:
 class Bench:
     def __init__(self, backend, rounds, nbytes):
         self.backend, self.rounds, self.nbytes = backend, rounds, nbytes
-        self.figures = {}
+        self.figures, self.misses = {}, 0
 
     @contextlib.contextmanager
     def seats(self, **recipes):
@@ -157,6 +182,7 @@ class Bench:
         verdict = ""
         if least or most:
             met = value >= least if least else value <= most
+            self.misses += not met
             target = f"at least {least}" if least else f"at most {most}"
             verdict = f"{'met' if met else 'MISSED'}: {target}"
         print(f"{title:<64}{value:>12,.2f} {unit:<8}{verdict}", flush=True)
@@ -165,7 +191,7 @@ class Bench:
         """Reports each contender, and teletensor's speed as a multiple of the others'."""
         for name, seconds in times.items():
             self.report(f"{title}: {name}", show(statistics.median(seconds)), unit)
-        for name in times.keys() - {"teletensor"}:
+        for name in list(times)[1:]:
             ratio = _ratio(times[name], times["teletensor"])
             self.report(f"{title}: speed over {name}", ratio, "x", least_speed.get(name))
 
@@ -197,41 +223,37 @@ class Bench:
                     self.compare(f"{way}, {how}", times, rate, "MiB/s", bare=least)
 
     def _memory(self, how, seat):
-        """How far each end grows in its first upload and download, beyond the tensor itself."""
-        seat(prepare, self.nbytes)
-        ends = seat.processes()
-        before = np.array([end.memory_info().rss for end in ends])
-        held = self.nbytes if self.backend == "numpy" else 0
-        extra = np.zeros(2)
-        for job, tensors in [(time_upload, (0, held)), (time_download, (self.nbytes, held))]:
-            running = seat.submit(job, self.nbytes)
-            while not running.done():
-                now = np.array([end.memory_info().rss for end in ends])
-                extra = np.maximum(extra, now - before - tensors)
-                time.sleep(0.002)
-            running.result()
-        for end, nbytes in zip(("master", "worker"), extra, strict=True):
+        extras = seat(extra_memory, self.nbytes, self.backend == "numpy")
+        for end, nbytes in zip(("master", "worker"), extras, strict=True):
             self.report(f"extra memory, {how}: {end}", nbytes / MIB, "MiB", most=128)
 
     def slow(self):
-        nbytes = min(self.nbytes, 256 * MIB)
+        nbytes = min(self.nbytes, 128 * MIB)
         with self.seats(far=(Teletensor, "curve", slow_link.detour)) as seats:
             (times,) = self.race(_each(seats, time_each_op, "in_place", 1000)).values()
             trips = statistics.median(times) * 1000 / slow_link.ROUND_TRIP
             self.report("slow link: 1,000 ops and a read", trips, "trips", most=3)
             for way, job in [("up", time_upload), ("down", time_download)]:
-                share = nbytes / seats["far"](job, nbytes) / slow_link.BYTES_PER_SECOND
+                seconds = statistics.median(seats["far"](job, nbytes) for _ in range(3))
+                share = nbytes / seconds / slow_link.BYTES_PER_SECOND
                 self.report(f"slow link: share filled, {way}", 100 * share, "%", least=80)
 
     def flat(self):
         with self.seats(only=(Teletensor, "curve")) as seats:
             run = functools.partial(functools.partial, seats["only"])
-            entrants = {f"{n:,} ops": run(time_each_op, "chain", n) for n in (OPS, 10 * OPS)}
-            entrants["100,000 ops among 100,000 tensors"] = run(time_each_op_among, 10 * OPS)
-            for name, seconds in self.race(entrants, 2).items():
-                self.report(f"x = x + 1, {name}", statistics.median(seconds) * 1e6, "us/op")
-            seconds = seats["only"](time_each_op, "chain", 100 * OPS)
-            self.report(f"x = x + 1, {100 * OPS:,} ops", seconds * 1e6, "us/op")
+            entrants = {
+                "10,000 ops": run(time_each_op, "chain", OPS),
+                "1,000,000 ops": run(time_each_op, "chain", 100 * OPS),
+                "100,000 ops among 100,000 tensors": run(time_each_op_among, 10 * OPS),
+            }
+            # The long run is its own average. The short one is repeated on both sides of it.
+            short, *others = entrants
+            base = [entrants[short]() for _ in range(5)]
+            times = {name: entrants[name]() for name in others}
+            base = statistics.median(base + [entrants[short]() for _ in range(5)])
+            self.report(f"x = x + 1, {short}", base * 1e6, "us/op")
+            for name, seconds in times.items():
+                self.report(f"x = x + 1, {name}: cost over that", seconds / base, "x", most=1.25)
 
     def cold(self):
         names = [*COLD_STARTS][: 2 if importlib.util.find_spec("distributed") else 1]
@@ -239,14 +261,11 @@ class Bench:
         self.compare("cold start", times, float, "s", dask=2)
 
     def idle(self, seconds=10):
-        with self.seats(only=(Teletensor, "curve")) as seats:
-            seats["only"](time_var)
-            ends = seats["only"].processes()
-            before = [sum(end.cpu_times()[:2]) for end in ends]
-            time.sleep(seconds)
-            for name, end, start in zip(("master", "worker"), ends, before, strict=True):
-                share = (sum(end.cpu_times()[:2]) - start) / seconds
-                self.report(f"idle: {name}", 100 * share, "% core", most=1)
+        with self.seats(tcp=(Teletensor, "curve"), local=(Teletensor, "local")) as seats:
+            resting = {how: seat.submit(idle_shares, seconds) for how, seat in seats.items()}
+            for how, shares in resting.items():
+                for end, share in zip(("master", "worker"), shares.result(), strict=True):
+                    self.report(f"idle, {how}: {end}", 100 * share, "% core", most=1)
 
 
 def _each(seats, job, *args):
@@ -279,6 +298,8 @@ def main():
     if args.json:
         with open(args.json, "w") as file:
             json.dump(bench.figures, file, indent=1)
+    if bench.misses:
+        sys.exit(f"{bench.misses} target(s) missed")
 
 
 if __name__ == "__main__":

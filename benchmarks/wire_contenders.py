@@ -19,7 +19,7 @@ import zmq
 import teletensor as tt
 
 SMALL = np.random.default_rng(0).standard_normal(1000, np.float32)
-CHUNK = 1 << 20
+CHUNK = 1 << 18  # Elements: 1 MiB. Like teletensor, the bare loop doubles it for unencrypted reads.
 TOKEN = "a token for the benchmark"
 
 _spawn = multiprocessing.get_context("spawn")
@@ -129,14 +129,14 @@ def _serve_bare(backend, secret, report):
         route = socket.recv()
         name, answer, *args = msgpack.unpackb(socket.recv())
         if name == "write":
-            part = arrays.big[args[0] : args[0] + CHUNK // 4]
+            part = arrays.big[args[0] : args[0] + CHUNK]
             if backend == "numpy":
                 socket.recv_into(part)
             else:
                 part.set(np.frombuffer(socket.recv(copy=False), np.float32))
         elif name == "read":
-            for start in range(0, arrays.big.size, CHUNK // 4):
-                part = arrays.big[start : start + CHUNK // 4]
+            for start in range(0, arrays.big.size, args[0]):
+                part = arrays.big[start : start + args[0]]
                 socket.send(route, zmq.SNDMORE)
                 socket.send(part if backend == "numpy" else part.get(), copy=False)
         else:
@@ -178,7 +178,7 @@ class Bare(Caller):
             self._socket.curve_publickey, self._socket.curve_secretkey = zmq.curve_keypair()
         self._socket.connect(f"tcp://127.0.0.1:{ours.recv()}")
         self._pack = msgpack.Packer().pack
-        self._size = 0
+        self._size, self._step = 0, CHUNK if secret else 2 * CHUNK
 
     def ask(self, name, *args):
         self._socket.send(self._pack((name, True, *args)))
@@ -191,16 +191,16 @@ class Bare(Caller):
     def upload(self, data):
         self._size = data.size
         self.ask("allocate", data.size)
-        for start in range(0, data.size, CHUNK // 4):
+        for start in range(0, data.size, CHUNK):
             self._socket.send(self._pack(("write", False, start)), zmq.SNDMORE)
-            self._socket.send(data[start : start + CHUNK // 4], copy=False)
+            self._socket.send(data[start : start + CHUNK], copy=False)
         return self.ask("last")
 
     def download(self):
         data = np.empty(self._size, np.float32)
-        self._socket.send(self._pack(("read", False)))
-        for start in range(0, data.size, CHUNK // 4):
-            self._socket.recv_into(data[start : start + CHUNK // 4])
+        self._socket.send(self._pack(("read", False, self._step)))
+        for start in range(0, data.size, self._step):
+            self._socket.recv_into(data[start : start + self._step])
         return data
 
     def drop(self):

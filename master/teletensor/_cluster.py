@@ -8,6 +8,10 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+# This registers the exit handler that lets go of zero-copy frames. Handlers run last to first, and
+# `_close_all` must have stopped the sending of those frames by then.
+import zmq.utils.garbage  # noqa: F401
+
 from teletensor._backing import Placement
 from teletensor._device import Device
 from teletensor._direct import Exchange

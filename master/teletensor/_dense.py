@@ -148,7 +148,7 @@ def run(
         numbers = [target.storage.id]
     call = m.Call(signature, tuple(values), tuple(numbers), _sites.current())
     if fresh is not None:
-        link.submit(session, call, None, None, batched)
+        link.submit(session, call, batched=batched)
         return _results(device, storages, fresh) if storages else []
     finish = functools.partial(_finish, device, storages, outputs, device._send(session, call))
     if waits is not None:

@@ -1,5 +1,7 @@
 """What the service raises. Bad arguments raise ValueError, TypeError or IndexError instead."""
 
+from typing import Self
+
 
 class Error(Exception):
     """The base of all errors that come from the service."""
@@ -28,6 +30,10 @@ class RemoteError(Error):
 class OutOfMemoryError(RemoteError, MemoryError):
     """A worker has no room for a tensor."""
 
+    def __new__(cls, *args: object) -> Self:
+        """Dask's tblib unpickles through this, and MemoryError's own refuses a second base."""
+        return Exception.__new__(cls, *args)
+
 
 class RemoteIndexError(RemoteError, IndexError):
     """An index that only the worker could see was out of range."""
@@ -35,6 +41,14 @@ class RemoteIndexError(RemoteError, IndexError):
 
 class RemoteValueError(RemoteError, ValueError):
     """An op was not defined for values that only the worker could see."""
+
+
+class RemoteOSError(RemoteError, OSError):
+    """A worker's disk is full, or a file there is damaged or forbidden."""
+
+
+class RemoteFileNotFoundError(RemoteOSError, FileNotFoundError):
+    """A worker has no such file."""
 
 
 for _public in (
@@ -47,11 +61,3 @@ for _public in (
     OutOfMemoryError,
 ):
     _public.__module__ = "teletensor"  # So that a traceback shows the name to catch.
-
-
-class RemoteOSError(RemoteError, OSError):
-    """A worker's disk is full, or a file there is damaged or forbidden."""
-
-
-class RemoteFileNotFoundError(RemoteOSError, FileNotFoundError):
-    """A worker has no such file."""

@@ -8,7 +8,10 @@ from teletensor_protocol.codec import HostArray
 
 
 def fetch(*tensors: Tensor) -> list[HostArray]:
-    """Each tensor's `numpy()`, for the price of one round trip, whichever workers they are on."""
+    """Each tensor's `numpy()`, for the price of one round trip, whichever workers they are on.
+
+    Past 16 MiB, the rest is asked for while the start arrives.
+    """
     arrays, pairs = _destinations("fetch", tensors)
     _transfer.download(pairs)
     return arrays

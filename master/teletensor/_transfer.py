@@ -32,9 +32,12 @@ T = TypeVar("T")
 Pair: TypeAlias = "tuple[Dense, HostArray]"
 # A part of such a pair, and the shared memory that it is to go through, if any.
 Chunk: TypeAlias = "tuple[Dense, HostArray, shared.Slot | None]"
+# For a chunk's reply, or with None, for room to ask for it.
+Wait: TypeAlias = "tuple[Dense, Pending | None]"
 
 SMALL_BYTES = 1 << 16  # Up to here, neither chunks nor shared memory are worth their cost.
 _CHUNK_BYTES = 1 << 20
+_LONGEST_BYTES = max(_CHUNK_BYTES, shared.SLOT_BYTES)  # Of the chunks that we write.
 _FAST_BYTES_PER_SECOND = 200e6
 _READ_AHEAD_BYTES = 16 << 20
 _ASIDE_BYTES = 8 << 20  # Worth a thread, from which chunks can be sent with no copy.
@@ -46,31 +49,39 @@ def _cut(tensor: Dense, array: HostArray, nbytes: int) -> Iterator[Pair]:
         yield tensor.index(key), array[key]
 
 
-def _chunks(tensor: Dense, array: HostArray, fast_bytes: int = _CHUNK_BYTES) -> Iterator[Chunk]:
-    """Chunks grow to `fast_bytes` once they are taken so fast that the timeout is no concern."""
+def _chunks(tensor: Dense, array: HostArray, *, reading: bool = False) -> Iterable[Chunk]:
     if tensor.layout.nbytes <= SMALL_BYTES:
-        yield tensor, array, None  # Even if it is empty: it may have an error to raise.
-        return
+        return [(tensor, array, None)]  # Even if it is empty: it may have an error to raise.
     copying.keep_freed_chunks()
-    session, limit = tensor.storage.session, tensor.device._welcome.limits.payload
-    memory = session.shared
-    carried, start = -session.window, time.monotonic()
-    for chunk, part in _cut(tensor, array, shared.SLOT_BYTES if memory else min(fast_bytes, limit)):
-        if memory and (slot := memory.lease(chunk.layout.nbytes)):
-            yield chunk, part, slot
-        elif not memory and carried > _FAST_BYTES_PER_SECOND * (time.monotonic() - start):
-            yield chunk, part, None
-        else:
-            yield from ((*pair, None) for pair in _cut(chunk, part, min(_CHUNK_BYTES, limit)))
-        carried += chunk.layout.nbytes
+    if memory := tensor.storage.session.shared:
+        return _in_slots(tensor, array, memory)
+    # With encryption, longer chunks would have the two ends take turns.
+    if reading and not tensor.device._link.target.keys:
+        return _lengthening(tensor, array)
+    return _for_socket(tensor, array)
 
 
-def _chunks_to_read(tensor: Dense, array: HostArray) -> Iterator[Chunk]:
-    """Longer ones cost us less. With encryption they would have the two ends take turns."""
-    return _chunks(tensor, array, _CHUNK_BYTES * (1 if tensor.device._link.target.keys else 2))
+def _for_socket(tensor: Dense, array: HostArray, nbytes: int = _CHUNK_BYTES) -> Iterator[Chunk]:
+    for chunk, part in _cut(tensor, array, min(nbytes, tensor.device._welcome.limits.payload)):
+        yield chunk, part, None
 
 
-def _interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
+def _in_slots(tensor: Dense, array: HostArray, memory: shared.SharedMemory) -> Iterator[Chunk]:
+    for chunk, part in _cut(tensor, array, shared.SLOT_BYTES):
+        slot = memory.lease(chunk.layout.nbytes)
+        yield from [(chunk, part, slot)] if slot else _for_socket(chunk, part)
+
+
+def _lengthening(tensor: Dense, array: HostArray) -> Iterator[Chunk]:
+    """Long chunks cost less, but each must arrive within the timeout. So they wait for proof."""
+    asked, start = 0, time.monotonic()
+    for chunk, part, _ in _for_socket(tensor, array, 2 * _CHUNK_BYTES):
+        is_fast = asked - _READ_AHEAD_BYTES > _FAST_BYTES_PER_SECOND * (time.monotonic() - start)
+        yield from [(chunk, part, None)] if is_fast else _for_socket(chunk, part)
+        asked += part.nbytes
+
+
+def _interleave(streams: Iterable[Iterable[T]]) -> Iterator[T]:
     return (item for turn in itertools.zip_longest(*streams) for item in turn if item is not None)
 
 
@@ -108,8 +119,8 @@ def _writing(tensor: Dense, array: HostArray) -> Iterator[Dense]:
             link.submit(session, m.SharedWrite(number, layout, slot.offset), slot)
         else:
             # A chunk may have to be sent again, so it needs a copy of its own. Unless a window's
-            # worth is to follow: it will then have run before the last of those can be sent.
-            payload = codec.encode_array(values, copy=left < session.window)
+            # worth is to follow before the last chunk, which cannot be sent until this has run.
+            payload = codec.encode_array(values, copy=left < session.window + _LONGEST_BYTES)
             link.submit(session, m.Write(number, layout), payload)
         yield chunk
 
@@ -155,31 +166,36 @@ class _Read:
             self.pending.into = codec.encode_array(out, copy=False)
         link.submit(storage.session, request, self._slot, self.pending)
 
-    def collect(self) -> None:
+    def collect(self) -> Iterator[Wait]:
         chunk = self.chunk
+        yield chunk, self.pending
         data, payload = chunk.device._receive(chunk.storage.session, self.pending, m.Data)
         values = _values(chunk, data, self._slot.data if self._slot else payload)
         if payload is not self.pending.into:
             copying.copy(self.out, values, self._slot)
 
 
-def _downloading(pairs: Sequence[Pair]) -> Iterator[tuple[Dense, Pending | None]]:
-    """Says what it is about to wait for: a chunk's reply, or with None, room to ask for it."""
+def _downloading(pairs: Sequence[Pair]) -> Iterator[Wait]:
+    """It waits by itself, but says beforehand what for, so that a task can await that instead."""
     if pairs:
         pairs[0][0].device._link.round_trips += 1
     asked: deque[_Read] = deque()
     ahead = 0
-    for chunk, out, slot in _interleave(itertools.starmap(_chunks_to_read, pairs)):
-        yield chunk, None
-        asked.append(_Read(chunk, out, slot))
-        ahead += out.nbytes
-        while ahead > _READ_AHEAD_BYTES:
-            yield asked[0].chunk, asked[0].pending
-            ahead -= asked[0].out.nbytes
-            asked.popleft().collect()
-    for read in asked:
-        yield read.chunk, read.pending
-    wait_for_all(read.collect for read in asked)
+    try:
+        for chunk, out, slot in _interleave(_chunks(*pair, reading=True) for pair in pairs):
+            yield chunk, None
+            asked.append(_Read(chunk, out, slot))
+            ahead += out.nbytes
+            while ahead > _READ_AHEAD_BYTES:
+                ahead -= asked[0].out.nbytes
+                yield from asked.popleft().collect()
+        while asked:
+            yield from asked.popleft().collect()
+    except RemoteError:
+        for read in asked:  # One op may have failed on many shards, and is to be raised once.
+            with contextlib.suppress(Error):
+                yield from read.collect()
+        raise
 
 
 def download(pairs: Sequence[Pair]) -> None:
@@ -191,9 +207,9 @@ def download(pairs: Sequence[Pair]) -> None:
 async def download_async(pairs: Sequence[Pair]) -> None:
     import asyncio
 
-    for chunk, pending in _downloading(pairs):
+    for step, (chunk, pending) in enumerate(_downloading(pairs), 1):
         await chunk.device._link.wait_async(chunk.storage.session, pending)
-        if pending is not None:
+        if pending is not None or step % 64 == 0:
             await asyncio.sleep(0)  # Other tasks get their turn even if we never have to wait.
 
 

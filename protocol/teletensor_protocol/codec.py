@@ -46,6 +46,7 @@ BULK_BYTES = 1 << 16  # A shorter payload is cheaper to copy than to send apart.
 _LENGTH = struct.Struct("<I")
 _BATCH_START = b"\x92\xa5batch\xdd"  # In msgpack: ["batch", [ with a 32-bit length to follow.
 _SHORT_BYTES = 512  # So few can announce less than a megabyte.
+BATCH_OVERHEAD = _LENGTH.size + len(_BATCH_START) + 4  # What a batch has besides its messages.
 _header_of = operator.itemgetter(slice(_LENGTH.size, None))
 _TAGS = {
     record: schema.tag(record)

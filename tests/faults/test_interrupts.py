@@ -65,3 +65,24 @@ def test_a_signal_handler_that_calls_in_is_served_or_refused_but_never_hangs(wor
     with running(source, worker) as program:
         assert program.stdout.readline() == "['1.0', 'a signal handler'] True\n"
         assert program.wait() == 0
+
+
+def test_exiting_while_an_interrupted_upload_is_still_being_sent(proxy):
+    source = """
+        import signal, time, numpy as np, teletensor as tt
+        cluster = tt.connect(lease=0)
+        def interrupt_once_under_way(*_):
+            if cluster.stats().bytes_sent > 30 << 20:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt_once_under_way)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        try:
+            tt.tensor(np.ones(200 << 20, np.uint8))
+        except KeyboardInterrupt:
+            print("interrupted")
+        time.sleep(0.3)
+    """
+    proxy.bytes_per_second = 20e6
+    env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": proxy.address}
+    assert run_program(source, env=env) == "interrupted\n"

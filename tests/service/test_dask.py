@@ -1,6 +1,7 @@
 """`on_dask` against real Dask clusters on this machine."""
 
 import os
+import pickle
 
 import numpy as np
 import psutil
@@ -103,3 +104,12 @@ def test_bad_arguments():
             tt.on_dask(client, backend="torch")
         with pytest.raises(tt.ConnectError, match="no workers"):
             tt.on_dask(client)
+
+
+def test_running_out_of_memory_in_a_task_reaches_the_user_as_such():
+    from tblib import pickling_support
+
+    error = tt.OutOfMemoryError("no room")
+    pickling_support.install(error)  # As Dask does.
+    error = pickle.loads(pickle.dumps(error))
+    assert (type(error), str(error)) == (tt.OutOfMemoryError, "no room")

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from teletensor._link.session import Session
 from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
@@ -99,6 +100,16 @@ def test_a_client_that_overruns_the_window_loses_its_session(bench):
         bench.core.receive(A, command + bytes(limits.MAX_PAYLOAD_BYTES))
     assert bench.sent[A][-1].code == "protocol"
     assert bench.work() == []
+
+
+@pytest.mark.parametrize("together", [2, 3, 64])
+def test_batches_that_the_master_has_room_for_do_not_overrun_it(bench, together, monkeypatch):
+    monkeypatch.setattr(limits, "WINDOW_BYTES", 1 << 18)
+    master = Session()
+    while master.has_room():
+        batch = [master.append(m.Noop(), None, None) for _ in range(together) if master.has_room()]
+        bench.core.receive(A, codec.join(batch))
+    assert len(bench.work()) == master.take_ack() > 900
 
 
 def test_a_client_reaches_only_its_own_ids(bench):

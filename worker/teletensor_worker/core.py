@@ -93,7 +93,9 @@ class Core:
             elif session is None:
                 pass  # Left over from a connection that has been replaced.
             elif type(message) is m.Batch:
-                self._accept(session, message.messages, b"", len(packet))
+                # It must cost no more than the client reckons that its commands would alone.
+                nbytes = max(len(packet) - codec.BATCH_OVERHEAD, 0)
+                self._accept(session, message.messages, b"", nbytes)
             elif isinstance(message, m.Command | m.Ack):
                 self._accept(session, (message,), payload, len(packet))
             else:

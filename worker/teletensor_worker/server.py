@@ -98,8 +98,8 @@ class Server:
 
     def _tend(self, most: int, seconds: float = 0) -> None:
         """Receives up to `most` messages, and more for as long as `seconds`."""
-        deadline = time.monotonic() + seconds
-        count = 0
+        now = time.monotonic()
+        count, deadline = 0, now + seconds
         while (count < most or time.monotonic() < deadline) and (got := self._router.receive()):
             self._core.receive(*got)
             count += 1
@@ -107,9 +107,9 @@ class Server:
             self._core.receive_chunks()
         if self._core.backed_up:
             self._core.retry_sends()
-        if deadline >= self._next_tick:
+        if now >= self._next_tick:
             self._core.tick(time.monotonic())
-            self._next_tick = deadline + _TICK_SECONDS
+            self._next_tick = now + _TICK_SECONDS
 
     def _work(self) -> bool:
         """Runs a burst of commands. Returns whether there may be more."""

@@ -92,9 +92,11 @@ class Line:
                 self.flush()
             return True
         self._send_alone(packet)
-        if type(cargo) is Slot:  # It counts as traffic, in whichever direction.
-            self.bytes_sent += 0 if reply else len(cargo.data)
-            self.bytes_received += len(cargo.data) if reply else 0
+        if isinstance(cargo, Slot):  # It counts as traffic too.
+            if type(request) is m.SharedRead:
+                self.bytes_received += len(cargo.data)
+            else:
+                self.bytes_sent += len(cargo.data)
         return True
 
     def flush(self) -> None:
@@ -246,6 +248,7 @@ class Line:
         self.ops, self.session.window = frozenset(welcome.ops), welcome.limits.window
         self._refusal, self._failed_handshakes = None, 0
         self.connection.has_ended()  # So that it knows what to disown, even if we fork at once.
+        self._batch = []
         for packet in self.session.packets_after(welcome.received):
             self._send(packet)
         self.welcomed = True

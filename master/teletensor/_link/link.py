@@ -92,7 +92,7 @@ class Link:
                     if batched and posted:
                         if not self._short_naps:
                             self._keeper_waker.wake()
-                        self._short_naps = 2
+                        self._short_naps = 2  # One for this batch, and one in case more follow.
                     else:
                         line.flush()
                     if self._waiters:
@@ -199,11 +199,11 @@ class Link:
                 raise copy.copy(error)
             return False
 
-    def _pump(self, own: object = None, enough: Callable[[], bool] = bool) -> None:
+    def _pump(self, own: object = None, enough: Callable[[], bool] | None = None) -> None:
         """Reads the socket empty, or, if `own` is the only waiter, until it has `enough`."""
         heard = False
         while self.line.receive():
-            if len(self._waiters) == 1 and enough():
+            if enough and len(self._waiters) == 1 and enough():
                 return
             heard = True
         if heard:
@@ -238,3 +238,4 @@ class Link:
                         self._pump()
                     line.torn = False
         line.hang_up(lambda fd: self._keeper_waker.sleep(fd, TICK))
+        self._keeper_waker.close()

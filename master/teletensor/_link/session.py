@@ -100,10 +100,9 @@ class Session:
         packet = head = codec.encode_command(
             seq, self.take_ack(), reply is not None, freed, request
         )
-        if type(cargo) is Slot:
+        if isinstance(cargo, Slot):
             cost += len(cargo.data)
         elif cargo is not None:
-            assert not isinstance(cargo, Slot)
             packet = codec.attach(head, cargo)
         if reply is not None:
             self.pending[seq] = reply

@@ -13,9 +13,8 @@ from typing import Self
 from teletensor_protocol import copying, limits
 
 SLOT_BYTES = copying.THREADS * copying.PIECE_BYTES
-_SLOTS = (
-    2 * limits.WINDOW_BYTES // SLOT_BYTES
-)  # For what is in flight, and what is read but not yet used.
+# A window for what is in flight, and another for what has been read but not yet copied out.
+_SLOTS = 2 * limits.WINDOW_BYTES // SLOT_BYTES
 
 
 class Slot:

@@ -23,8 +23,12 @@ class Waker:
         self._ear_fd = self._ear.fileno()
 
     def wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
+        with contextlib.suppress(OSError):  # It has been rung enough, or is closed.
             self._bell.send(b"!")
+
+    def close(self) -> None:
+        self._bell.close()
+        self._ear.close()
 
     def sleep(
         self, fd: int, seconds: float, *, eager: bool = False, also: int | None = None

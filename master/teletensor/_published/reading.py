@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from teletensor._borrowed import Borrowed
 from teletensor._dense import Dense
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from teletensor._tensor import Tensor
 
 
-class Published(NamedTuple):
+@dataclass(frozen=True)
+class Published:
     """What a name stands for. A tensor that was published alone has that name as its key."""
 
     version: int

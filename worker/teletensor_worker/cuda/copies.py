@@ -35,7 +35,7 @@ class Copies:
     def upload(self, array: Any, data: HostArray) -> None:
         packed = array if array.flags.c_contiguous else cupy.empty(array.shape, array.dtype)
         address, nbytes = data.ctypes.data, data.nbytes
-        if self._is_pinned(address):
+        if self._pin_if_shared(address):
             packed.data.copy_from_host_async(address, nbytes)
             _runtime.streamSynchronize(0)
         elif codec.BULK_BYTES <= nbytes <= limits.MAX_PAYLOAD_BYTES:
@@ -50,7 +50,7 @@ class Copies:
             array[...] = packed
 
     def download_into(self, array: Any, out: HostArray) -> None:
-        self._is_pinned(out.ctypes.data)
+        self._pin_if_shared(out.ctypes.data)
         self._download(array, out.ctypes.data)
 
     def snapshot(self, array: Any) -> Frame:
@@ -87,8 +87,8 @@ class Copies:
         fetched.synchronize()
         return stage, fetched
 
-    def _is_pinned(self, address: int) -> bool:
-        """Pins the shared memory at its first use, since until then it takes no room."""
+    def _pin_if_shared(self, address: int) -> bool:
+        """Returns whether it is now pinned. Until its first use, shared memory takes no room."""
         if address not in self._shared:
             return False
         if not self._shared_is_tried:
