@@ -160,8 +160,9 @@ class Seat:
 
 
 class Bench:
-    def __init__(self, backend, rounds, nbytes):
+    def __init__(self, backend, rounds, nbytes, touch_first):
         self.backend, self.rounds, self.nbytes = backend, rounds, nbytes
+        self.touch_first = touch_first
         self.figures, self.misses = {}, 0
 
     @contextlib.contextmanager
@@ -185,7 +186,7 @@ class Bench:
             self.misses += not met
             target = f"at least {least}" if least else f"at most {most}"
             verdict = f"{'met' if met else 'MISSED'}: {target}"
-        print(f"{title:<64}{value:>12,.2f} {unit:<8}{verdict}", flush=True)
+        print(f"{title:<64}{value:>14,.3f} {unit:<8}{verdict}", flush=True)
 
     def compare(self, title, times, show, unit, **least_speed):
         """Reports each contender, and teletensor's speed as a multiple of the others'."""
@@ -218,9 +219,17 @@ class Bench:
             with self.seats(teletensor=(Teletensor, how), bare=(Bare, bare)) as seats:
                 self._memory(how, seats["teletensor"])
                 for way, job in [("up", time_upload), ("down", time_download)]:
-                    times = self.race(_each(seats, job, self.nbytes))
+                    transfer = functools.partial(self._transfer, job)
+                    times = self.race(
+                        {name: functools.partial(transfer, seat) for name, seat in seats.items()}
+                    )
                     rate = functools.partial(operator.truediv, self.nbytes / MIB)
                     self.compare(f"{way}, {how}", times, rate, "MiB/s", bare=least)
+
+    def _transfer(self, job, seat):
+        if self.touch_first:
+            np.ones(2 * self.nbytes, np.uint8)
+        return seat(job, self.nbytes)
 
     def _memory(self, how, seat):
         extras = seat(extra_memory, self.nbytes, self.backend == "numpy")
@@ -290,9 +299,14 @@ def main():
     parser.add_argument("--backend", choices=["numpy", "cupy"], default="numpy")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--mib", type=int, default=1024, help="the size of a bulk transfer")
+    parser.add_argument(
+        "--touch-first",
+        action="store_true",
+        help="touch free memory before each transfer, on a virtual machine whose host takes it back",
+    )
     parser.add_argument("--json", help="also write the figures to this file")
     args = parser.parse_args()
-    bench = Bench(args.backend, args.rounds, args.mib * MIB)
+    bench = Bench(args.backend, args.rounds, args.mib * MIB, args.touch_first)
     for part in args.parts:
         getattr(bench, part)()
     if args.json:
