@@ -302,7 +302,7 @@ def main():
     parser.add_argument(
         "--touch-first",
         action="store_true",
-        help="touch free memory before each transfer, on a virtual machine whose host takes it back",
+        help="touch free memory before each transfer, in a VM whose host takes it back",
     )
     parser.add_argument("--json", help="also write the figures to this file")
     args = parser.parse_args()

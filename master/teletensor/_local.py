@@ -40,7 +40,7 @@ class Child:
             settings[TOKEN_VARIABLE] = token
         self._shared = None
         with contextlib.ExitStack() as stack:
-            if endpoint.startswith("ipc://") and hasattr(os, "memfd_create"):
+            if endpoint.startswith("ipc://"):
                 with contextlib.suppress(OSError):  # The socket will do instead.
                     self._shared = stack.enter_context(SharedMemory())
                     command += ["--shared-fd", str(self._shared.fd)]

@@ -1,6 +1,6 @@
 """Bulk data to and from a worker that we started."""
 
-import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 import teletensor as tt
 from teletensor_protocol import messages as m
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 DATA = np.arange(5_000_001, dtype=np.int64)  # More than a window.
 
