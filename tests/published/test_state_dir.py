@@ -269,7 +269,7 @@ def test_a_full_disk_is_reported_and_can_be_emptied(workers, state):
 
 
 def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_path):
-    catalog_of(state)
+    first = catalog_of(state)  # It holds the lock for as long as it lives.
     command = [sys.executable, "-m", "teletensor_worker", "--bind", "127.0.0.1:0"]
     (tmp_path / "link").symlink_to(state)
     arguments = ["--backend", "numpy", "--token-file", workers.token_file]
@@ -277,6 +277,7 @@ def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_pat
         [*command, *arguments, "--state-dir", tmp_path / "link"], capture_output=True, text=True
     )
     assert second.returncode == 1 and second.stderr.endswith("each needs its own\n")
+    assert first.summary() == {}
 
     with pytest.raises(StartupError, match="cannot use --state-dir"):
         catalog_of(workers.token_file)
