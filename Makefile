@@ -16,7 +16,9 @@ export TOKEN_FILE ?= .secrets/token
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
 
+# The tests start hundreds of processes. Where Python may not cache bytecode, each would compile all.
 test: $(VENV)/.has-test
+	$(BIN)/python -m compileall -q master worker protocol
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 12
 
 # Builds the packages, and uses them from clean environments, from the oldest to the newest.
