@@ -39,6 +39,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # Compiles every CUDA kernel. It needs no GPU.
 kernels: $(VENV)/.has-$(or $(GPU_EXTRA),nvrtc)

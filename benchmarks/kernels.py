@@ -23,10 +23,10 @@ import torch
 from kernel_cases import SETS, SOURCE_LENGTH, Case
 
 import teletensor as tt
-from teletensor import _dense
+from teletensor._core import dense
 from teletensor_protocol.ops import UNKNOWN, Spec
 from teletensor_worker import ops
-from teletensor_worker.backend import open_backend
+from teletensor_worker.backends.choice import open_backend
 
 ON_GPU = torch.cuda.is_available()
 RUN_SECONDS = 0.05
@@ -112,7 +112,7 @@ def measure(
     case: Case, cluster: tt.Cluster, sources: Any, timer: DeviceTimer | None, runs: int
 ) -> dict[str, Any]:
     ours, theirs = case.inputs(tt, sources[0]), case.inputs(torch, sources[1])
-    with mock.patch.object(_dense, "run", wraps=_dense.run) as spy:
+    with mock.patch.object(dense, "run", wraps=dense.run) as spy:
         results = as_list(case.call(tt, *ours))
     _, op, operands, attrs, *_ = spy.call_args.args
     check(case, results, theirs, attrs)

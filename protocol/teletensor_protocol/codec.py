@@ -17,7 +17,7 @@ import msgpack
 import numpy as np
 import numpy.typing as npt
 
-from teletensor_protocol import dtypes, limits, schema, shortcuts
+from teletensor_protocol import capabilities, dtypes, limits, schema, shortcuts
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.schema import MalformedError
@@ -150,15 +150,25 @@ def _split(packet: Packet) -> tuple[Any, Frame]:
     return unpack(packet[4:end]), packet[end:]
 
 
+def _known(header: Any) -> Any:
+    """Puts `Unknown` in the place of a request that we lack."""
+    match header:
+        case ("command", seq, ack, wants_reply, freed, (str(name), *_), *_) if (
+            name not in capabilities.REQUESTS and name != "unknown"
+        ):
+            return "command", seq, ack, wants_reply, freed, ("unknown", name)
+    return header
+
+
 def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
     header, payload = _split(packet)
     match header:
         case ("batch", tuple(parts)):
             return m.Batch(
-                tuple([shortcuts.command(p) or _parse_batched(p) for p in parts])
+                tuple([shortcuts.command(p) or _parse_batched(_known(p)) for p in parts])
             ), payload
-    message = shortcuts.command(header) or _parse_to_worker(header)
+    message = shortcuts.command(header) or _parse_to_worker(_known(header))
     if type(message) is m.Hello and len(message.session) > limits.MAX_SECRET_BYTES:
         # Any answer to a hello repeats its key, and must fit in a header too.
         raise MalformedError(f"a session key has at most {limits.MAX_SECRET_BYTES} bytes")

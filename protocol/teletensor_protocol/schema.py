@@ -99,14 +99,17 @@ def _fixed(items: tuple[Any, ...]) -> Parser:
 
 
 def _record(record: Any, skip: int) -> Parser:
-    """Fields past the known ones are ignored, so that a later version can add some."""
+    """Extra fields are ignored and those with defaults may be missing, so fields can be added."""
     kinds = list(typing.get_type_hints(record).values())
     fields = [(skip + at, kind, parser(kind)) for at, kind in enumerate(kinds)]
     length = skip + len(fields)
+    defaults = tuple(record._field_defaults.values())
 
     def parse_record(value: Any) -> Any:
         if type(value) is not tuple or len(value) < length:
-            refuse(value, f"{tag(record)}({', '.join(record._fields)})")
+            if type(value) is not tuple or len(value) < length - len(defaults):
+                refuse(value, f"{tag(record)}({', '.join(record._fields)})")
+            value += defaults[len(value) - length :]
         items = [value[i] if type(value[i]) is kind else f(value[i]) for i, kind, f in fields]
         return tuple.__new__(record, items)
 

@@ -7,7 +7,7 @@ import pytest
 
 import teletensor as tt
 from teletensor import linalg
-from teletensor_worker.cpu.backend import NumpyBackend
+from teletensor_worker.backends.cpu.backend import NumpyBackend
 from teletensor_worker.ops import distance
 from tests.cpu.samples import scratch_bytes
 from tests.support.arrays import assert_same, wide

@@ -7,7 +7,7 @@ import pytest
 
 import teletensor as tt
 import teletensor.array_api as xp
-from teletensor import _dlpack
+from teletensor._base import dlpack
 from teletensor_protocol import dtypes
 from tests.support.arrays import Maker, assert_same, place
 
@@ -44,7 +44,7 @@ def test_numpy_gets_a_copy_of_its_own(cluster):
 
 def test_the_capsule_says_that_it_is_a_copy_of_bfloat16(cluster):
     capsule = tt.ones(2, dtype=tt.bfloat16).__dlpack__(max_version=(1, 0))
-    address = _dlpack._capsule_pointer(capsule, b"dltensor_versioned")
+    address = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
     struct = ctypes.string_at(address, 56)  # The offsets are those of dlpack.h.
     assert (struct[24], tuple(struct[52:])) == (0b10, (4, 16, 1, 0))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from teletensor import _cli
-from teletensor._cluster import open_clusters
+from teletensor._core.defaults import open_clusters
 from tests.support.workers import TOKEN, Workers
 
 

@@ -5,7 +5,7 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 import teletensor as tt
-from teletensor._cluster import default_cluster
+from teletensor._core.defaults import default_cluster
 from teletensor_protocol.dtypes import BY_NAME
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from teletensor_worker.cpu import tiling
+from teletensor_worker.backends.cpu import tiling
 
 
 @pytest.fixture(autouse=True)

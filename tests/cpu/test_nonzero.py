@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from teletensor_worker.cpu import nonzero as module
+from teletensor_worker.backends.cpu import nonzero as module
 from tests.cpu.samples import REALS, assert_same, dirty, layouts, sample, scratch_bytes
 
 

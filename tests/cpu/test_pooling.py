@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from teletensor_worker.cpu import pooling, pooling_backward
+from teletensor_worker.backends.cpu import pooling, pooling_backward
 from tests.cpu.samples import FLOATS, assert_same, dirty, layouts, sample, scratch_bytes
 
 

@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 
-from teletensor_worker.cpu import reduce as module
-from teletensor_worker.cpu import tiling
+from teletensor_worker.backends.cpu import reduce as module
+from teletensor_worker.backends.cpu import tiling
 from tests.cpu.samples import (
     FLOATS,
     INTEGERS,

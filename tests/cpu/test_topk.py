@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from teletensor_worker.cpu import ranking
-from teletensor_worker.cpu import topk as module
+from teletensor_worker.backends.cpu import ranking
+from teletensor_worker.backends.cpu import topk as module
 from tests.cpu.samples import FLOATS, REALS, dirty, layouts, sample, scratch_bytes
 
 

@@ -8,8 +8,8 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from importlib import resources
 
-from teletensor_worker import cuda
-from teletensor_worker.cuda.compiler import compile_entries
+from teletensor_worker.backends import cuda
+from teletensor_worker.backends.cuda.compiler import compile_entries
 
 CAPABILITIES = (75, 90)
 BATCH = 16
@@ -30,7 +30,7 @@ def compile_batch(source, entries, capability):
 
 def main():
     entries = entries_by_source()
-    folder = resources.files("teletensor_worker") / "kernels"
+    folder = resources.files(cuda) / "kernels"
     if unused := {file.name for file in folder.iterdir() if file.name.endswith(".cu")} - {*entries}:
         sys.exit(f"no module lists the variants of {', '.join(unused)}")
     jobs = [

@@ -4,12 +4,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda.nonzero import SCAN_THREADS, TILE, nonzero
+from teletensor_worker.backends.cuda.nonzero import SCAN_THREADS, TILE, nonzero
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
 
-from teletensor_worker.cuda.gpu import Gpu  # noqa: E402
+from teletensor_worker.backends.cuda.gpu import Gpu  # noqa: E402
 
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]

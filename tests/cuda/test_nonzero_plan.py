@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda.divisor import divisor
-from teletensor_worker.cuda.nonzero import TILE, plan, variants
+from teletensor_worker.backends.cuda.divisor import divisor
+from teletensor_worker.backends.cuda.nonzero import TILE, plan, variants
 
 
 def plan_of(shape, strides, misalignment=0):

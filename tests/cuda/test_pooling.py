@@ -7,12 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda import pooling
+from teletensor_worker.backends.cuda import pooling
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
 
-from teletensor_worker.cuda.gpu import Gpu  # noqa: E402
+from teletensor_worker.backends.cuda.gpu import Gpu  # noqa: E402
 
 DTYPES = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 

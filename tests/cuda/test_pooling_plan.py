@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda import pooling, pooling_plan
-from teletensor_worker.cuda.pooling_plan import Op, Operand, Window
+from teletensor_worker.backends.cuda import pooling, pooling_plan
+from teletensor_worker.backends.cuda.pooling_plan import Op, Operand, Window
 
 MULTIPROCESSORS = 132
 

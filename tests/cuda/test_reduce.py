@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda import reduce
+from teletensor_worker.backends.cuda import reduce
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
@@ -19,7 +19,7 @@ NAN, INF = math.nan, math.inf
 
 
 def make_gpu(**options):
-    from teletensor_worker.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
     return Gpu(**options)
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from teletensor_worker.cuda import reduce, reduce_plan
-from teletensor_worker.cuda.reduce_plan import THREADS, Dim
+from teletensor_worker.backends.cuda import reduce, reduce_plan
+from teletensor_worker.backends.cuda.reduce_plan import THREADS, Dim
 
 MULTIPROCESSORS = 132
 

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda import topk_plan as plans
-from teletensor_worker.cuda.topk import topk
+from teletensor_worker.backends.cuda import topk_plan as plans
+from teletensor_worker.backends.cuda.topk import topk
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
@@ -31,7 +31,7 @@ methods = pytest.mark.parametrize("method", METHODS)
 
 
 def make_gpu(**options):
-    from teletensor_worker.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
     gpu = Gpu(**options)
     gpu.empty = lambda count, dtype: poisoned((count,), dtype)

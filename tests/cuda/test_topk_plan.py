@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from teletensor_worker.cuda import topk_plan as plans
+from teletensor_worker.backends.cuda import topk_plan as plans
 
 H100 = plans.Device(multiprocessors=132, max_shared_bytes=227 * 1024)
 T4 = plans.Device(multiprocessors=40, max_shared_bytes=64 * 1024)

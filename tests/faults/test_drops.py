@@ -72,7 +72,7 @@ def test_an_upload_so_slow_that_heartbeats_wait_behind_it_for_longer_than_the_ti
 def test_a_hello_that_arrives_late_on_another_connection(worker):
     with connect(worker) as cluster:
         x = tt.zeros(2)
-        with raw_client(worker, cluster.devices[0]._link.line.session.key):
+        with raw_client(worker, cluster.devices[0]._link.channel.session.key):
             assert x.add_(1).tolist() == [1, 1]
 
 

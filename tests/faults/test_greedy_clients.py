@@ -53,7 +53,9 @@ def test_a_master_that_outruns_the_worker_is_made_to_wait(rigged, gate, threads)
         with open(gate, "w"):
             sending = threads.submit(send_until_told)
             link = cluster.devices[0]._link
-            eventually(lambda: link.line.session.cost_in_flight >= limits.WINDOW_BYTES, seconds=60)
+            eventually(
+                lambda: link.channel.session.cost_in_flight >= limits.WINDOW_BYTES, seconds=60
+            )
             time.sleep(0.3)
             enough = True
             assert not sending.done()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import teletensor as tt
-from teletensor import _local
+from teletensor._cluster import local
 from tests.faults.rig import BOUND, TIMEOUT, MiB, connect, raises_within, start_rigged
 from tests.support.proxy import Proxy
 from tests.support.workers import eventually, freeze
@@ -102,8 +102,8 @@ def test_a_local_worker_that_exits():
 
 
 def test_a_local_worker_that_freezes_and_is_closed_so(monkeypatch):
-    monkeypatch.setattr(_local, "_TIMEOUT", TIMEOUT)
-    monkeypatch.setattr(_local, "_STOP_SECONDS", 0.1)
+    monkeypatch.setattr(local, "_TIMEOUT", TIMEOUT)
+    monkeypatch.setattr(local, "_STOP_SECONDS", 0.1)
     with tt.local(1, backend="numpy") as cluster:
         pid = pid_of(cluster.devices[0])
         freeze(pid)

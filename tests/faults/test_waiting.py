@@ -22,7 +22,7 @@ def test_a_small_op_starts_with_no_read_to_follow(rigged, gate):
 
 def test_small_ops_share_messages(worker):
     with connect(worker) as cluster:
-        x, line = tt.zeros(1), cluster.devices[0]._link.line
+        x, line = tt.zeros(1), cluster.devices[0]._link.channel
         sent, send = [], line.connection.send
         line.connection.send = lambda packet: sent.append(send(packet))
         for _ in range(2000):
@@ -66,7 +66,7 @@ def test_the_loop_runs_while_a_task_waits_for_the_window(rigged, gate):
         x = -tt.ones(1)
         with await asyncio.to_thread(open, gate, "w"):
             tt.tensor(np.ones(32 * MiB, np.int8))
-            assert not cluster.devices[0]._link.line.session.has_room()
+            assert not cluster.devices[0]._link.channel.session.has_room()
             task = asyncio.create_task(tt.fetch_async(x))
             await asyncio.sleep(0.01)
             assert not task.done()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 import teletensor as tt
-from teletensor._files import flight, local, parts, progress, remote_save
+from teletensor._files import local, parts, pipeline, progress, remote_save
 from teletensor._sharded.joining import sharded
 from tests.support.leaks import leaving_nothing
 from tests.support.workers import TOKEN, Workers, eventually
@@ -105,7 +105,7 @@ def disk(request, site):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a few kilobytes take many blocks."""
-    for module in (flight, local, parts, remote_save):
+    for module in (pipeline, local, parts, remote_save):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(local, "_UNDER_WAY_BYTES", 2000)
 

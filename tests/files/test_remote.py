@@ -15,7 +15,7 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import files
 from teletensor_worker.errors import StartupError
-from teletensor_worker.files import DataDir
+from teletensor_worker.services.files import DataDir
 from tests.support.arrays import Maker, assert_same
 
 make = Maker(np.float32)

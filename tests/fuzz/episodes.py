@@ -11,7 +11,7 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout, contiguous_strides
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError, tag
-from teletensor_worker.core import Delivery
+from teletensor_worker.server.core import Delivery
 from tests.fuzz import calls
 from tests.fuzz.rig import Client, Rig, TooSlow, frame_of
 from tests.fuzz.values import damaged, garbled, value_of

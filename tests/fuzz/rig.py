@@ -18,10 +18,10 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import published as p
 from teletensor_protocol.ops import TABLE, Spec
-from teletensor_worker import headroom
-from teletensor_worker.core import Core, Delivery, Policy
-from teletensor_worker.cpu.backend import NumpyBackend
-from teletensor_worker.plan import Planner
+from teletensor_worker.backends.cpu.backend import NumpyBackend
+from teletensor_worker.executor.plan import Planner
+from teletensor_worker.runtime import headroom
+from teletensor_worker.server.core import Core, Delivery, Policy
 
 MEMORY = 1 << 18  # So small that no op that fits can rightly run for long.
 SLOW_SECONDS = 10
@@ -201,8 +201,8 @@ class Rig(contextlib.ExitStack):
         kept = bystander.download(storage, Layout.contiguous(dtypes.uint8, SECRET.shape))
         if not np.array_equal(kept, SECRET):
             self.find("the bystander's tensor changed", kept)
-        while shelves := bystander.ask(p.ListNames("")).shelves:
-            bystander.ask(p.DropVersion(shelves[0].name, shelves[0].commitments[0].version.id))
+        while states := bystander.ask(p.ListNames("")).states:
+            bystander.ask(p.DropVersion(states[0].name, states[0].commitments[0].version.id))
         found = [*self.folder.glob("*"), *self.folder.glob("state/*"), *self.folder.rglob("*.tmp")]
         expected = {"data", "state", "secret.npy", "lock", "format-1"}
         if strays := {path.name for path in found} - expected:

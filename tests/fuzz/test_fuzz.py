@@ -5,8 +5,8 @@ import logging
 import pytest
 
 from teletensor_protocol.ops import TABLE
-from teletensor_worker.memory import Allocator
 from teletensor_worker.ops.registry import PREPARERS, Kernel
+from teletensor_worker.runtime.memory import Allocator
 from tests.fuzz import calls
 from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder

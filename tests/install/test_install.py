@@ -66,7 +66,9 @@ def do_the_main_job(environment):
     """It must have been installed with the `demo` extra."""
     where = environment.run("python", "-c", "import teletensor; print(teletensor.__file__)")
     assert where.startswith(str(environment.prefix))
-    assert list(environment.prefix.glob("lib/*/site-packages/teletensor_worker/kernels/*.cu"))
+    assert list(
+        environment.prefix.glob("lib/*/site-packages/teletensor_worker/backends/cuda/kernels/*.cu")
+    )
 
     for source, promised in readme.programs():
         assert environment.run("python", "-c", source).splitlines() == promised
@@ -98,9 +100,9 @@ def test_the_wheel_holds_the_three_packages_whole_and_nothing_else(wheel):
     found = contents(wheel)
     assert found == {each.split("/", 1)[1]: (ROOT / each).read_bytes() for each in sources}
     assert {f"{package.split('/')[1]}/py.typed" for package in packages} <= found.keys()
-    assert {f"teletensor_worker/kernels/{name}" for name in ("nonzero.cu", "common.cuh")} <= {
-        *found
-    }
+    assert {
+        f"teletensor_worker/backends/cuda/kernels/{name}" for name in ("nonzero.cu", "common.cuh")
+    } <= {*found}
 
 
 def test_the_oldest_build_backend_makes_the_same_wheel_from_the_checkout(wheel, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor import _dense
+from teletensor._core import dense
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import TABLE
 from teletensor_worker.ops.registry import PREPARERS
@@ -22,13 +22,13 @@ IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 
 @pytest.fixture
 def rows_run(monkeypatch):
-    names, run = set(), _dense.run
+    names, run = set(), dense.run
 
     def spy(device, op, *rest):
         names.add(op.name)
         return run(device, op, *rest)
 
-    monkeypatch.setattr(_dense, "run", spy)
+    monkeypatch.setattr(dense, "run", spy)
     return names
 
 

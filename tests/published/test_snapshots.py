@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor import _transfer
-from teletensor._link.session import Storage
+from teletensor._client import transfers
+from teletensor._client.session import Storage
 from teletensor._published.workers import raise_first
 from tests.published.conftest import CLIENT_LIMIT
 
@@ -85,7 +85,7 @@ WRITES = {
     "view": lambda x: x.T[1].zero_(),
     "shard": lambda x: x.shards[0].fill_(-1),
     "resize": lambda x: x.resize_(9, 4).fill_(5),
-    "write": lambda x: _transfer.write([(x.shards[0][0]._data, -TABLE[0] - 1)]),
+    "write": lambda x: transfers.write([(x.shards[0][0]._data, -TABLE[0] - 1)]),
     "take": lambda x: take(x.shards[0]),
 }
 
@@ -168,7 +168,7 @@ def test_a_copy_that_does_not_fit_refuses_the_write_and_loses_nothing(connect):
     for write in (
         lambda: x.add_(1),
         lambda: x.resize_(size + 1),
-        lambda: _transfer.write([(x[:2]._data, np.zeros(2, np.uint8))]),
+        lambda: transfers.write([(x[:2]._data, np.zeros(2, np.uint8))]),
         lambda: take(x[:2]),
     ):
         with pytest.raises(tt.OutOfMemoryError, match="writing to a published tensor copies it"):

@@ -14,12 +14,12 @@ import psutil
 import pytest
 
 import teletensor as tt
-from teletensor_worker.cpu.backend import NumpyBackend
+from teletensor_worker.backends.cpu.backend import NumpyBackend
 from teletensor_worker.errors import StartupError
-from teletensor_worker.memory import Budget
-from teletensor_worker.plan import Planner
-from teletensor_worker.published import Catalog
-from teletensor_worker.published.snapshot import STEP_BYTES
+from teletensor_worker.executor.plan import Planner
+from teletensor_worker.runtime.memory import Budget
+from teletensor_worker.services.published import Catalog
+from teletensor_worker.services.published.snapshot import STEP_BYTES
 from tests.published.pauses import Killed, kill, pausing
 from tests.support.workers import TOKEN
 
@@ -300,7 +300,7 @@ def test_a_load_that_its_client_gave_up_is_freed(workers, state, monkeypatch):
     budget = Budget("the worker", 1 << 30)
     catalog = Catalog(Planner(NumpyBackend()), budget, state)
     assert (catalog.summary(), budget.used) == ({"a": STEP_BYTES + 1}, 0)
-    (commitment,) = catalog.look_up("a").shelves[0].commitments
+    (commitment,) = catalog.look_up("a").states[0].commitments
     assert not catalog.loader.step(catalog.find("a", commitment.version.id).snapshot)
     catalog.tidy()
     assert budget.used == STEP_BYTES + 1

@@ -33,7 +33,7 @@ def test_it_has_no_name_and_goes_with_the_cluster(backend):
 
 
 def test_the_socket_serves_while_all_of_it_is_taken(device):
-    memory = device._link.line.session.shared
+    memory = device._link.channel.session.shared
     taken = list(iter(lambda: memory.lease(1), None))
     assert taken
     assert np.array_equal(tt.tensor(DATA).numpy(), DATA)

@@ -39,7 +39,11 @@ def test_a_long_linspace_is_made_where_it_stays(three):
 
 def test_large_partial_results_are_merged_on_all_workers(three):
     assert tt.ones(3, FULL // 8, device=three.sharded()).sum(0).eq(3).all().item()
-    array = np.random.default_rng(0).integers(0, 4, (5, 2, cuts.FEW // 4)).astype(np.float32)
+    array = (
+        np.random.default_rng(0)
+        .integers(0, 4, (5, 2, cuts.UNSHARDED_ELEMENTS // 4))
+        .astype(np.float32)
+    )
     x = tt.tensor(array, device=three.sharded())
     assert x.var(0).sharded_dim == 1
     assert_same(x.var(0), array.var(0, np.float64, ddof=1).astype(np.float32), ulps=1)

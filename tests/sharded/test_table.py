@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor import _transfer
+from teletensor._client import transfers
 from teletensor_protocol import dtypes
 from tests.ops import harness
 from tests.ops.cases import CASES
@@ -70,7 +70,7 @@ def check_trials(function, trials):
                     reads += result._data.destinations(results[at])
             outcomes.append((trial, results))
     if reads:
-        _transfer.download(reads)
+        transfers.download(reads)
     for trial, results in outcomes:
         with trial.blamed():
             harness.check(trial.case, results, trial.wanted)

@@ -83,15 +83,15 @@ def test_a_guest_gets_no_session_and_no_chunk_without_its_ticket(workers):
     worker = workers.start()
     with worker.connect() as cluster, zmq.Context() as context, context.socket(zmq.DEALER) as guest:
         link, x = cluster.devices[0]._link, tt.tensor([7], dtype=tt.uint8)
-        ticket, name = m.Ticket(1, b"s" * 16), auth.public_name(link.line.session.key)
+        ticket, name = m.Ticket(1, b"s" * 16), auth.public_name(link.channel.session.key)
         link.submit(
-            link.line.session, m.Offer(x._data.storage.id, x._data.layout, ticket, b"us", 9.0)
+            link.channel.session, m.Offer(x._data.storage.id, x._data.layout, ticket, b"us", 9.0)
         )
         cluster.synchronize()
         guest.linger, guest.rcvtimeo, guest.routing_id = 0, 10_000, b"g" * 16
         guest.curve_serverkey = auth.derive_keys(TOKEN).worker_public
-        guest.curve_secretkey = link.line.welcome.guest_key
-        guest.curve_publickey = zmq.curve_public(link.line.welcome.guest_key)
+        guest.curve_secretkey = link.channel.welcome.guest_key
+        guest.curve_publickey = zmq.curve_public(link.channel.welcome.guest_key)
         guest.connect(worker.address)
 
         def pull(ticket, taken=0):

@@ -5,12 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from teletensor._link.session import Session
+from teletensor._client.session import Session
 from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
-from teletensor_worker.core import Core, Delivery, Policy
-from teletensor_worker.cpu.backend import NumpyBackend
+from teletensor_worker.backends.cpu.backend import NumpyBackend
+from teletensor_worker.server.core import Core, Delivery, Policy
 
 CHUNK = Layout.contiguous(dtypes.uint8, (limits.MAX_PAYLOAD_BYTES,))
 ZEROS = codec.pack(m.Signature("zeros", (), None, {"shape": CHUNK.shape, "dtype": CHUNK.dtype}))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
-from teletensor_worker.backend import open_backend
-from teletensor_worker.cpu.neighbours import CpuSteps
+from teletensor_worker.backends.choice import open_backend
+from teletensor_worker.backends.cpu.neighbours import CpuSteps
+from teletensor_worker.backends.search import MIN_NORM, Queries
 from teletensor_worker.ops import neighbours
-from teletensor_worker.search import MIN_NORM, Queries
 from tests.support.arrays import wide
 from tests.support.neighbours import METRICS, assert_found, hard_cases
 
@@ -24,9 +24,9 @@ def engine(backend):
 def small_steps(engine):
     if engine.name == "numpy":
         return CpuSteps(budget=1500, tile=1000)
-    from teletensor_worker.cuda.blas import Blas
-    from teletensor_worker.cuda.gpu import Gpu
-    from teletensor_worker.cuda.neighbours import GpuSteps
+    from teletensor_worker.backends.cuda.blas import Blas
+    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.neighbours import GpuSteps
 
     return GpuSteps(Gpu(max_blocks=3), Blas(), budget=1500, tile=20_000)
 
@@ -107,9 +107,9 @@ def check_groups(engine, steps, points, corpus, there, mask=None, group=128):
 
 @pytest.fixture(scope="module", params=[1, 3, 2**31 - 1], ids="{} blocks".format)
 def gpu_steps(engine, request):
-    from teletensor_worker.cuda.blas import Blas
-    from teletensor_worker.cuda.gpu import Gpu
-    from teletensor_worker.cuda.neighbours import GpuSteps
+    from teletensor_worker.backends.cuda.blas import Blas
+    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.neighbours import GpuSteps
 
     return GpuSteps(Gpu(max_blocks=request.param), Blas())
 

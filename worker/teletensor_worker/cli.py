@@ -15,12 +15,12 @@ from typing import NoReturn, TypeVar
 
 from teletensor_protocol import auth, copying, limits
 from teletensor_protocol.address import Address
-from teletensor_worker import metrics
-from teletensor_worker.backend import open_backend
-from teletensor_worker.core import Policy
+from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
-from teletensor_worker.router import Router
-from teletensor_worker.server import Server
+from teletensor_worker.server import metrics
+from teletensor_worker.server.core import Policy
+from teletensor_worker.server.daemon import Server
+from teletensor_worker.server.router import Router
 
 log = logging.getLogger("teletensor_worker")
 

@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any, Protocol
 
-from teletensor._cluster import WORKERS_VARIABLE
+from teletensor._cluster.connect import WORKERS_VARIABLE
 from teletensor_protocol.address import Address
 
 THIS_MACHINE = Address.parse("127.0.0.1")  # Where a worker listens unless it is told otherwise.

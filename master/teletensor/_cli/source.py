@@ -75,8 +75,10 @@ def _load(cluster: tt.Cluster, args: argparse.Namespace) -> tt.Tensor:
     devices = cluster.devices
     device = cluster.sharded(args.shard_dim) if len(devices) > 1 else devices[0]
     # Only the headers, since a file of several tensors may be far too large to load whole.
-    with contextlib.closing(remote_load.Shelf(device) if args.remote else local.Shelf()) as shelf:
-        path, tensors, *_ = shelf.describe(args.files[:1])[0]
+    with contextlib.closing(
+        remote_load.FileSource(device) if args.remote else local.FileSource()
+    ) as file_source:
+        path, tensors, *_ = file_source.describe(args.files[:1])[0]
     name = _pick(path, None if common.suffix_of(path) == common.NPY else tensors, args.name)
     found = tt.load(args.files, name=name or None, device=device, remote=args.remote)
     return found[name] if isinstance(found, dict) else found

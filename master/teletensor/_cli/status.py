@@ -17,8 +17,8 @@ from typing import Any
 import teletensor as tt
 from teletensor._cli import options
 from teletensor._cli.wording import explain
-from teletensor._link.preflight import in_background
-from teletensor._observer import Observer, Sighting, look_at
+from teletensor._client.preflight import in_background
+from teletensor._status.observer import Observer, WorkerStatus, look_at
 from teletensor_protocol.address import Address
 from teletensor_protocol.messages.status import Report
 
@@ -53,16 +53,18 @@ def add_to(commands: options.Commands) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     with contextlib.closing(_looks(args)) as looks, _display(args) as show:
-        for sightings in looks:
-            show(sightings)
-    down = sum(each.state == "down" for each in sightings)
+        for workers in looks:
+            show(workers)
+    down = sum(each.state == "down" for each in workers)
     if down:
         verb = "is" if down == 1 else "are"
-        print(f"teletensor: {down} of {len(sightings)} workers {verb} down", file=sys.stderr)
+        print(f"teletensor: {down} of {len(workers)} workers {verb} down", file=sys.stderr)
     return 1 if down else 0
 
 
-def _display(args: argparse.Namespace) -> AbstractContextManager[Callable[[list[Sighting]], None]]:
+def _display(
+    args: argparse.Namespace,
+) -> AbstractContextManager[Callable[[list[WorkerStatus]], None]]:
     if args.json:
         return contextlib.nullcontext(partial(_print_json, indent=None if args.watch else 2))
     from teletensor._cli import tables
@@ -70,7 +72,7 @@ def _display(args: argparse.Namespace) -> AbstractContextManager[Callable[[list[
     return tables.screen(redrawn=args.watch)
 
 
-def _looks(args: argparse.Namespace) -> Generator[list[Sighting], None, None]:
+def _looks(args: argparse.Namespace) -> Generator[list[WorkerStatus], None, None]:
     names = options.addresses(args.addresses + args.workers) or [options.THIS_MACHINE]
     observers: dict[Address, Observer] = {}  # One that has left its name stays, and shows as down.
     clusters: list[tt.Cluster] = []
@@ -114,14 +116,14 @@ def _workers_behind(names: list[Address], timeout: float) -> Iterator[Address]:
             yield name
 
 
-def _print_json(sightings: list[Sighting], indent: int | None) -> None:
-    print(json.dumps({"workers": list(map(_as_json, sightings))}, indent=indent), flush=True)
+def _print_json(workers: list[WorkerStatus], indent: int | None) -> None:
+    print(json.dumps({"workers": list(map(_as_json, workers))}, indent=indent), flush=True)
 
 
-def _as_json(sighting: Sighting) -> dict[str, Any]:
+def _as_json(worker: WorkerStatus) -> dict[str, Any]:
     """Every worker has every key, with null for what is not known."""
     figures: dict[str, Any] = dict.fromkeys(Report._fields)
-    if report := sighting.report:
+    if report := worker.report:
         clients = [client._asdict() for client in report.clients]
         for client in clients:
             if client["lease_left"] == math.inf:  # JSON has no infinity.
@@ -129,10 +131,10 @@ def _as_json(sighting: Sighting) -> dict[str, Any]:
         published = [each._asdict() for each in report.published]
         figures = report._asdict() | {"clients": clients, "published": published}
     return {
-        "address": sighting.address,
-        "state": sighting.state,
-        "error": sighting.error and explain(sighting.error),
-        "backend": sighting.backend,
-        "hardware": sighting.hardware,
+        "address": worker.address,
+        "state": worker.state,
+        "error": worker.error and explain(worker.error),
+        "backend": worker.backend,
+        "hardware": worker.hardware,
         **figures,
     }

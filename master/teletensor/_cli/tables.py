@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from teletensor._cli.wording import explain, printable
-from teletensor._observer import Sighting
+from teletensor._status.observer import WorkerStatus
 from teletensor_protocol.limits import format_size
 
 Row: TypeAlias = list[str | Text]
@@ -31,39 +31,41 @@ class _Console(Console):
 
 
 @contextlib.contextmanager
-def screen(*, redrawn: bool) -> Iterator[Callable[[list[Sighting]], None]]:
+def screen(*, redrawn: bool) -> Iterator[Callable[[list[WorkerStatus]], None]]:
     """A function that shows one look. If `redrawn`, each takes the place of the last."""
     console = _Console()
     if not console.is_terminal or (console.width < _NARROWEST and not redrawn):
         console = _Console(width=_UNWRAPPED)
     if not redrawn:
-        yield lambda sightings: console.print(Group(*_parts(sightings)))
+        yield lambda workers: console.print(Group(*_parts(workers)))
     elif console.is_interactive:
         with Live(console=console, auto_refresh=False) as live:
-            yield lambda sightings: live.update(_dated(sightings), refresh=True)
+            yield lambda workers: live.update(_dated(workers), refresh=True)
     else:
-        yield lambda sightings: console.print(_dated(sightings), Text())
+        yield lambda workers: console.print(_dated(workers), Text())
 
 
-def _dated(sightings: list[Sighting]) -> Group:
-    return Group(Text(time.strftime("%Y-%m-%d %H:%M:%S"), "dim"), *_parts(sightings))
+def _dated(workers: list[WorkerStatus]) -> Group:
+    return Group(Text(time.strftime("%Y-%m-%d %H:%M:%S"), "dim"), *_parts(workers))
 
 
-def _parts(sightings: list[Sighting]) -> Iterator[RenderableType]:
+def _parts(workers: list[WorkerStatus]) -> Iterator[RenderableType]:
     headings = "WORKER STATE DEVICE MEMORY LIMIT CLIENTS NAMES UPTIME"
-    yield _table(headings, [_worker(each) for each in sightings])
+    yield _table(headings, [_worker(each) for each in workers])
     for part in (
-        _table("WORKER CLIENT MEMORY STORAGES QUEUED CONNECTION", _gather(_clients, sightings)),
-        _table("WORKER PUBLISHED SIZE", _gather(_published, sightings)),
+        _table("WORKER CLIENT MEMORY STORAGES QUEUED CONNECTION", _gather(_clients, workers)),
+        _table("WORKER PUBLISHED SIZE", _gather(_published, workers)),
     ):
         if part.rows:
             yield from (Text(), part)
-    if notes := [Text(f"{_name(each)}: {_note(each)}") for each in sightings if not each.report]:
+    if notes := [Text(f"{_name(each)}: {_note(each)}") for each in workers if not each.report]:
         yield from (Text(), *notes)
 
 
-def _gather(rows: Callable[[Sighting], Iterator[Row]], sightings: list[Sighting]) -> list[Row]:
-    return [[_name(each), *row] for each in sightings for row in rows(each)]
+def _gather(
+    rows: Callable[[WorkerStatus], Iterator[Row]], workers: list[WorkerStatus]
+) -> list[Row]:
+    return [[_name(each), *row] for each in workers for row in rows(each)]
 
 
 def _table(headings: str, rows: list[Row]) -> Table:
@@ -80,13 +82,13 @@ def _table(headings: str, rows: list[Row]) -> Table:
     return table
 
 
-def _name(sighting: Sighting) -> str:
-    return sighting.address.removeprefix("tcp://")
+def _name(worker: WorkerStatus) -> str:
+    return worker.address.removeprefix("tcp://")
 
 
-def _worker(sighting: Sighting) -> Row:
+def _worker(worker: WorkerStatus) -> Row:
     figures = ["-"] * 5
-    if report := sighting.report:
+    if report := worker.report:
         figures = [
             format_size(report.allocated),
             format_size(report.limit),
@@ -94,20 +96,20 @@ def _worker(sighting: Sighting) -> Row:
             str(report.published_count),
             _duration(report.uptime),
         ]
-    state = Text(sighting.state, _STYLES[sighting.state])
-    return [_name(sighting), state, sighting.hardware or "-", *figures]
+    state = Text(worker.state, _STYLES[worker.state])
+    return [_name(worker), state, worker.hardware or "-", *figures]
 
 
-def _clients(sighting: Sighting) -> Iterator[Row]:
-    for client in sighting.report.clients if sighting.report else ():
+def _clients(worker: WorkerStatus) -> Iterator[Row]:
+    for client in worker.report.clients if worker.report else ():
         left = client.lease_left
         connection = "open" if left is None else f"gone, kept for {_duration(left)}"
         counts = str(client.storages), str(client.queued)
         yield [client.name, format_size(client.allocated), *counts, connection]
 
 
-def _published(sighting: Sighting) -> Iterator[Row]:
-    if report := sighting.report:
+def _published(worker: WorkerStatus) -> Iterator[Row]:
+    if report := worker.report:
         for name, nbytes in report.published:
             yield [name, format_size(nbytes)]
         if more := report.published_count - len(report.published):
@@ -115,10 +117,10 @@ def _published(sighting: Sighting) -> Iterator[Row]:
             yield [f"({more} more)", format_size(rest)]
 
 
-def _note(sighting: Sighting) -> str:
-    if sighting.error is None:
+def _note(worker: WorkerStatus) -> str:
+    if worker.error is None:
         return "it greeted us, but gave no figures in time"
-    return explain(sighting.error)
+    return explain(worker.error)
 
 
 def _duration(seconds: float) -> str:

@@ -10,14 +10,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias, overload
 
-from teletensor._args import public
-from teletensor._backing import Backing, Placement
-from teletensor._dispatch import call, placement, wrap
-from teletensor._errors import RemoteError
+from teletensor._base.args import public
+from teletensor._base.errors import RemoteError
+from teletensor._core.backing import Backing, Placement
+from teletensor._core.dispatch import call, placement, wrap
+from teletensor._core.tensor import Tensor
 from teletensor._files import local, parts, remote_load, remote_save
-from teletensor._files.flight import Flight, check_usable
+from teletensor._files.pipeline import Pipeline, check_usable
 from teletensor._files.progress import Progress
-from teletensor._tensor import Tensor
 from teletensor_protocol.formats import common, draft, patterns
 from teletensor_protocol.ops import creation
 
@@ -63,9 +63,9 @@ def load(
     if not isinstance(name, str | None):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
 
-    shelf = remote_load.Shelf(placement(device)) if remote else local.Shelf()
-    with contextlib.closing(shelf), _failing_as("load"):
-        files = shelf.describe(given)
+    file_source = remote_load.FileSource(placement(device)) if remote else local.FileSource()
+    with contextlib.closing(file_source), _failing_as("load"):
+        files = file_source.describe(given)
         files.sort(key=lambda file: patterns.natural_key(file.path))
         tensors = {}
         for key, (dtype, shape) in parts.join(files, name).items():
@@ -73,8 +73,8 @@ def load(
                 (made,) = call(creation.zeros, [], {"shape": shape, "dtype": dtype}, device=device)
             tensors[key] = made._data
         check_usable(tensors.values())
-        with _progress("load", given, tensors) as progress, Flight(progress) as flight:
-            shelf.fill(parts.assign(files, tensors), flight)
+        with _progress("load", given, tensors) as progress, Pipeline(progress) as pipeline:
+            file_source.fill(parts.assign(files, tensors), pipeline)
     if name is not None or common.suffix_of(files[0].path) == common.NPY:
         return wrap(tensors[name or ""])
     return {key: wrap(data) for key, data in tensors.items()}

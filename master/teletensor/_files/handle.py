@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable
 from typing import TypeVar
 
-from teletensor._device import Device
-from teletensor._link.session import Session
+from teletensor._client.session import Session
+from teletensor._core.device import Device
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages import files
 

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from teletensor import _strides, _transfer
-from teletensor._backing import Backing
-from teletensor._files.flight import Flight
+from teletensor._base import striding
+from teletensor._client import transfers
+from teletensor._core.backing import Backing
 from teletensor._files.parts import BLOCK_BYTES, File, Task, naming
+from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.formats import common, patterns, reader
@@ -23,7 +24,7 @@ _UNDER_WAY_BYTES = 2 * BLOCK_BYTES
 _MAX_BATCH = 1024
 
 
-class Shelf:
+class FileSource:
     """The files of one load. One is open at a time, however many parts there are."""
 
     def __init__(self) -> None:
@@ -43,17 +44,17 @@ class Shelf:
             files.append(File(path, tensors, {None: opened.stamp}))
         return files
 
-    def fill(self, tasks: Sequence[Task], flight: Flight) -> None:
+    def fill(self, tasks: Sequence[Task], pipeline: Pipeline) -> None:
         for task in tasks:
             path, name = task.file.path, task.stored.name
             for block, meetings in task.blocks():
                 with naming(path, name):
                     array = self._open(path, task.file.stamps[None]).read(name, block)
                 pairs = [(target, array[(*key, ...)]) for target, key in filter(None, meetings)]
-                _transfer.write(pairs)
+                transfers.write(pairs)
                 for target, _ in pairs:
-                    flight.follow(target)
-                flight.limit(_UNDER_WAY_BYTES)
+                    pipeline.follow(target)
+                pipeline.limit(_UNDER_WAY_BYTES)
 
     def _open(self, path: str, stamp: bytes | None) -> reader.Reader:
         if self._reader is None or (self._reader.path, self._reader.stamp) != (path, stamp):
@@ -93,7 +94,7 @@ def _blocks(
             yield member, offset, content
             continue
         dtype, _, shape, _ = tensors[content].layout
-        for key in _strides.blocks(shape, BLOCK_BYTES // dtype.itemsize):
+        for key in striding.blocks(shape, BLOCK_BYTES // dtype.itemsize):
             block = tensors[content].index(key)
             yield member, offset, block
             offset += block.nbytes
@@ -119,5 +120,5 @@ def _fetched(
         if not batch:
             return
         if pairs:
-            _transfer.download(pairs)
+            transfers.download(pairs)
         yield from batch

@@ -7,11 +7,11 @@ import types
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from teletensor import _strides
-from teletensor._backing import Backing
-from teletensor._dense import Dense
-from teletensor._device import Device
-from teletensor._errors import Error
+from teletensor._base import striding
+from teletensor._base.errors import Error
+from teletensor._core.backing import Backing
+from teletensor._core.dense import Dense
+from teletensor._core.device import Device
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import FormatError
@@ -40,19 +40,19 @@ class Task(NamedTuple):
     stored: StoredTensor
     shares: list[Share]
 
-    def blocks(self) -> Iterator[tuple[Layout, list[tuple[Dense, _strides.Key] | None]]]:
+    def blocks(self) -> Iterator[tuple[Layout, list[tuple[Dense, striding.Key] | None]]]:
         """Runs of the file's elements, in order, and where each share meets each of them."""
         _, dtype, shape, fortran_order, *_ = self.stored
         whole = Layout.contiguous(dtype, shape[::-1] if fortran_order else shape)
-        for key in _strides.blocks(whole.shape, BLOCK_BYTES // dtype.itemsize):
+        for key in striding.blocks(whole.shape, BLOCK_BYTES // dtype.itemsize):
             box = tuple(slice(at, at + 1) if isinstance(at, int) else at for at in key)
             spans = [
                 range(size)[cast(slice, at)] for size, at in zip(whole.shape, box, strict=True)
             ]
-            yield _strides.index(whole, box), [_meet(share, spans) for share in self.shares]
+            yield striding.index(whole, box), [_meet(share, spans) for share in self.shares]
 
 
-def _meet(share: Share, spans: list[range]) -> tuple[Dense, _strides.Key] | None:
+def _meet(share: Share, spans: list[range]) -> tuple[Dense, striding.Key] | None:
     """The view of the shard that a block fills, and the part of the block that fills it."""
     in_shard, in_block = [], []
     for span, first, size in zip(spans, share.corner, share.target.layout.shape, strict=True):

@@ -11,22 +11,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from teletensor import _strides, _transfer
-from teletensor._backing import Placement
-from teletensor._dense import Dense
-from teletensor._device import Device
-from teletensor._dispatch import wrap
-from teletensor._errors import RemoteFileNotFoundError
-from teletensor._files.flight import Flight
+from teletensor._base import striding
+from teletensor._base.errors import RemoteFileNotFoundError
+from teletensor._core import dense
+from teletensor._core.backing import Placement
+from teletensor._core.dense import Dense
+from teletensor._core.device import Device
+from teletensor._core.dispatch import wrap
 from teletensor._files.handle import Handle
 from teletensor._files.parts import File, Task
+from teletensor._files.pipeline import Pipeline
 from teletensor._sharded.placement import ShardedDevice
 from teletensor_protocol.formats import patterns
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import files
 
 
-class Shelf:
+class FileSource:
     """The files of one load, on the workers of its placement."""
 
     def __init__(self, placement: Placement) -> None:
@@ -42,13 +43,13 @@ class Shelf:
     def describe(self, given: Sequence[str]) -> list[File]:
         return [self._describe(path) for each in given for path in self._expand(each)]
 
-    def fill(self, tasks: Sequence[Task], flight: Flight) -> None:
+    def fill(self, tasks: Sequence[Task], pipeline: Pipeline) -> None:
         by_owner = defaultdict(list)
         for task in tasks:
             for share in task.shares:
                 by_owner[share.target.device].append(task._replace(shares=[share]))
-        streams = [self._steps(owner, own, flight) for owner, own in by_owner.items()]
-        flight.take_turns(streams, len(streams))
+        streams = [self._steps(owner, own, pipeline) for owner, own in by_owner.items()]
+        pipeline.take_turns(streams, len(streams))
 
     def _handle(self, reader: Device, owner: Device) -> Handle:
         if (reader, owner) not in self._handles:
@@ -105,7 +106,7 @@ class Shelf:
         stamps: dict[Device | None, bytes] = {h.device: c.stamp for h, c in found.items()}
         return File(path, {stored.name: stored for stored in tensors}, stamps)
 
-    def _steps(self, owner: Device, tasks: list[Task], flight: Flight) -> Iterator[None]:
+    def _steps(self, owner: Device, tasks: list[Task], pipeline: Pipeline) -> Iterator[None]:
         """Asks for one more block of `owner`'s shards at each step."""
         opened = None
         for task in tasks:
@@ -117,16 +118,16 @@ class Shelf:
                 again = files.OpenFile(
                     handle.number, os.fsencode(path), stamps[reader], len(tensors)
                 )
-                flight.ask(reader, handle.session, again, 0, files.FileContents)
+                pipeline.ask(reader, handle.session, again, 0, files.FileContents)
             left = task.shares[0].target.nbytes
             for block, (meeting,) in task.blocks():
                 if meeting is not None:
                     target, key = meeting
-                    _read(handle, name, _strides.index(block, key), target, flight)
+                    _read(handle, name, striding.index(block, key), target, pipeline)
                     left -= target.nbytes
                     yield
                 elif task.stored.compressed:
-                    flight.ask(
+                    pipeline.ask(
                         reader, handle.session, files.SkipFile(handle.number, name, block.offset)
                     )
                     yield
@@ -134,11 +135,11 @@ class Shelf:
                     break
 
 
-def _read(handle: Handle, name: str, source: Layout, target: Dense, flight: Flight) -> None:
+def _read(handle: Handle, name: str, source: Layout, target: Dense, pipeline: Pipeline) -> None:
     is_near = handle.device is target.device
-    place = target if is_near else _transfer.blank(handle.device, source.shape, source.dtype)
+    place = target if is_near else dense.blank(handle.device, source.shape, source.dtype)
     request = files.ReadFile(handle.number, name, source, place.storage.id, place.layout)
-    flight.ask(handle.device, place.storage.session, request, target.nbytes if is_near else 0)
+    pipeline.ask(handle.device, place.storage.session, request, target.nbytes if is_near else 0)
     if not is_near:
         wrap(target).copy_(wrap(target.device._adopt(place)))
-        flight.follow(target)
+        pipeline.follow(target)

@@ -12,15 +12,16 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
-from teletensor import _strides, _transfer
-from teletensor._backing import Backing
-from teletensor._dense import Dense
-from teletensor._device import Device
-from teletensor._dispatch import placement, wrap
-from teletensor._errors import Error, RemoteError, RemoteFileNotFoundError, RemoteValueError
-from teletensor._files.flight import Flight
+from teletensor._base import striding
+from teletensor._base.errors import Error, RemoteError, RemoteFileNotFoundError, RemoteValueError
+from teletensor._client import transfers
+from teletensor._core.backing import Backing
+from teletensor._core.dense import Dense
+from teletensor._core.device import Device
+from teletensor._core.dispatch import placement, wrap
 from teletensor._files.handle import Handle
 from teletensor._files.parts import BLOCK_BYTES
+from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
 from teletensor._sharded import cuts
 from teletensor_protocol import messages as m
@@ -40,13 +41,13 @@ def save(
     first, *others = handles.values()
     try:
         _begin(path, _size(sections, tensors), first, others)
-        with Flight(progress) as flight:
+        with Pipeline(progress) as pipeline:
             for section in sections:
                 if isinstance(section.content, bytes):
-                    _write_header(first, section, section.content, flight)
+                    _write_header(first, section, section.content, pipeline)
                 else:
-                    _write_tensor(handles, section, tensors[section.content], flight)
-        _transfer.wait_for_all(
+                    _write_tensor(handles, section, tensors[section.content], pipeline)
+        transfers.wait_for_all(
             [each.send(files.CommitFile(each.number), m.Done) for each in others]
         )
         first.ask(files.CommitFile(first.number), m.Done)
@@ -80,19 +81,19 @@ def _begin(path: str, size: int, first: Handle, others: Sequence[Handle]) -> Non
             ) from None
 
 
-def _write_header(handle: Handle, section: Section, header: bytes, flight: Flight) -> None:
+def _write_header(handle: Handle, section: Section, header: bytes, pipeline: Pipeline) -> None:
     for at in range(0, len(header), _HEADER_BYTES):
         data = header[at : at + _HEADER_BYTES]
         request = files.WriteFileHeader(handle.number, section.member, section.offset + at, data)
-        flight.ask(handle.device, handle.session, request)
+        pipeline.ask(handle.device, handle.session, request)
 
 
 def _write_tensor(
-    handles: Mapping[Device, Handle], section: Section, data: Backing, flight: Flight
+    handles: Mapping[Device, Handle], section: Section, data: Backing, pipeline: Pipeline
 ) -> None:
     def steps(run: Backing, offset: int) -> Iterator[None]:
         dtype, _, shape, _ = run.layout
-        for turn, key in enumerate(_strides.blocks(shape, BLOCK_BYTES // dtype.itemsize)):
+        for turn, key in enumerate(striding.blocks(shape, BLOCK_BYTES // dtype.itemsize)):
             block = run.index(key)
             # A zip archive has one writer. Otherwise those who have parts of a block take turns.
             holders = list(handles)[:1] if section.member else [p.device for p in block.parts]
@@ -101,7 +102,7 @@ def _write_tensor(
             request = files.WriteFile(
                 handle.number, section.member, offset, whole.storage.id, whole.layout
             )
-            flight.ask(handle.device, handle.session, request, block.nbytes)
+            pipeline.ask(handle.device, handle.session, request, block.nbytes)
             offset += block.nbytes
             yield
 
@@ -109,4 +110,4 @@ def _write_tensor(
     for run in data.parts if data.sharded_dim == 0 and not section.member else [data]:
         streams.append(steps(run, offset))
         offset += run.nbytes
-    flight.take_turns(streams, len(handles))
+    pipeline.take_turns(streams, len(handles))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from teletensor import _host, _tensor
-from teletensor._args import public
-from teletensor._dispatch import Value
+from teletensor._base import host
+from teletensor._base.args import public
+from teletensor._core.dispatch import Value
+from teletensor._core.tensor import Tensor
 from teletensor._ops.operators import compute, in_place, operator, update
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as rows
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = [
     "add",
@@ -54,14 +52,14 @@ def _division(rounding_mode: Rounding) -> Op:
 
 
 def _kind(value: Value) -> dtypes.Kind:
-    if isinstance(value, _tensor.Tensor):
+    if isinstance(value, Tensor):
         return dtypes.KINDS[value.dtype]
-    return dtypes.KINDS[_host.as_dtype(np.asarray(value).dtype)]
+    return dtypes.KINDS[host.as_dtype(np.asarray(value).dtype)]
 
 
 def _factor(factor: Number, what: str, *operands: Value) -> Number:
     """A number that scales operands. As in PyTorch, it may not change the result's dtype."""
-    number, kind = _host.as_number(factor), max(map(_kind, operands))
+    number, kind = host.as_number(factor), max(map(_kind, operands))
     if _kind(number) > max(kind, dtypes.Kind.INTEGER):
         raise TypeError(f"{what} cannot be {number} for {kind.name.lower()} operands")
     return bool(number) if kind is dtypes.Kind.BOOL else number

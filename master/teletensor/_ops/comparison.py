@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
-from teletensor import _host, _tensor
-from teletensor._args import as_bool, as_float, public
-from teletensor._dispatch import Value
+from teletensor._base import host
+from teletensor._base.args import as_bool, as_float, public
+from teletensor._core.dispatch import Value
+from teletensor._core.tensor import Tensor
 from teletensor._ops.memory import as_source
 from teletensor._ops.operators import compute, in_place, operator, update
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as rows
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = [
     "allclose",
@@ -190,12 +188,12 @@ def where(
     Given only a condition, it is `nonzero(condition, as_tuple=True)`.
     """
     if input is None and other is None and out is None:
-        return _tensor.Tensor.nonzero(condition, as_tuple=True)
+        return Tensor.nonzero(condition, as_tuple=True)
     if input is None or other is None:
         raise TypeError("give both input and other, or neither")
     for number, tensor in (input, other), (other, input):
-        if isinstance(number, int) and isinstance(tensor, _tensor.Tensor):
-            _host.as_element(number, tensor.dtype)
+        if isinstance(number, int) and isinstance(tensor, Tensor):
+            host.as_element(number, tensor.dtype)
     return compute(rows.where, condition, input, other, out=out)
 
 

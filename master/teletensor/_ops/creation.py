@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from teletensor import _host, _tensor
-from teletensor._args import Size, as_float, as_int, as_ints, public
-from teletensor._backing import Placement
-from teletensor._dispatch import call, placement, wrap
+from teletensor._base import host
+from teletensor._base.args import Size, as_float, as_int, as_ints, public
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import call, placement, wrap
+from teletensor._core.tensor import Tensor
 from teletensor._ops import sparse
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout, check_shape
 from teletensor_protocol.ops import Attrs, creation, elementwise
 from teletensor_protocol.ops.rules import require
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = [
     "arange",
@@ -41,7 +39,7 @@ __all__ = [
 
 def new(size: Any, dtype: DTypeLike | None, default: DType = dtypes.float32) -> Attrs:
     """The attributes that describe a new tensor."""
-    chosen = default if dtype is None else _host.as_dtype(dtype)
+    chosen = default if dtype is None else host.as_dtype(dtype)
     return {"shape": as_ints(size, "a size"), "dtype": chosen}
 
 
@@ -55,7 +53,7 @@ def options_like(input: Tensor, dtype: DTypeLike | None, device: Placement | Non
 
 
 def _default_dtype(*numbers: Number) -> DType:
-    kind = max(dtypes.KINDS[_host.as_scalar(number).dtype] for number in numbers)
+    kind = max(dtypes.KINDS[host.as_scalar(number).dtype] for number in numbers)
     return dtypes.promote_number(dtypes.bool_, kind)
 
 
@@ -66,12 +64,12 @@ def tensor(data: Any, dtype: DTypeLike | None = None, device: Placement | None =
     Arrays keep their dtype, and Python floats become float32. On return `data` may be changed.
     A SciPy sparse array or matrix gives a sparse tensor.
     """
-    wanted = None if dtype is None else _host.as_dtype(dtype)
-    if isinstance(data, _tensor.Tensor):
+    wanted = None if dtype is None else host.as_dtype(dtype)
+    if isinstance(data, Tensor):
         return data.to(device=device, dtype=wanted, copy=True)
     if hasattr(data, "tocoo"):
         return sparse.from_scipy(data, wanted, device)
-    array, wanted = _host.as_array(data, wanted)
+    array, wanted = host.as_array(data, wanted)
     return wrap(placement(device)._upload(array, wanted))
 
 
@@ -103,9 +101,9 @@ def full(
 ) -> Tensor:
     """A tensor of one value. By default it is bool, int64, float32 or complex64, to match."""
     if dtype is None:
-        dtype = _default_dtype(_host.as_number(fill_value))
+        dtype = _default_dtype(host.as_number(fill_value))
     attrs = new(size, dtype)
-    value = _host.as_element(fill_value, attrs["dtype"])
+    value = host.as_element(fill_value, attrs["dtype"])
     return call(elementwise.copy, [value], attrs, device=device)[0]
 
 
@@ -120,16 +118,16 @@ def arange(
 ) -> Tensor:
     """`start`, `start + step` and so on, short of `end`. With one argument, from 0 to that."""
     numbers: list[Any] = [0, start, step] if end is None else [start, end, step]
-    first, stop, by = numbers = [_host.as_number(number) + 0 for number in numbers]
+    first, stop, by = numbers = [host.as_number(number) + 0 for number in numbers]
     if not all(map(math.isfinite, numbers)) or by == 0:
         raise ValueError(f"cannot count from {first} to {stop} in steps of {by}")
     if (stop - first) * by < 0:
         raise ValueError(f"steps of {by} lead away from {stop}")
     exact = all(isinstance(number, int) for number in numbers)
     count = -((first - stop) // by) if exact else math.ceil((stop - first) / by)
-    chosen = _default_dtype(*numbers) if dtype is None else _host.as_dtype(dtype)
+    chosen = _default_dtype(*numbers) if dtype is None else host.as_dtype(dtype)
     for value in [first, first + (count - 1) * by] if count else []:
-        _host.as_element(value, chosen)
+        host.as_element(value, chosen)
     if chosen in dtypes.FLOATING:
         first, by = float(first), float(by)
     return call(creation.arange, [first, by], {"count": count, "dtype": chosen}, device=device)[0]
@@ -145,10 +143,10 @@ def linspace(
     device: Placement | None = None,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    ends = [_host.as_number(start), _host.as_number(end)]
-    chosen = _default_dtype(0.0, *ends) if dtype is None else _host.as_dtype(dtype)
+    ends = [host.as_number(start), host.as_number(end)]
+    chosen = _default_dtype(0.0, *ends) if dtype is None else host.as_dtype(dtype)
     attrs = {"count": as_int(steps, "steps"), "dtype": chosen}
-    ends = [_host.as_element(each, chosen) for each in ends]
+    ends = [host.as_element(each, chosen) for each in ends]
     return call(creation.linspace, ends, attrs, device=device)[0]
 
 
@@ -163,8 +161,8 @@ def logspace(
     device: Placement | None = None,
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
-    natural = _default_dtype(0.0, _host.as_number(start), _host.as_number(end))
-    chosen = natural if dtype is None else _host.as_dtype(dtype)
+    natural = _default_dtype(0.0, host.as_number(start), host.as_number(end))
+    chosen = natural if dtype is None else host.as_dtype(dtype)
     require(chosen, dtypes.COMPLEX if natural in dtypes.COMPLEX else dtypes.NUMERIC)
     wide = dtypes.promote(natural, dtypes.float64)
     exponents = linspace(start, end, steps, dtype=wide, device=device)

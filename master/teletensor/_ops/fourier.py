@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, get_args
 
 from numpy.typing import DTypeLike
 
-from teletensor._args import Dims, Size, as_dim, as_distinct_dims, as_float, as_int, as_ints, public
-from teletensor._backing import Placement
-from teletensor._dispatch import call, deliver
+from teletensor._base.args import (
+    Dims,
+    Size,
+    as_dim,
+    as_distinct_dims,
+    as_float,
+    as_int,
+    as_ints,
+    public,
+)
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import call, deliver
 from teletensor._ops.creation import arange, new
 from teletensor._ops.unary import conj
 from teletensor_protocol import dtypes
@@ -18,7 +27,7 @@ from teletensor_protocol.ops.fourier import Norm
 from teletensor_protocol.ops.rules import require
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 _OPPOSITE: dict[Norm, Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 

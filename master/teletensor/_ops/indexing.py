@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
-from teletensor import _tensor
-from teletensor._args import as_bool, as_dim, public
-from teletensor._dispatch import Value, call, deliver
+from teletensor._base.args import as_bool, as_dim, public
+from teletensor._core.dispatch import Value, call, deliver
+from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import tensor
 from teletensor._ops.views import reshape
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.limits import MAX_OPERANDS
 from teletensor_protocol.ops import indexing
 from teletensor_protocol.ops.rules import broadcast, resized
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["cat", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
 
@@ -37,7 +34,7 @@ def host_index(index: Any) -> HostArray:
 
 def as_index(index: Value, input: Tensor, dim: int, *, from_end: bool = False) -> Tensor:
     """An index into `dim` of `input`. If its values are here, they are checked and uploaded."""
-    if isinstance(index, _tensor.Tensor):
+    if isinstance(index, Tensor):
         return index
     array, size = host_index(index), input.shape[dim]
     if array.dtype.kind not in "iu":
@@ -137,7 +134,7 @@ def as_tensors(parts: Sequence[Tensor | HostArray]) -> list[Tensor]:
     """For an op that looks at its operands first: uploads arrays to where the first tensor is."""
     if not isinstance(parts, list | tuple):
         raise TypeError(f"expected a list or tuple of tensors, not {type(parts).__name__}")
-    device = next((part.device for part in parts if isinstance(part, _tensor.Tensor)), None)
+    device = next((part.device for part in parts if isinstance(part, Tensor)), None)
     return [tensor(part, device=device) if isinstance(part, np.ndarray) else part for part in parts]
 
 

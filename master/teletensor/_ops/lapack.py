@@ -9,22 +9,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from teletensor import _tensor
-from teletensor._args import as_bool, as_float, public
-from teletensor._dispatch import call, deliver
+from teletensor._base.args import as_bool, as_float, public
+from teletensor._core.dispatch import call, deliver
+from teletensor._core.tensor import Tensor
 from teletensor._ops import linalg as products
 from teletensor._ops.creation import eye
 from teletensor._ops.indexing import as_tensors
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op, Spec
 from teletensor_protocol.ops import lapack as rows
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["cholesky_inverse", "cholesky_solve", "det", "geqrf", "inverse", "ormqr", "slogdet"]
 
@@ -179,7 +176,7 @@ def pinv(
     rtol = rtol if rcond is None else rcond
     atol = 0.0 if atol is None else atol
     if rtol is None:
-        unset = atol <= 0 if isinstance(atol, _tensor.Tensor) else as_float(atol, "atol") <= 0
+        unset = atol <= 0 if isinstance(atol, Tensor) else as_float(atol, "atol") <= 0
         rtol = unset * _default_rtol(A)
     return deliver(
         call(rows.pinv, [A, atol, rtol], {"hermitian": as_bool(hermitian, "hermitian")}), out

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from teletensor import _host
-from teletensor._args import as_dim, as_float, public
-from teletensor._dispatch import Value, call, deliver
+from teletensor._base import host
+from teletensor._base.args import as_dim, as_float, public
+from teletensor._core.dispatch import Value, call, deliver
 from teletensor._ops.indexing import as_tensors
 from teletensor._ops.operators import operator
 from teletensor_protocol import dtypes
@@ -17,7 +17,7 @@ from teletensor_protocol.ops import linalg as rows
 from teletensor_protocol.ops.rules import broadcast, common_dtype
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = [
     "addbmm",
@@ -109,7 +109,7 @@ def _add_product(
     """`beta * input + alpha * multiply(a, b)`. As in BLAS, 0 times a term is 0, even for NaN."""
     input, a, b = as_tensors([input, a, b])
     dtype = common_dtype([Spec.of(x._data.layout) for x in (input, a, b)])
-    beta, alpha = (_host.as_element(number, dtype) for number in (beta, alpha))
+    beta, alpha = (host.as_element(number, dtype) for number in (beta, alpha))
     # Scaling is often there to bring a product back into float16's range, so it must come first.
     working = dtypes.widen_half(dtype) if alpha != 1 and dtype == dtypes.float16 else dtype
     product = multiply(a.to(working), b.to(working))

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _host, _tensor
-from teletensor._args import Size, as_int, as_ints, public
-from teletensor._backing import Placement
-from teletensor._dispatch import Value, call, like, placement, wrap
+from teletensor._base import host
+from teletensor._base.args import Size, as_int, as_ints, public
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import Value, call, like, placement, wrap
+from teletensor._core.tensor import Tensor
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import elementwise
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["clone"]
 
@@ -33,12 +31,12 @@ def clone(input: Tensor) -> Tensor:
 
 def as_source(value: Value, target: Tensor) -> Tensor | Number:
     """Makes ready a value that is to be stored in `target`."""
-    if isinstance(value, _tensor.Tensor):
+    if isinstance(value, Tensor):
         return value
     dtype = target._data.layout.dtype
     if isinstance(value, Number | np.generic):
-        return _host.as_element(value, dtype)
-    return wrap(target.device._upload(*_host.as_array(value, dtype)))
+        return host.as_element(value, dtype)
+    return wrap(target.device._upload(*host.as_array(value, dtype)))
 
 
 class Methods:
@@ -62,8 +60,8 @@ class Methods:
     @public
     def fill_(self: Tensor, value: Number | Tensor) -> Tensor:
         """Sets every element to a number, or to the value of a tensor of rank 0."""
-        if not isinstance(value, _tensor.Tensor):
-            return self.copy_(_host.as_number(value))
+        if not isinstance(value, Tensor):
+            return self.copy_(host.as_number(value))
         if value.ndim:
             raise ValueError("the value must be a number or a tensor of rank 0")
         return self.copy_(value)
@@ -134,7 +132,7 @@ class Methods:
         """
         place: Any = device
         for each in where:
-            if isinstance(each, _tensor.Tensor):
+            if isinstance(each, Tensor):
                 place, dtype = each.device, each.dtype
             elif isinstance(each, Placement) or (
                 isinstance(each, str) and each[:3] in ("cpu", "cud")
@@ -142,7 +140,7 @@ class Methods:
                 place = each
             else:
                 dtype = each
-        new_dtype = self.dtype if dtype is None else _host.as_dtype(dtype)
+        new_dtype = self.dtype if dtype is None else host.as_dtype(dtype)
         moves = place is not None and not placement(place)._holds(self._data)
         result = self
         if new_dtype != self.dtype or (copy and not moves):

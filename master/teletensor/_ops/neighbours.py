@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from teletensor import _tensor
-from teletensor._args import as_int, public
-from teletensor._dispatch import Value, call
+from teletensor._base.args import as_int, public
+from teletensor._core.dispatch import Value, call
+from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import tensor
 from teletensor_protocol.ops import neighbours
 from teletensor_protocol.ops.neighbours import Metric
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["knn"]
 
@@ -44,7 +41,7 @@ def knn(
             allowed, the rest have index -1 and the score -inf, or inf for "l2".
     """
     first = corpus._data.parts[0].device
-    if not isinstance(queries, _tensor.Tensor):
+    if not isinstance(queries, Tensor):
         queries = tensor(queries, device=first)
     if not isinstance(metric, str):
         raise TypeError(f"metric must be a string, not {type(metric).__name__}")

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from teletensor import _tensor
-from teletensor._args import public
-from teletensor._dispatch import Value, call, deliver
+from teletensor._base.args import public
+from teletensor._core.dispatch import Value, call, deliver
+from teletensor._core.tensor import Tensor
 from teletensor_protocol.ops import Op
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 Unary: TypeAlias = "Callable[[Tensor], Tensor]"
 Binary: TypeAlias = "Callable[[Tensor, Value], Tensor]"
@@ -54,7 +51,7 @@ def in_place(op: Op) -> Binary:
 
 def operator(op: Op, *, reflected: bool = False) -> Binary:
     def method(self: Tensor, other: Value) -> Any:
-        if not isinstance(other, (_tensor.Tensor, _OPERANDS)):
+        if not isinstance(other, (Tensor, _OPERANDS)):
             return NotImplemented
         return call(op, (other, self) if reflected else (self, other))[0]
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 
-from teletensor import _host
-from teletensor._args import as_bool, as_dim, as_int, public
-from teletensor._dispatch import Value, call, deliver
+from teletensor._base import host
+from teletensor._base.args import as_bool, as_dim, as_int, public
+from teletensor._core.dispatch import Value, call, deliver
 from teletensor._ops.creation import arange, full
 from teletensor._ops.indexing import with_dim
 from teletensor._ops.views import reshape
@@ -17,7 +17,7 @@ from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import order
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = ["argsort", "kthvalue", "median", "mode", "searchsorted", "sort", "topk"]
 
@@ -177,8 +177,8 @@ def searchsorted(
             raise ValueError(f"the sorter must have shape {shape}, not {sorter.shape}")
         sorted_sequence = sorted_sequence.gather(-1, sorter)
     if isinstance(input, Number | np.generic):
-        number = _host.as_number(input)
-        own = dtypes.promote_number(dtype, dtypes.KINDS[_host.as_scalar(number).dtype])
+        number = host.as_number(input)
+        own = dtypes.promote_number(dtype, dtypes.KINDS[host.as_scalar(number).dtype])
         narrow = own in dtypes.INTEGER and own != dtypes.uint64  # The number may not fit it.
         input = full(
             (), number, dtype=dtypes.int64 if narrow else own, device=sorted_sequence.device

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from teletensor._args import Size, as_bool, as_ints, public
-from teletensor._dispatch import Value, call
+from teletensor._base.args import Size, as_bool, as_ints, public
+from teletensor._core.dispatch import Value, call
 from teletensor._ops.random import Generator, rand
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Spec, pooling
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = [
     "avg_pool2d",

@@ -5,25 +5,22 @@ from __future__ import annotations
 import os
 import random
 import secrets
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _tensor
-from teletensor._args import Size, as_bool, as_float, as_int, public
-from teletensor._backing import Placement
-from teletensor._dispatch import Value, call, like
+from teletensor._base.args import Size, as_bool, as_float, as_int, public
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import Value, call, like
+from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import new, options_like
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import random as rows
 from teletensor_protocol.ops.rules import broadcast, require
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = [
     "Generator",
@@ -251,10 +248,10 @@ def normal(
     device: Placement | None = None,
 ) -> Tensor:
     """Draws from normal distributions: `size` times from one, or once for each pair in tensors."""
-    tensors = [each for each in (mean, std) if isinstance(each, _tensor.Tensor)]
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     if (size is None) != bool(tensors):
         raise TypeError("give a size if mean and std are both numbers, and only then")
-    if not isinstance(std, _tensor.Tensor):
+    if not isinstance(std, Tensor):
         std = _above_zero(std, "std", or_zero=True)
     if not tensors:
         inputs = [next_seed(generator), as_float(mean, "mean"), std]
@@ -365,7 +362,7 @@ class Methods:
         self: Tensor, p: float | Tensor = 0.5, *, generator: Generator | None = None
     ) -> Tensor:
         """Fills with 1 with probability `p`, which may be a tensor that broadcasts, and else 0."""
-        p = p if isinstance(p, _tensor.Tensor) else _probability(p)
+        p = p if isinstance(p, Tensor) else _probability(p)
         return _fill(self, rows.bernoulli, generator, p)
 
     @public

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
-from teletensor import _host, _tensor
-from teletensor._args import Dims, as_bool, as_dims, as_float, as_int, public
-from teletensor._dispatch import call, deliver
+from teletensor._base import host
+from teletensor._base.args import Dims, as_bool, as_dims, as_float, as_int, public
+from teletensor._core.dispatch import call, deliver
+from teletensor._core.tensor import Tensor
 from teletensor._ops.order import Selection
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import Op, elementwise, reduction
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = [
     "all",
@@ -43,7 +41,7 @@ def reduce(op: Op, input: Tensor, dim: Dims, keepdim: bool, **attrs: Any) -> lis
 
 
 def result_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
-    return input._data.layout.dtype if dtype is None else _host.as_dtype(dtype)
+    return input._data.layout.dtype if dtype is None else host.as_dtype(dtype)
 
 
 def total_dtype(input: Tensor, dtype: DTypeLike | None) -> DType:
@@ -157,7 +155,7 @@ def min(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @public
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The least element; along a `dim`, (values, indices); given a second tensor, `minimum`."""
-    if isinstance(dim, _tensor.Tensor):
+    if isinstance(dim, Tensor):
         return call(elementwise.minimum, [input, dim])[0]
     return (
         amin(input, None, keepdim) if dim is None else _locate(reduction.min_, input, dim, keepdim)
@@ -171,7 +169,7 @@ def max(input: Tensor, dim: int, keepdim: bool = False) -> Selection: ...
 @public
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The greatest element; along a `dim`, (values, indices); given a second tensor, `maximum`."""
-    if isinstance(dim, _tensor.Tensor):
+    if isinstance(dim, Tensor):
         return call(elementwise.maximum, [input, dim])[0]
     return (
         amax(input, None, keepdim) if dim is None else _locate(reduction.max_, input, dim, keepdim)

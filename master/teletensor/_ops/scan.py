@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
-from teletensor._args import public
-from teletensor._dispatch import call, deliver
+from teletensor._base.args import public
+from teletensor._core.dispatch import call, deliver
 from teletensor._ops.indexing import with_dim
 from teletensor._ops.reduction import result_dtype, total_dtype
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import Op, scan
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = ["cumprod", "cumsum", "log_softmax", "softmax"]
 

@@ -6,20 +6,17 @@ an IndexError, and nothing is written. If the index is a tensor, that comes at t
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from teletensor import _tensor
-from teletensor._args import public
-from teletensor._dispatch import Value, call
+from teletensor._base.args import public
+from teletensor._core.dispatch import Value, call
+from teletensor._core.tensor import Tensor
 from teletensor._ops.indexing import as_index, with_dim
 from teletensor._ops.memory import as_source
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import Attrs, Op, indexing
 from teletensor_protocol.ops.indexing import Combine
 from teletensor_protocol.ops.rules import resized
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["index_add", "index_copy", "index_fill", "masked_scatter", "scatter", "scatter_add"]
 
@@ -51,7 +48,7 @@ def _slices(
 ) -> _Write:
     input, dim = with_dim(input, dim)
     index, source = _vector_index(input, dim, index, from_end=False), as_source(source, input)
-    if not isinstance(source, _tensor.Tensor):
+    if not isinstance(source, Tensor):
         raise TypeError("the source must be a tensor, not a number")
     if _vector(source).shape != (shape := resized(input.shape, dim, index.size)):
         raise ValueError(f"the source must have shape {shape}, not {source.shape}")
@@ -64,7 +61,7 @@ def _slices(
 def _fill(input: Tensor, dim: int, index: Value, value: Number | Tensor) -> _Write:
     input, dim = with_dim(input, dim)
     index, source = _vector_index(input, dim, index, from_end=True), as_source(value, input)
-    if isinstance(source, _tensor.Tensor):
+    if isinstance(source, Tensor):
         if source.ndim:
             raise ValueError("the value must be a number or a tensor of rank 0")
         source = source.to(input.dtype)
@@ -91,7 +88,7 @@ def _scatter(
     source = as_source(given[0], input)
     inputs: list[Value] = [
         input,
-        _vector(source) if isinstance(source, _tensor.Tensor) else source,
+        _vector(source) if isinstance(source, Tensor) else source,
         _vector(as_index(index, input, dim)),
     ]
     return _Write(indexing.scatter, inputs, {"dim": dim, "combine": reduce or "replace"})

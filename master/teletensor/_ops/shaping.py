@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from teletensor._args import Size, as_dim, as_distinct_dims, as_int, as_ints, public
+from teletensor._base.args import Size, as_dim, as_distinct_dims, as_int, as_ints, public
 from teletensor._ops import creation, indexing
 from teletensor_protocol.codec import HostArray
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = ["diag", "flip", "roll", "stack", "tril", "triu"]
 

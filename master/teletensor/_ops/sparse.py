@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from teletensor import _host, _tensor
-from teletensor._args import Size, as_int, as_ints, public
-from teletensor._backing import Placement
-from teletensor._dispatch import call, placement, wrap
-from teletensor._sparse import Sparse
+from teletensor._base import host
+from teletensor._base.args import Size, as_int, as_ints, public
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import call, placement, wrap
+from teletensor._core.tensor import Tensor
+from teletensor._sparse.backing import Sparse
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Spec
 from teletensor_protocol.ops import sparse as rows
 from teletensor_protocol.ops.rules import require
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["sparse_coo_tensor"]
 
@@ -38,24 +36,24 @@ def sparse_coo_tensor(
     Duplicates add up. An index out of range, or negative, is an IndexError; if `indices` is a
     tensor, that comes when the result is read. With no `size`, it is the least that will do.
     """
-    wanted = None if dtype is None else _host.as_dtype(dtype)
-    tensors = [x for x in (values, indices) if isinstance(x, _tensor.Tensor)]
+    wanted = None if dtype is None else host.as_dtype(dtype)
+    tensors = [x for x in (values, indices) if isinstance(x, Tensor)]
     where = tensors[0].device if tensors and device is None else placement(device)
-    if not isinstance(indices, _tensor.Tensor):
-        indices = _host.as_array(indices, None)[0]
+    if not isinstance(indices, Tensor):
+        indices = host.as_array(indices, None)[0]
         indices = indices if indices.size else indices.astype(dtypes.int64)
-    if not isinstance(values, _tensor.Tensor):
-        values, wanted = _host.as_array(values, wanted)
+    if not isinstance(values, Tensor):
+        values, wanted = host.as_array(values, wanted)
     wanted = values.dtype if wanted is None else wanted
 
     sizes = _sparse_sizes(indices, values, size)
     attrs = {"size": sizes, "dtype": wanted}
-    index_spec = Spec(indices.shape, _host.as_dtype(indices.dtype))
+    index_spec = Spec(indices.shape, host.as_dtype(indices.dtype))
     rows.sparse_coo.infer([index_spec, Spec(values.shape, wanted)], attrs)
     if isinstance(indices, np.ndarray):
         _check_range(indices, sizes)
     parts = [
-        x.to(where) if isinstance(x, _tensor.Tensor) else wrap(where._upload(x, as_dtype))
+        x.to(where) if isinstance(x, Tensor) else wrap(where._upload(x, as_dtype))
         for x, as_dtype in ((indices, dtypes.int64), (values, wanted))
     ]
     indices, values = call(rows.sparse_coo, parts, attrs) if tensors else parts
@@ -65,7 +63,7 @@ def sparse_coo_tensor(
 def _sparse_sizes(
     indices: Tensor | HostArray, values: Tensor | HostArray, size: Size | None
 ) -> Shape:
-    require(_host.as_dtype(indices.dtype), dtypes.INTEGER, "the indices")
+    require(host.as_dtype(indices.dtype), dtypes.INTEGER, "the indices")
     if indices.ndim != 2:
         raise ValueError(f"the indices must have shape (sparse_dim, nnz), not {indices.shape}")
     sparse_dim, cell = len(indices), values.shape[1:]

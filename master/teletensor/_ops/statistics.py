@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from numpy.typing import DTypeLike
 
-import teletensor
-from teletensor._args import Dims, as_dim, as_dims, as_float, as_int, public
-from teletensor._dispatch import Value, call, deliver
+from teletensor._base.args import Dims, as_dim, as_dims, as_float, as_int, public
+from teletensor._core.dispatch import Value, call, deliver
+from teletensor._ops import lapack
 from teletensor._ops.reduction import reduce, result_dtype
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import histogram, reduction
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = ["bincount", "dist", "histc", "logsumexp", "norm", "normalize", "renorm", "trace"]
 
@@ -49,7 +49,7 @@ def _nuclear_norm(input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     if len(dims) != 2:
         raise ValueError(f"the nuclear norm takes 2 dims, not {len(dims)}")
     matrices = input.permute(*(each for each in range(input.ndim) if each not in dims), *dims)
-    total = teletensor.linalg.svdvals(matrices.to(dtypes.widen_half(input.dtype))).sum(-1)
+    total = lapack.svdvals(matrices.to(dtypes.widen_half(input.dtype))).sum(-1)
     return total.unsqueeze(dims[0]).unsqueeze(dims[1]) if keepdim else total
 
 

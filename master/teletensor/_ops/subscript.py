@@ -9,14 +9,14 @@ PyTorch and unlike in NumPy, a plain integer has no say in that: its dimension i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from teletensor import _tensor
-from teletensor._args import as_bool, public
-from teletensor._backing import Key
-from teletensor._dispatch import Value, call, wrap
+from teletensor._base.args import as_bool, public
+from teletensor._core.backing import Key
+from teletensor._core.dispatch import Value, call, wrap
+from teletensor._core.tensor import Tensor
 from teletensor._ops.indexing import as_index, host_index
 from teletensor._ops.memory import as_source
 from teletensor._ops.views import position
@@ -25,9 +25,6 @@ from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import indexing
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 __all__ = ["index_put"]
 
@@ -52,7 +49,7 @@ def _as_item(item: Any) -> Any:
     """A basic index, or else a tensor or an array that holds bools or integers."""
     if type(item) in _BASIC:
         return item
-    if not isinstance(item, _tensor.Tensor):
+    if not isinstance(item, Tensor):
         if not isinstance(item, bool | np.bool_ | np.ndarray) and hasattr(item, "__index__"):
             return item.__index__()
         item = host_index(item)
@@ -134,7 +131,7 @@ def _gathered(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[Tensor], i
 
 def _fitted(source: Tensor | Number, rank: int) -> Tensor | Number:
     """As in NumPy, a value may have more dimensions than its place, if they lead and are 1."""
-    while isinstance(source, _tensor.Tensor) and source.ndim > rank and len(source) == 1:
+    while isinstance(source, Tensor) and source.ndim > rank and len(source) == 1:
         source = source[0]
     return source
 
@@ -146,7 +143,7 @@ def _put(
     source = as_source(value, view)
     moved, indices, dim = _gathered(view, picks)
     shape = indexing.indexed_shape(moved.shape, [index.shape for index in indices], dim)
-    if isinstance(source, _tensor.Tensor):
+    if isinstance(source, Tensor):
         source = _fitted(source.to(view.dtype), len(shape))
     attrs = {"dim": dim, "combine": "add" if accumulate else "replace", "from_end": True}
     inputs = [moved, source, *indices]
@@ -158,7 +155,7 @@ def _leading_picks(input: Tensor, indices: Sequence[Value]) -> list[_Pick]:
     if not isinstance(indices, tuple | list):
         raise TypeError(f"indices must be a tuple of tensors, not {type(indices).__name__}")
     shape = input._data.layout.shape
-    items = [each if isinstance(each, _tensor.Tensor) else host_index(each) for each in indices]
+    items = [each if isinstance(each, Tensor) else host_index(each) for each in indices]
     basic, picks = _parse(tuple(items), shape)
     if not picks or basic != (_ALL,) * len(shape):
         raise ValueError("indices must be masks or arrays of integers, one at least")
@@ -198,7 +195,7 @@ class Methods:
         if not picks:
             return view
         first = picks[0].array
-        if isinstance(first, _tensor.Tensor) and _is_mask(first) and first.ndim == view.ndim:
+        if isinstance(first, Tensor) and _is_mask(first) and first.ndim == view.ndim:
             return view.masked_select(first)
         view, indices, dim = _gathered(view, picks)
         return call(indexing.index, [view, *indices], {"dim": dim})[0]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from teletensor._args import as_int, public
-from teletensor._dispatch import deliver
+from teletensor._base.args import as_int, public
+from teletensor._core.dispatch import deliver
 from teletensor._ops.operators import compute, unary_in_place, update
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import elementwise as rows
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = [
     "abs",

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from teletensor._args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
-from teletensor._dispatch import Value, wrap
+from teletensor._base.args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
+from teletensor._core.dispatch import Value, wrap
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout, Shape, check_shape
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 __all__ = [
     "as_strided",

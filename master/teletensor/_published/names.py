@@ -1,6 +1,6 @@
 """What a name may be, and the errors that are about one."""
 
-from teletensor._errors import Error
+from teletensor._base.errors import Error
 from teletensor_protocol.messages.published import MAX_NAME_CHARS
 
 

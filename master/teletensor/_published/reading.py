@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from teletensor._borrowed import Borrowed
-from teletensor._dense import Dense
-from teletensor._dispatch import wrap
-from teletensor._errors import Error, RemoteOSError, WorkerLostError
+from teletensor._base.errors import Error, RemoteOSError, WorkerLostError
+from teletensor._client.borrowed import Borrowed
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import wrap
 from teletensor._published.names import UnknownNameError, check_name
-from teletensor._published.survey import Sighting, Survey, holding, look
+from teletensor._published.survey import CommittedVersion, Survey, holding, look
 from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded.backing import Sharded
 from teletensor_protocol.dtypes import DType
@@ -20,8 +20,8 @@ from teletensor_protocol.layout import Shape
 from teletensor_protocol.messages import published as p
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -83,18 +83,18 @@ def published(devices: Sequence[Device]) -> dict[str, Published]:
 
 def _survey_all(workers: Workers) -> list[Survey]:
     ids: dict[Device, bytes] = {}
-    shelves: dict[str, dict[Device, p.Shelf]] = {}
+    states: dict[str, dict[Device, p.NameState]] = {}
     requests = dict.fromkeys(workers.sessions, p.ListNames(""))
     while requests:
         pages: dict[Device, p.NameList] = workers.ask_each(requests)
         for device, page in pages.items():
             ids[device] = page.worker
-            for shelf in page.shelves:
-                shelves.setdefault(shelf.name, {})[device] = shelf
+            for state in page.states:
+                states.setdefault(state.name, {})[device] = state
         requests = {
-            d: p.ListNames(page.shelves[-1].name) for d, page in pages.items() if page.has_more
+            d: p.ListNames(page.states[-1].name) for d, page in pages.items() if page.has_more
         }
-    return [Survey(name, ids, own) for name, own in sorted(shelves.items())]
+    return [Survey(name, ids, own) for name, own in sorted(states.items())]
 
 
 def _describe(workers: Workers, surveys: Sequence[Survey]) -> dict[str, p.Contents | None]:
@@ -112,7 +112,7 @@ def _describe(workers: Workers, surveys: Sequence[Survey]) -> dict[str, p.Conten
 
 
 def _borrow(
-    workers: Workers, name: str, current: Sighting, contents: p.Contents
+    workers: Workers, name: str, current: CommittedVersion, contents: p.Contents
 ) -> dict[int, list[Dense]] | None:
     """Each rank's parts, or None if the version has been replaced meanwhile."""
     counts = Counter(rank for item in contents.items for rank in item.ranks)
@@ -150,11 +150,13 @@ def _assemble(
     return tensors
 
 
-def _damaged(name: str, current: Sighting) -> Error:
+def _damaged(name: str, current: CommittedVersion) -> Error:
     return RemoteOSError(f"get: {name!r} cannot be read on {current.damage}")
 
 
-def _incomplete(name: str, current: Sighting, contents: p.Contents, missing: list[int]) -> Error:
+def _incomplete(
+    name: str, current: CommittedVersion, contents: p.Contents, missing: list[int]
+) -> Error:
     if current.damage:
         return _damaged(name, current)
     where = ", ".join(contents.addresses[rank] for rank in missing)

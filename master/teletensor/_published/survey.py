@@ -18,16 +18,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from teletensor._errors import Error
+from teletensor._base.errors import Error
 from teletensor._published.workers import Workers
 from teletensor_protocol.messages import published as p
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
+    from teletensor._core.device import Device
 
 
 @dataclass
-class Sighting:
+class CommittedVersion:
     """One version, and the workers that have committed it."""
 
     version: p.Version
@@ -59,53 +59,53 @@ class Sighting:
 class Survey:
     name: str
     ids: dict[Device, bytes]
-    shelves: dict[Device, p.Shelf]
+    states: dict[Device, p.NameState]
 
     @classmethod
     def of(cls, name: str, answers: Mapping[Device, p.NameList]) -> Self:
         ids = {device: answer.worker for device, answer in answers.items()}
-        return cls(name, ids, {device: answer.shelves[0] for device, answer in answers.items()})
+        return cls(name, ids, {device: answer.states[0] for device, answer in answers.items()})
 
     @property
     def highest(self) -> int:
-        return max(shelf.highest for shelf in self.shelves.values())
+        return max(state.highest for state in self.states.values())
 
     @property
-    def sightings(self) -> list[Sighting]:
+    def versions(self) -> list[CommittedVersion]:
         """The newest first. Ids start with the time, for publishers who shared no worker."""
-        by_id: dict[bytes, Sighting] = {}
-        for device, shelf in self.shelves.items():
-            for each in shelf.commitments:
-                sighting = by_id.setdefault(each.version.id, Sighting(each.version, {}))
-                sighting.commitments[device] = each
+        by_id: dict[bytes, CommittedVersion] = {}
+        for device, state in self.states.items():
+            for each in state.commitments:
+                committed = by_id.setdefault(each.version.id, CommittedVersion(each.version, {}))
+                committed.commitments[device] = each
                 if not each.damage:
-                    sighting.version = each.version
+                    committed.version = each.version
         return sorted(by_id.values(), key=lambda each: each.version[:2], reverse=True)
 
     @property
-    def newest(self) -> Sighting | None:
+    def newest(self) -> CommittedVersion | None:
         """In effect, or damaged: an older version must not stand in for one that may have been."""
-        return next((each for each in self.sightings if each.is_in_effect or each.damage), None)
+        return next((each for each in self.versions if each.is_in_effect or each.damage), None)
 
     @property
-    def current(self) -> Sighting | None:
+    def current(self) -> CommittedVersion | None:
         newest = self.newest
         return None if newest is None or newest.unpublishes else newest
 
     @property
-    def undecided(self) -> list[Sighting]:
-        sightings, newest = self.sightings, self.newest
-        return sightings[: sightings.index(newest)] if newest else sightings
+    def undecided(self) -> list[CommittedVersion]:
+        versions, newest = self.versions, self.newest
+        return versions[: versions.index(newest)] if newest else versions
 
     @property
-    def superseded(self) -> list[Sighting]:
+    def superseded(self) -> list[CommittedVersion]:
         """What a publisher who lacked some workers has replaced, and left on them. Oldest first.
 
         A version none of whose members has a later one was published apart, and is kept.
         """
-        found: list[Sighting] = []
+        found: list[CommittedVersion] = []
         later: set[bytes] = set()
-        for each in self.sightings:
+        for each in self.versions:
             if later.intersection(each.version.members):
                 found.insert(0, each)
             if each.is_in_effect:
@@ -119,26 +119,26 @@ class Survey:
     def reaches(self, version: p.Version) -> bool:
         """Whether all of its members are here. A state dir that is moved changes its id."""
         return set(version.members) <= set(self.ids.values()) or any(
-            each.version == version and each.is_complete for each in self.sightings
+            each.version == version and each.is_complete for each in self.versions
         )
 
     def is_dead(self, version: p.Version) -> bool:
         """Whether a member never will commit it. Another must have done so before this survey."""
         return any(
             self.ids[device] in version.members
-            and not (shelf.is_claimed and shelf.highest == version.number)
-            and all(each.version.id != version.id for each in shelf.commitments)
-            for device, shelf in self.shelves.items()
+            and not (state.is_claimed and state.highest == version.number)
+            and all(each.version.id != version.id for each in state.commitments)
+            for device, state in self.states.items()
         )
 
     @property
-    def unfinished(self) -> Sighting | None:
+    def unfinished(self) -> CommittedVersion | None:
         """The newest version, if its publisher has not got to the end of `finish`."""
         newest = self.newest
         if newest is None or newest.damage:
             return None
         is_tidy = all(
-            each.is_settled and self.shelves[device].commitments[0] == each
+            each.is_settled and self.states[device].commitments[0] == each
             for device, each in newest.commitments.items()
         )
         return None if is_tidy and not self._is_spent(newest.version) else newest
@@ -149,9 +149,9 @@ class Survey:
 
     def finish(self, workers: Workers, version: p.Version) -> None:
         """For a version that is in effect."""
-        workers.ask_each(dict.fromkeys(self.shelves, p.SettleVersion(self.name, version.id)))
+        workers.ask_each(dict.fromkeys(self.states, p.SettleVersion(self.name, version.id)))
         if self._is_spent(version):
-            workers.ask_each(dict.fromkeys(self.shelves, p.DropVersion(self.name, version.id)))
+            workers.ask_each(dict.fromkeys(self.states, p.DropVersion(self.name, version.id)))
 
 
 @contextlib.contextmanager
@@ -171,10 +171,10 @@ def look(workers: Workers, name: str, hold: bytes = b"") -> Survey:
         request = p.HoldName(name, hold) if hold else p.LookUpName(name)
         return Survey.of(name, workers.ask_all(request))
 
-    def drop(sightings: list[Sighting]) -> None:
+    def drop(versions: list[CommittedVersion]) -> None:
         workers.exchange(
             (device, p.DropVersion(name, each.version.id))
-            for each in sightings
+            for each in versions
             for device in each.commitments
         )
 

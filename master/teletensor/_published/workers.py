@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from teletensor._errors import Error, WorkerLostError
+from teletensor._base.errors import Error, WorkerLostError
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages import published as p
 from teletensor_protocol.schema import tag
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._link.session import Session
+    from teletensor._client.session import Session
+    from teletensor._core.device import Device
 
 Answer: TypeAlias = "m.Result | Error"
 E = TypeVar("E", bound=Error)

@@ -14,18 +14,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from teletensor._dense import Dense
-from teletensor._errors import RemoteError
+from teletensor._base.errors import RemoteError
+from teletensor._core.dense import Dense
+from teletensor._core.tensor import Tensor
 from teletensor._published.names import NameTakenError, UnknownNameError, check_name, check_text
 from teletensor._published.survey import Survey, look
 from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded.backing import Sharded
-from teletensor._tensor import Tensor
 from teletensor_protocol import codec, limits
 from teletensor_protocol.messages import published as p
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
+    from teletensor._core.device import Device
 
 _Parts: TypeAlias = "dict[Device, list[p.Part]]"  # In order of rank.
 
@@ -52,7 +52,7 @@ def unpublish(devices: Sequence[Device], name: str) -> None:
 
     def check(survey: Survey) -> None:
         # What is left of a version that nobody can get must be removable too.
-        left = [each for each in survey.sightings if each not in survey.superseded]
+        left = [each for each in survey.versions if each not in survey.superseded]
         if all(each.unpublishes for each in left):
             raise UnknownNameError(f"unpublish: nothing is published as {name!r}")
 
@@ -173,11 +173,11 @@ def _commit(
     holders: list[Device],
 ) -> p.Version | None:
     """Returns the version once it is in effect, or None if another publisher got ahead."""
-    earlier = [device for device, shelf in survey.shelves.items() if shelf.commitments]
+    earlier = [device for device, state in survey.states.items() if state.commitments]
     members = list(dict.fromkeys([*holders, *earlier]))
     sweeps = all(
         not each.by_rank or (each.version.sweeps and survey.reaches(each.version))
-        for each in survey.sightings
+        for each in survey.versions
     )
     version = p.Version(number, id, tuple(survey.ids[d] for d in members), len(holders), sweeps)
     requests = {

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from teletensor import _dense, _tensor
-from teletensor._dispatch import call, wrap
+from teletensor._core import dense
+from teletensor._core.dispatch import call, wrap
+from teletensor._core.tensor import Tensor
 from teletensor._sharded import backing, cuts
-from teletensor._sharded.cuts import Cut, Pieces, Span
+from teletensor._sharded.cuts import Partition, Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape, contiguous_strides
 from teletensor_protocol.ops import Attrs, Op, histogram, indexing
 from teletensor_protocol.ops.rules import broadcast
-
-if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
 
 
 def _together(
@@ -27,10 +25,10 @@ def _together(
 ) -> list[Tensor]:
     """Runs an op whose size depends on the data many times, with one wait for all the sizes."""
     operands = [[x._data for x in inputs] for inputs in calls]
-    return [wrap(data) for (data,) in _dense.run_together(op, operands, attrs or {})]
+    return [wrap(data) for (data,) in dense.run_together(op, operands, attrs or {})]
 
 
-def _leading_cut(job: Job, x: Tensor) -> tuple[int, Cut]:
+def _leading_cut(job: Job, x: Tensor) -> tuple[int, Partition]:
     """A cut that keeps the row-major order: the one that `x` has, if that does."""
     dim = cuts.leading_dim(x.shape)
     if x.sharded_dim == dim:
@@ -108,7 +106,7 @@ class _Route(NamedTuple):
     indices: list[Tensor]  # Into the shard, and on its worker.
 
 
-def _routes(job: Job, x: Tensor, indices: list[Tensor], cut: Cut) -> list[list[_Route]]:
+def _routes(job: Job, x: Tensor, indices: list[Tensor], cut: Partition) -> list[list[_Route]]:
     """For each piece of the flattened indices, a route for each shard. It waits once.
 
     An index out of range is raised by that wait, and so before anything is written.
@@ -141,7 +139,9 @@ def _routes(job: Job, x: Tensor, indices: list[Tensor], cut: Cut) -> list[list[_
     return [[route(p, key, span) for span in spans] for p, key in zip(pieces, keys, strict=True)]
 
 
-def _flattened(job: Job, indices: Sequence[Tensor], nbytes: int) -> tuple[Shape, list[Tensor], Cut]:
+def _flattened(
+    job: Job, indices: Sequence[Tensor], nbytes: int
+) -> tuple[Shape, list[Tensor], Partition]:
     """The indices' common shape, each of them as a vector, and how to share out that vector."""
     shape = broadcast(*(each.shape for each in indices))
     flat = [each.expand(shape).reshape(-1) for each in indices]
@@ -215,7 +215,9 @@ def _index_put(job: Job) -> list[Pieces] | None:
     return [Pieces(x.sharded_dim, shards) for shards in zip(*rows, strict=True)]
 
 
-def _add_partial_sums(job: Job, sources: list[Any], flat: list[Tensor], cut: Cut) -> list[Pieces]:
+def _add_partial_sums(
+    job: Job, sources: list[Any], flat: list[Tensor], cut: Partition
+) -> list[Pieces]:
     """A large source adds into a small table: each worker fills one, and only the tables travel."""
     x, home = job.inputs[0], cuts.home_of(job.inputs[0])
     dtype = dtypes.widen_half(x.dtype)
@@ -232,4 +234,4 @@ def _add_partial_sums(job: Job, sources: list[Any], flat: list[Tensor], cut: Cut
 
 
 def _is_tensor(value: object) -> bool:
-    return isinstance(value, _tensor.Tensor)
+    return isinstance(value, Tensor)

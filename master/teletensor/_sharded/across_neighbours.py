@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from teletensor._dispatch import call
+from teletensor._core.dispatch import call
 from teletensor._sharded import cuts
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
@@ -17,8 +17,8 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Attrs, neighbours
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 
 @across(neighbours.knn)

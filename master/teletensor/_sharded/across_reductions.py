@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from teletensor._dispatch import call, wrap
+from teletensor._core.dispatch import call, wrap
 from teletensor._sharded import backing, cuts
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
@@ -24,7 +24,7 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import Op, linalg, order, reduction
 
 if TYPE_CHECKING:
-    from teletensor._tensor import Tensor
+    from teletensor._core.tensor import Tensor
 
 _TILE = 1 << 22  # Elements.
 
@@ -36,7 +36,7 @@ def _wide(dtype: DType) -> DType:
 def _stack(job: Job, partials: Sequence[Tensor]) -> Tensor:
     """The partial results, along a new first dimension that is not sharded."""
     stacked = wrap(backing.Sharded.of(job.workers, Pieces(0, [each[None] for each in partials])))
-    if stacked.size <= cuts.FEW:
+    if stacked.size <= cuts.UNSHARDED_ELEMENTS:
         return cuts.on(stacked, cuts.home_of(job.inputs[0]))
     dim = max(range(1, stacked.ndim), key=stacked.shape.__getitem__)
     cut = cuts.even_cut([cuts.device_of(each) for each in partials], stacked.shape[dim])

@@ -7,27 +7,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
-from teletensor import _device, _strides
-from teletensor._backing import Backing, Key, Operand, Placement
-from teletensor._dense import Dense
-from teletensor._dispatch import wrap
+from teletensor._base import striding
+from teletensor._core import device
+from teletensor._core.backing import Backing, Key, Operand, Placement
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import wrap
 from teletensor._sharded import cuts, placement, strategy
-from teletensor._sharded.cuts import Cut, Pieces
+from teletensor._sharded.cuts import Partition, Pieces
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Attrs, Op, creation
 from teletensor_protocol.ops.rules import resized
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
-
-
-def owned(piece: Tensor, source: Tensor) -> Tensor:
-    """`piece` as a contiguous tensor that shares no storage with `source`."""
-    storage = cast(Dense, piece._data).storage
-    shared = any(cast(Dense, part).storage is storage for part in source._data.parts)
-    return piece.clone() if shared or not piece.is_contiguous() else piece
+    from teletensor._core.device import Device
 
 
 class Sharded(Backing):
@@ -62,10 +55,12 @@ class Sharded(Backing):
     @property
     def device(self) -> Placement:  # type: ignore[override]
         cut = None if self.sharded_dim is None else self._cut
-        return placement.ShardedDevice(self.workers, self.sharded_dim, cut, strict=False)
+        return placement.ShardedDevice(
+            self.workers, self.sharded_dim, cut, Sharded.of, strict=False
+        )
 
     @property
-    def _cut(self) -> Cut:
+    def _cut(self) -> Partition:
         assert self.sharded_dim is not None
         lengths = [part.layout.shape[self.sharded_dim] for part in self._parts]
         return cuts.cut_into([part.device for part in self._parts], lengths)
@@ -90,8 +85,8 @@ class Sharded(Backing):
         return [Sharded.of(self.workers, pieces) for pieces in results]
 
     def move(self, placement: Placement) -> Backing:
-        if isinstance(placement, _device.Device):
-            return owned(cuts.on(wrap(self), placement), wrap(self))._data
+        if isinstance(placement, device.Device):
+            return cuts.owned(cuts.on(wrap(self), placement), wrap(self))._data
         return placement._adopt(self)
 
     def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
@@ -102,7 +97,7 @@ class Sharded(Backing):
         return [(part, array[(*front, slice(span.start, span.stop))]) for part, span in pairs]
 
     def index(self, key: Key) -> Sharded:
-        layout = _strides.index(self.layout, key)
+        layout = striding.index(self.layout, key)
         if self.sharded_dim is None:
             return self._with(None, [self._parts[0].index(key)], layout)
         at = [at for at, item in enumerate(key) if item is not None][self.sharded_dim]
@@ -127,7 +122,7 @@ class Sharded(Backing):
     def permute(self, dims: Shape) -> Sharded:
         dim = None if self.sharded_dim is None else dims.index(self.sharded_dim)
         parts = [part.permute(dims) for part in self._parts]
-        return self._with(dim, parts, _strides.permute(self.layout, dims))
+        return self._with(dim, parts, striding.permute(self.layout, dims))
 
     def expand(self, shape: Shape) -> Sharded:
         old = self.sharded_dim
@@ -135,11 +130,11 @@ class Sharded(Backing):
             dim = old + len(shape) - len(self.layout.shape)
             if shape[dim] == self.layout.shape[old]:
                 parts = [p.expand(resized(shape, dim, p.layout.shape[old])) for p in self._parts]
-                return self._with(dim, parts, _strides.expand(self.layout, shape))
+                return self._with(dim, parts, striding.expand(self.layout, shape))
         return self._change_alone(lambda part: part.expand(shape), "it cannot be expanded")
 
     def view(self, shape: Shape) -> Sharded | None:
-        layout, old = _strides.view(self.layout, shape), self.sharded_dim
+        layout, old = striding.view(self.layout, shape), self.sharded_dim
         if layout is None:
             return None
         if old is not None:
@@ -177,10 +172,10 @@ class Sharded(Backing):
 
     def component(self, which: int) -> Sharded:
         parts = [part.component(which) for part in self._parts]
-        return self._with(self.sharded_dim, parts, _strides.part(self.layout, which))
+        return self._with(self.sharded_dim, parts, striding.part(self.layout, which))
 
     def diagonal(self, offset: int, rows: int, columns: int) -> Sharded:
-        layout, old = _strides.diagonal(self.layout, offset, rows, columns), self.sharded_dim
+        layout, old = striding.diagonal(self.layout, offset, rows, columns), self.sharded_dim
         if old is None or old not in (rows, columns):
             dim = None if old is None else old - (rows < old) - (columns < old)
             return self._with(dim, [p.diagonal(offset, rows, columns) for p in self._parts], layout)
@@ -194,7 +189,7 @@ class Sharded(Backing):
             refusal = "windows along the sharded dimension would span workers"
             return self._change_alone(lambda part: part.unfold(dim, size, step), refusal)
         parts = [part.unfold(dim, size, step) for part in self._parts]
-        return self._with(self.sharded_dim, parts, _strides.unfold(self.layout, dim, size, step))
+        return self._with(self.sharded_dim, parts, striding.unfold(self.layout, dim, size, step))
 
     def restride(self, layout: Layout) -> Sharded:
         refusal = "a sharded tensor has no one storage to view"
@@ -205,7 +200,7 @@ class Sharded(Backing):
     def resize(self, shape: Shape, strides: Shape | None) -> Sharded:
         if self.sharded_dim is None:
             return self._with(None, [self._parts[0].resize(shape, strides)], self.layout)
-        layout = _strides.resize(self.layout, shape, strides)
+        layout = striding.resize(self.layout, shape, strides)
         if layout is self.layout:
             return self
         rows_only = shape[:1] and shape[1:] == self.layout.shape[1:] and strides is None

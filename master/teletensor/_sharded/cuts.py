@@ -9,17 +9,17 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
-from teletensor._dispatch import call, wrap
+from teletensor._core.dispatch import call, wrap
 from teletensor_protocol.limits import format_size
 from teletensor_protocol.ops import indexing
 
 if TYPE_CHECKING:
-    from teletensor._dense import Dense
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.dense import Dense
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 GATHER_LIMIT = 256 << 20  # The most bytes that an op brings together on one worker unasked.
-FEW = 1 << 18  # So many elements are not worth sharing out.
+UNSHARDED_ELEMENTS = 1 << 18  # So many elements are not worth sharing out.
 
 
 class Span(NamedTuple):
@@ -32,7 +32,7 @@ class Span(NamedTuple):
         return self.stop - self.start
 
 
-Cut: TypeAlias = tuple[Span, ...]
+Partition: TypeAlias = tuple[Span, ...]
 
 
 class Pieces(NamedTuple):
@@ -50,12 +50,12 @@ def pieces_of(*results: Tensor) -> list[Pieces]:
     return [Pieces(result.sharded_dim, result.shards) for result in results]
 
 
-def cut_into(devices: Sequence[Device], lengths: Sequence[int]) -> Cut:
+def cut_into(devices: Sequence[Device], lengths: Sequence[int]) -> Partition:
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return tuple(Span(device, *ends) for device, ends in zip(devices, bounds, strict=True))
 
 
-def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Cut:
+def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Partition:
     """The first shards get the remainder."""
     share, extra = divmod(length // multiple, len(devices))
     return cut_into(devices, [(share + (at < extra)) * multiple for at in range(len(devices))])
@@ -63,7 +63,7 @@ def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Cut:
 
 def reachable(devices: Sequence[Device]) -> Sequence[Device]:
     """The workers to use when the choice is ours, so that a lost one spoils nothing new."""
-    return [device for device in devices if device._link.line.welcomed] or devices
+    return [device for device in devices if device._link.channel.welcomed] or devices
 
 
 def leading_dim(shape: Sequence[int]) -> int:
@@ -75,7 +75,7 @@ def device_of(dense: Tensor) -> Device:
     return cast("Device", dense.device)
 
 
-def cut_of(x: Tensor) -> Cut:
+def cut_of(x: Tensor) -> Partition:
     dim, shards = x.sharded_dim, x.shards
     assert dim is not None
     return cut_into([device_of(shard) for shard in shards], [shard.shape[dim] for shard in shards])
@@ -129,7 +129,7 @@ def _gather(shards: Sequence[Tensor], dim: int, device: Device) -> Tensor:
     return result
 
 
-def recut(x: Tensor, dim: int, cut: Cut) -> list[Tensor]:
+def recut(x: Tensor, dim: int, cut: Partition) -> list[Tensor]:
     """The pieces of `x` along `dim`, each on the worker that `cut` names."""
     if x.sharded_dim == dim and cut_of(x) == cut:
         return x.shards
@@ -144,3 +144,10 @@ def check_gather(tensors: Sequence[Tensor]) -> None:
             f"than the {format_size(GATHER_LIMIT)} that is gathered unasked; move it with "
             ".to(cluster.devices[0]), or work on its .shards"
         )
+
+
+def owned(piece: Tensor, source: Tensor) -> Tensor:
+    """`piece` as a contiguous tensor that shares no storage with `source`."""
+    storage = cast("Dense", piece._data).storage
+    shared = any(cast("Dense", part).storage is storage for part in source._data.parts)
+    return piece.clone() if shared or not piece.is_contiguous() else piece

@@ -9,8 +9,8 @@ from teletensor._sharded.cuts import Pieces
 from teletensor_protocol.ops import Attrs, Op, Spec
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 
 class Job(NamedTuple):

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from teletensor import _cluster
-from teletensor._args import as_dim, as_int, as_ints, public
-from teletensor._dense import Dense
-from teletensor._dispatch import wrap
-from teletensor._sharded import cuts
+from teletensor._base.args import as_dim, as_int, as_ints, public
+from teletensor._core import defaults
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import wrap
+from teletensor._sharded import across_indexing, across_neighbours, across_reductions, cuts  # noqa: F401
 from teletensor._sharded.backing import Sharded
 from teletensor._sharded.placement import ShardedDevice
 from teletensor_protocol.ops import Spec, indexing
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 
 @public
@@ -27,7 +27,7 @@ def sharded(devices: tuple[Device, ...], dim: int, sizes: Sequence[int] | None) 
         if len(lengths) != len(devices) or min(lengths) < 0:
             raise ValueError(f"sizes must be one count for each of {len(devices)} workers: {sizes}")
         cut = cuts.cut_into(devices, lengths)
-    return ShardedDevice(devices, as_int(dim, "dim"), cut, strict=True)
+    return ShardedDevice(devices, as_int(dim, "dim"), cut, Sharded.of, strict=True)
 
 
 @public
@@ -46,7 +46,7 @@ def from_shards(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     if not all(isinstance(part._data, Dense) for part in parts):
         raise TypeError("each part must be an ordinary tensor on one worker")
     devices = {part.device for part in parts}
-    for cluster in _cluster.open_clusters():
+    for cluster in defaults.open_clusters():
         if devices.issubset(cluster.devices):
             return wrap(Sharded.of(tuple(cluster.devices), cuts.Pieces(dim, parts)))
     raise ValueError("the parts must be on the workers of one open cluster")

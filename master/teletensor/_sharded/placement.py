@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from teletensor import _host, _transfer
-from teletensor._backing import Backing, Placement
-from teletensor._dispatch import call, wrap
-from teletensor._sharded import backing, cuts, strategy
-from teletensor._sharded.cuts import Cut, Pieces
+from teletensor._base import host
+from teletensor._core import dense
+from teletensor._core.backing import Backing, Placement
+from teletensor._core.dispatch import call, wrap
+from teletensor._sharded import cuts, strategy
+from teletensor._sharded.cuts import Partition, Pieces
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Attrs, Op, Spec, creation
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
+    from teletensor._core.device import Device
+
+
+# Makes a sharded backing, which in turn makes placements.
+Join: TypeAlias = "Callable[[tuple[Device, ...], Pieces], Backing]"
 
 
 def _is_made_in_parts(op: Op, attrs: Attrs, spec: Spec) -> bool:
     if op is creation.linspace:  # Its parts round differently, which only a long one is worth.
-        return spec.dtype in dtypes.INEXACT and spec.shape[0] > cuts.FEW
+        return spec.dtype in dtypes.INEXACT and spec.shape[0] > cuts.UNSHARDED_ELEMENTS
     return bool(spec.shape) and ("shape" in attrs or op is creation.arange)
 
 
@@ -36,11 +41,18 @@ class ShardedDevice(Placement):
     """
 
     def __init__(
-        self, devices: tuple[Device, ...], dim: int | None, cut: Cut | None, *, strict: bool
+        self,
+        devices: tuple[Device, ...],
+        dim: int | None,
+        cut: Partition | None,
+        join: Join,
+        *,
+        strict: bool,
     ) -> None:
         self._devices = devices
         self._dim = dim
         self._cut = cut
+        self._make = join
         self._strict = strict
 
     @property
@@ -61,7 +73,7 @@ class ShardedDevice(Placement):
         """Where a tensor of rank 0 is kept."""
         return cuts.reachable(self._devices)[0]
 
-    def _divide(self, shape: Shape) -> tuple[int, Cut]:
+    def _divide(self, shape: Shape) -> tuple[int, Partition]:
         """Where a tensor of rank 1 or more is cut."""
         dim, cut = self._dim, self._cut
         has_dim = dim is not None and -len(shape) <= dim < len(shape)
@@ -86,12 +98,12 @@ class ShardedDevice(Placement):
         dim, cut = self._divide(data.layout.shape)
         return data.sharded_dim == dim and cuts.cut_of(wrap(data)) == cut
 
-    def _join(self, pieces: Pieces, layout: Layout | None = None) -> Backing:
-        return backing.Sharded.of(self._devices, pieces, layout)
+    def _join(self, pieces: Pieces) -> Backing:
+        return self._make(self._devices, pieces)
 
     def _create(self, op: Op, scalars: Sequence[np.generic], attrs: Attrs) -> list[Backing]:
         (spec,) = op.infer([Spec.of(scalar.dtype) for scalar in scalars], attrs)
-        numbers: list[Any] = [_host.as_number(scalar) for scalar in scalars]
+        numbers: list[Any] = [host.as_number(scalar) for scalar in scalars]
         if not _is_made_in_parts(op, attrs, spec):
             return [self._adopt(call(op, numbers, attrs, device=self._home)[0]._data)]
         dim, cut = self._divide(spec.shape)
@@ -116,7 +128,7 @@ class ShardedDevice(Placement):
         dim, cut = self._divide(data.shape)
         front = (slice(None),) * dim
         parts = [(span.device, data[(*front, slice(span.start, span.stop))]) for span in cut]
-        return self._join(Pieces(dim, [wrap(part) for part in _transfer.upload(parts, dtype)]))
+        return self._join(Pieces(dim, [wrap(part) for part in dense.upload(parts, dtype)]))
 
     def _adopt(self, source: Backing) -> Backing:
         x = wrap(source)
@@ -125,4 +137,4 @@ class ShardedDevice(Placement):
             pieces = Pieces(dim, cuts.recut(x, dim, cut))
         else:
             pieces = Pieces(None, [cuts.on(x, self._home)])
-        return self._join(pieces._replace(tensors=[backing.owned(p, x) for p in pieces.tensors]))
+        return self._join(pieces._replace(tensors=[cuts.owned(p, x) for p in pieces.tensors]))

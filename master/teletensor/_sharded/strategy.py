@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from teletensor import _borrowed, _host, _tensor
-from teletensor._backing import Backing, Operand
-from teletensor._dense import Dense
-from teletensor._dispatch import call, wrap
-from teletensor._sharded import across_indexing, across_neighbours, across_reductions, axes, cuts  # noqa: F401
+from teletensor._base import host
+from teletensor._client import borrowed
+from teletensor._core.backing import Backing, Operand
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import call, wrap
+from teletensor._core.tensor import Tensor
+from teletensor._sharded import axes, cuts
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import ACROSS, Job
 from teletensor_protocol.ops import Attrs, Family, Op, Spec
 from teletensor_protocol.ops.rules import resized
 
 if TYPE_CHECKING:
-    from teletensor._device import Device
-    from teletensor._tensor import Tensor
+    from teletensor._core.device import Device
 
 
 def run(
@@ -39,11 +40,11 @@ def run(
     if target is not None:
         for part in target.parts:  # All of them now, so that none is written if one is refused.
             op.check_target([outputs[0]._replace(shape=part.layout.shape)], part.layout)
-            _borrowed.check_writable(cast(Dense, part).storage)
+            borrowed.check_writable(cast(Dense, part).storage)
         op.check_target(outputs, target.layout)
-    inputs = [_host.as_number(x) if isinstance(x, np.generic) else wrap(x) for x in operands]
+    inputs = [host.as_number(x) if isinstance(x, np.generic) else wrap(x) for x in operands]
     job = Job(workers, op, inputs, attrs, outputs, None if target is None else wrap(target))
-    tensors = [x for x in (job.target, *inputs) if isinstance(x, _tensor.Tensor)]
+    tensors = [x for x in (job.target, *inputs) if isinstance(x, Tensor)]
     for part in (part for x in tensors for part in x._data.parts):
         if part.device not in workers:
             raise ValueError(f"{part.device} is of another cluster; move its tensor with .to()")
@@ -82,16 +83,18 @@ def for_shard(
     return inputs, attrs
 
 
-def _on_each_shard(job: Job, labels: list[axes.Labels], dim: int, cut: cuts.Cut) -> list[Pieces]:
+def _on_each_shard(
+    job: Job, labels: list[axes.Labels], dim: int, cut: cuts.Partition
+) -> list[Pieces]:
     columns: list[list[Any]] = []
     for x, own in zip(job.inputs, labels, strict=True):
-        if not isinstance(x, _tensor.Tensor):
+        if not isinstance(x, Tensor):
             columns.append([x] * len(cut))
         elif dim in own and x.shape[own.index(dim)] == cut[-1].stop:
             columns.append(cuts.recut(x, own.index(dim), cut))
         else:
             # Joined once and passed on: every shard to every worker would be W * W transfers.
-            scattered = x.sharded_dim is not None and x.size <= cuts.FEW
+            scattered = x.sharded_dim is not None and x.size <= cuts.UNSHARDED_ELEMENTS
             source = cuts.on(x, cut[0].device) if scattered else x
             copies = {device: cuts.on(source, device) for device in {span.device for span in cut}}
             columns.append([copies[span.device] for span in cut])
@@ -111,9 +114,7 @@ def _unaliased(pieces: list[Any], target: Tensor) -> list[Any]:
     """Copies the inputs that an earlier shard on the same worker would have overwritten by then."""
     storages = [cast(Dense, part).storage for part in target._data.parts]
     return [
-        x.clone()
-        if isinstance(x, _tensor.Tensor) and cast(Dense, x._data).storage in storages[:at]
-        else x
+        x.clone() if isinstance(x, Tensor) and cast(Dense, x._data).storage in storages[:at] else x
         for at, x in enumerate(pieces)
     ]
 
@@ -122,9 +123,9 @@ def _on_one_worker(job: Job, tensors: list[Tensor]) -> list[Pieces]:
     spread = job.target is not None and job.target.sharded_dim is not None
     anchor = max(tensors, key=lambda x: x.nbytes) if job.target is None else job.target
     if spread or job.op.family is not Family.ELEMENTWISE:  # Else the result is as large anyway.
-        cuts.check_gather([x for x in job.inputs if isinstance(x, _tensor.Tensor)])
+        cuts.check_gather([x for x in job.inputs if isinstance(x, Tensor)])
     home = cuts.home_of(anchor)
-    inputs = [cuts.on(x, home) if isinstance(x, _tensor.Tensor) else x for x in job.inputs]
+    inputs = [cuts.on(x, home) if isinstance(x, Tensor) else x for x in job.inputs]
     if job.target is None:
         return cuts.whole(*call(job.op, inputs, job.attrs))
     if spread:

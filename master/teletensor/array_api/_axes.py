@@ -6,8 +6,8 @@ PyTorch's conventions differ in two ways: rank 0 has a dim 0, and no dims means 
 from collections.abc import Callable
 from typing import Any
 
-from teletensor import Tensor
-from teletensor._args import Dims, as_int, as_ints
+from teletensor._base.args import Dims, as_int, as_ints
+from teletensor._core.tensor import Tensor
 from teletensor_protocol.layout import Shape
 
 

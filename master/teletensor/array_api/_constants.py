@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from teletensor._types import (
+from teletensor._base.dtype_names import (
     bool,
     complex64,
     complex128,

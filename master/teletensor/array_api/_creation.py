@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-import teletensor as tt
-from teletensor import Tensor, _host
-from teletensor._args import Size, as_int, as_ints, public
-from teletensor._backing import Placement
-from teletensor._dispatch import placement
+from teletensor._base import host
+from teletensor._base.args import Size, as_int, as_ints, public
+from teletensor._core.backing import Placement
+from teletensor._core.dispatch import placement
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor._ops.creation import options_like
 from teletensor.array_api._axes import rank_of
 from teletensor_protocol.dtypes import DType, Number
@@ -46,7 +47,7 @@ def arange(
 ) -> Tensor:
     """`start`, `start + step` and so on, short of `stop`. Steps that lead away give no elements."""
     ends: list[Any] = [
-        _host.as_number(end) for end in ((0, start) if stop is None else (start, stop))
+        host.as_number(end) for end in ((0, start) if stop is None else (start, stop))
     ]
     first, last = ends
     if (last < first) if step > 0 else (last > first):
@@ -75,7 +76,7 @@ def asarray(
 ) -> Tensor:
     """A tensor as it is, unless it must be converted, moved or copied. Other data is uploaded."""
     if isinstance(obj, Tensor):
-        if copy is False and dtype is not None and _host.as_dtype(dtype) != obj.dtype:
+        if copy is False and dtype is not None and host.as_dtype(dtype) != obj.dtype:
             raise ValueError(f"it cannot be converted to {dtype} without a copy")
         if copy is False and device is not None and not placement(device)._holds(obj._data):
             raise ValueError(f"it cannot be moved to {device} without a copy")
@@ -113,7 +114,7 @@ def eye(
 ) -> Tensor:
     """Ones on diagonal `k`, which counts upwards from the main one, and else zeros."""
     rows, columns = shape = as_ints((n_rows, n_rows if n_cols is None else n_cols), "a size")
-    dtype = tt.float32 if dtype is None else _host.as_dtype(dtype)
+    dtype = tt.float32 if dtype is None else host.as_dtype(dtype)
     check_shape(shape, dtype)
     first = min(max(as_int(k, "k"), -rows), columns)
     ones_at = tt.arange(first, first + rows, device=device).unsqueeze(1)

@@ -6,9 +6,10 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from teletensor import Tensor, _host
-from teletensor._args import public
-from teletensor._backing import Placement
+from teletensor._base import host
+from teletensor._base.args import public
+from teletensor._core.backing import Placement
+from teletensor._core.tensor import Tensor
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import Spec
@@ -48,7 +49,7 @@ class IntInfo:
 
 
 def _dtype_of(value: Tensor | DType) -> DType:
-    return value.dtype if isinstance(value, Tensor) else _host.as_dtype(value)
+    return value.dtype if isinstance(value, Tensor) else host.as_dtype(value)
 
 
 @public
@@ -56,13 +57,13 @@ def astype(
     x: Tensor, dtype: DType, /, *, copy: bool = True, device: Placement | None = None
 ) -> Tensor:
     """Converts and perhaps moves. Without `copy`, it returns `x` if there is nothing to do."""
-    return Tensor.to(x, dtype=_host.as_dtype(dtype), device=device, copy=copy)
+    return Tensor.to(x, dtype=host.as_dtype(dtype), device=device, copy=copy)
 
 
 @public
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
     """Whether promotion with `to` gives `to`."""
-    source, target = _dtype_of(from_), _host.as_dtype(to)
+    source, target = _dtype_of(from_), host.as_dtype(to)
     try:
         return dtypes.promote(source, target) == target
     except TypeError:
@@ -93,7 +94,7 @@ def isdtype(dtype: DType, kind: Kinds) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if not isinstance(kind, str):
-        return np.dtype(dtype) == _host.as_dtype(kind)
+        return np.dtype(dtype) == host.as_dtype(kind)
     if kind not in _KINDS:
         raise ValueError(f"a kind must be a dtype or one of {', '.join(_KINDS)}; not {kind!r}")
     return np.dtype(dtype) in _KINDS[kind]
@@ -103,7 +104,7 @@ def isdtype(dtype: DType, kind: Kinds) -> bool:
 def result_type(*arrays_and_dtypes: Tensor | DType | Number) -> DType:
     """The dtype that these promote to. A Python number counts only if it is of a later kind."""
     specs = [
-        Spec.of(_host.as_scalar(each).dtype)
+        Spec.of(host.as_scalar(each).dtype)
         if isinstance(each, Number)
         else Spec((), _dtype_of(each))
         for each in arrays_and_dtypes

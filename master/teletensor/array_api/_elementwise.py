@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import public
-from teletensor._dispatch import Value
+from teletensor._base.args import public
+from teletensor._core.dispatch import Value
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor_protocol import dtypes
 
 __all__ = [

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from teletensor import Tensor
-from teletensor._args import Dims, public
-from teletensor._backing import Placement
+from teletensor._base.args import Dims, public
+from teletensor._core.backing import Placement
+from teletensor._core.tensor import Tensor
 from teletensor._ops import fourier
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops.fourier import Norm

@@ -1,8 +1,8 @@
 """Indexing functions. A negative index counts from the end."""
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import public
+from teletensor._base.args import public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor._ops.indexing import as_index
 from teletensor.array_api._axes import as_axis, rank_of
 from teletensor_protocol import dtypes

@@ -1,7 +1,8 @@
 """The inspection API. Every worker has every dtype, so `device` never changes an answer."""
 
-from teletensor import Device, _cluster
-from teletensor._backing import Placement
+from teletensor._core import defaults
+from teletensor._core.backing import Placement
+from teletensor._core.device import Device
 from teletensor.array_api._data_types import Kinds, isdtype
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -17,7 +18,7 @@ class Info:
 
     def devices(self) -> tuple[Device, ...]:
         """The workers of the default cluster, which this starts if none is open."""
-        return tuple(_cluster.default_cluster().devices)
+        return tuple(defaults.default_cluster().devices)
 
     def default_dtypes(self, *, device: Placement | None = None) -> dict[str, DType]:
         return {

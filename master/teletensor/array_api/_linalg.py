@@ -3,9 +3,10 @@
 import math
 from typing import Literal
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import Dims, as_float, as_int, public
+from teletensor import linalg
+from teletensor._base.args import Dims, as_float, as_int, public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor._ops.lapack import EigResult, QRResult, SlogdetResult, SVDResult
 from teletensor.array_api import _statistical
 from teletensor.array_api._axes import as_axis, rank_of, reduce
@@ -21,20 +22,20 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 @public
 def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L^H = x`, or with `upper` its conjugate transpose."""
-    return tt.linalg.cholesky(x, upper=upper)
+    return linalg.cholesky(x, upper=upper)
 
 
 @public
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross products of the vectors along `axis`. The other axes broadcast."""
     rank = max(rank_of(x1), rank_of(x2))
-    return tt.linalg.cross(_with_rank(x1, rank), _with_rank(x2, rank), dim=as_axis(axis, rank))
+    return linalg.cross(_with_rank(x1, rank), _with_rank(x2, rank), dim=as_axis(axis, rank))
 
 
 @public
 def det(x: Tensor, /) -> Tensor:
     """The determinant."""
-    return tt.linalg.det(x)
+    return linalg.det(x)
 
 
 @public
@@ -47,31 +48,31 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
 @public
 def eig(x: Tensor, /) -> EigResult:
     """Eigenvalues in no set order, and eigenvectors as columns. Both are complex."""
-    return tt.linalg.eig(x)
+    return linalg.eig(x)
 
 
 @public
 def eigh(x: Tensor, /) -> EigResult:
     """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors as columns."""
-    return tt.linalg.eigh(x)
+    return linalg.eigh(x)
 
 
 @public
 def eigvals(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eig`."""
-    return tt.linalg.eigvals(x)
+    return linalg.eigvals(x)
 
 
 @public
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eigh`."""
-    return tt.linalg.eigvalsh(x)
+    return linalg.eigvalsh(x)
 
 
 @public
 def inv(x: Tensor, /) -> Tensor:
     """The inverse."""
-    return tt.linalg.inv(x)
+    return linalg.inv(x)
 
 
 @public
@@ -126,38 +127,38 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
 @public
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudoinverse, with `rtol` as for `matrix_rank`."""
-    return tt.linalg.pinv(x, rtol=rtol)
+    return linalg.pinv(x, rtol=rtol)
 
 
 @public
 def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """Q with orthonormal columns and upper triangular R, with `Q @ R = x`."""
-    return tt.linalg.qr(x, mode)
+    return linalg.qr(x, mode)
 
 
 @public
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """The determinant's sign, and the logarithm of its magnitude."""
-    return tt.linalg.slogdet(x)
+    return linalg.slogdet(x)
 
 
 @public
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The X for which `x1 @ X = x2`. `x2` is a vector only if it has one dimension."""
     # With one dimension fewer than `x1`, `tt.linalg.solve` might take it for a batch of vectors.
-    return tt.linalg.solve(x1, _with_rank(x2, rank_of(x1)) if rank_of(x2) > 1 else x2)
+    return linalg.solve(x1, _with_rank(x2, rank_of(x1)) if rank_of(x2) > 1 else x2)
 
 
 @public
 def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     """U, S and Vh with `U @ diag(S) @ Vh = x`, and S descending."""
-    return tt.linalg.svd(x, full_matrices)
+    return linalg.svd(x, full_matrices)
 
 
 @public
 def svdvals(x: Tensor, /) -> Tensor:
     """The singular values, descending."""
-    return tt.linalg.svdvals(x)
+    return linalg.svdvals(x)
 
 
 @public

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import as_int, public
+from teletensor._base.args import as_int, public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axes, as_axis, rank_of
 
 __all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import Dims, Size, as_int, as_ints, public
+from teletensor._base.args import Dims, Size, as_int, as_ints, public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axes, as_axis, rank_of
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape

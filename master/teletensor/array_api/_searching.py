@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, overload
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import Dims, public
-from teletensor._dispatch import Value
+from teletensor._base.args import Dims, public
+from teletensor._core.dispatch import Value
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axes, as_axis, rank_of
 
 __all__ = ["argmax", "argmin", "count_nonzero", "nonzero", "searchsorted", "where"]

@@ -6,9 +6,9 @@ value of its own, and the two zeros are one.
 
 from typing import NamedTuple
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import public
+from teletensor._base.args import public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor.array_api._utility import diff
 from teletensor_protocol import dtypes
 

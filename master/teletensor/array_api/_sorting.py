@@ -1,8 +1,8 @@
 """Sorting functions. They are always stable, and NaN ranks above infinity."""
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import public
+from teletensor._base.args import public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 
 __all__ = ["argsort", "sort"]
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import Dims, public
+from teletensor._base.args import Dims, public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor._ops.reduction import total_dtype
 from teletensor.array_api._axes import as_axis, rank_of, reduce
 from teletensor_protocol import dtypes

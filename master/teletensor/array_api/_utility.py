@@ -1,8 +1,8 @@
 """Utility functions."""
 
-import teletensor as tt
-from teletensor import Tensor
-from teletensor._args import Dims, as_int, public
+from teletensor._base.args import Dims, as_int, public
+from teletensor._core.tensor import Tensor
+from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axis, rank_of, reduce
 
 __all__ = ["all", "any", "diff"]

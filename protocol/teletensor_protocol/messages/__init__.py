@@ -111,6 +111,12 @@ class Take(NamedTuple):
     site: int
 
 
+class Unknown(NamedTuple):
+    """Stands for a request of a later release, which fails alone."""
+
+    name: str
+
+
 TensorRequest: TypeAlias = (
     Call
     | Write
@@ -124,6 +130,7 @@ TensorRequest: TypeAlias = (
     | Noop
     | Offer
     | Take
+    | Unknown
 )
 Request: TypeAlias = TensorRequest | files.Request | published.Request | status.Request
 
@@ -238,6 +245,7 @@ class Welcome(NamedTuple):
     gpus: int
     advertised: str
     guest_key: bytes
+    requests: tuple[str, ...] = ()  # The optional ones that it has. See `capabilities`.
 
 
 class Reply(NamedTuple):

@@ -53,7 +53,7 @@ class Commitment(NamedTuple):
     damage: str  # Unless empty, why no more is known of the version than its number and id.
 
 
-class Shelf(NamedTuple):
+class NameState(NamedTuple):
     """What one worker has under a name."""
 
     name: str
@@ -149,7 +149,7 @@ Request: TypeAlias = (
 
 class NameList(NamedTuple):
     worker: bytes
-    shelves: tuple[Shelf, ...]
+    states: tuple[NameState, ...]
     has_more: bool
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 
 
 def store(backend: Backend, out: Array, source: Array) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import creation as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import number_as, store
 from teletensor_worker.ops.registry import implements
 

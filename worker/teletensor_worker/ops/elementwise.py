@@ -11,7 +11,7 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import TABLE, Attrs, Op, Spec
 from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
 from teletensor_worker.ops.formulas import FORMULAS, Formula

@@ -11,7 +11,7 @@ import numpy as np
 from teletensor_protocol.dtypes import ALL, COMPLEX, EXACT, FLOATING, INTEGER, REAL, SIGNED, DType
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as rows
-from teletensor_worker.backend import Array
+from teletensor_worker.backends.base import Array
 
 Formula: TypeAlias = Callable[..., Array]
 

@@ -4,7 +4,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import fourier as rows
 from teletensor_protocol.ops.fourier import Norm
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 

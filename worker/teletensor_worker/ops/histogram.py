@@ -7,7 +7,7 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.limits import MAX_BYTES
 from teletensor_protocol.ops import histogram as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes

@@ -6,7 +6,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import indexing as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadIndexError
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes, real_truth

@@ -16,7 +16,7 @@ from numpy.linalg import LinAlgError
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import lapack as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import reduced

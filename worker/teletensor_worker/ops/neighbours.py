@@ -12,13 +12,13 @@ import math
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import neighbours
 from teletensor_protocol.ops.neighbours import Metric
-from teletensor_worker.backend import Array, Backend
-from teletensor_worker.cpu.neighbours import CpuSteps
+from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cpu.neighbours import CpuSteps
+from teletensor_worker.backends.search import MIN_NORM, Queries, Steps, summing_error
 from teletensor_worker.ops.convert import array_as
 from teletensor_worker.ops.indexing import true_places
 from teletensor_worker.ops.reduction import reduced
 from teletensor_worker.ops.registry import implements
-from teletensor_worker.search import MIN_NORM, Queries, Steps, summing_error
 
 MIN_BATCH = 512  # Queries that share one pass over the corpus.
 MAX_GROUP = 128
@@ -30,9 +30,9 @@ GROWTH = 8  # From one round to the next.
 def _steps(backend: Backend) -> Steps:
     if backend.name == "numpy":
         return CpuSteps()
-    from teletensor_worker.cuda.blas import Blas
-    from teletensor_worker.cuda.gpu import Gpu
-    from teletensor_worker.cuda.neighbours import GpuSteps
+    from teletensor_worker.backends.cuda.blas import Blas
+    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.neighbours import GpuSteps
 
     return GpuSteps(Gpu(), Blas())
 

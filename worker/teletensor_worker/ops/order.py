@@ -1,6 +1,6 @@
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import order as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 

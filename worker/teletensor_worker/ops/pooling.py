@@ -5,7 +5,7 @@ from typing import Any
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import pooling as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.registry import implements
 
 

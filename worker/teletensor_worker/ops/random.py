@@ -10,7 +10,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import random as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import array_as, store
 from teletensor_worker.ops.creation import blocks

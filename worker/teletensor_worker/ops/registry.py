@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
 
 F = TypeVar("F", bound=Callable[..., None])

@@ -5,8 +5,8 @@ from functools import partial
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Kind
 from teletensor_protocol.ops import scan as rows
-from teletensor_worker.backend import Array, Backend
-from teletensor_worker.cpu.blocks import blocks
+from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cpu.blocks import blocks
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 

@@ -13,7 +13,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import indexing as rows
 from teletensor_protocol.ops.indexing import Combine
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import array_as, store
 from teletensor_worker.ops.indexing import (

@@ -1,6 +1,6 @@
 """How much an op that works in steps should take on at once."""
 
-from teletensor_worker.backend import Backend
+from teletensor_worker.backends.base import Backend
 
 
 def block_size(backend: Backend) -> int:

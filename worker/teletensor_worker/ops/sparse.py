@@ -8,7 +8,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import sparse as rows
-from teletensor_worker.backend import Array, Backend
+from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.indexing import bits, checked_index, true_places
 from teletensor_worker.ops.reduction import reduced

@@ -1,0 +1,1 @@
+"""Errors, argument readers and the arithmetic of views. Nothing here knows of workers."""

@@ -1,0 +1,249 @@
+"""A lasting link to one worker, for any number of threads and asyncio tasks.
+
+Invariants:
+
+- The channel is changed only under `_lock`, which nobody holds while waiting.
+- Threads send and receive for themselves, since handing over to another Python thread can take
+  5 ms. Any use of the socket may swallow the edge that a sleeper waits for, so whoever uses it
+  while others wait also reads it empty, and wakes them if anything came.
+- The background thread does what no caller is there to do. It maintains the channel and its
+  clock, sends a batch that nothing has followed, and receives for asyncio tasks.
+"""
+
+import contextlib
+import copy
+import threading
+import time
+from collections.abc import Callable
+
+import zmq
+
+from teletensor._base.errors import Error, ProtocolError
+from teletensor._client.channel import FAREWELL, TICK, Channel, Target
+from teletensor._client.session import Attachment, Pending, Session
+from teletensor._client.waker import TaskWaker, Waker, own_waker
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Frame
+from teletensor_protocol.schema import tag
+
+_LONGEST_TICK = 0.5  # A longer one means that this process was not running.
+_BATCH_SECONDS = 0.005
+_REENTERED = (
+    "a signal handler or a finalizer used teletensor in the middle of another teletensor call; "
+    "let it set a flag or raise instead"
+)
+
+
+class Link:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.channel = Channel(target)
+        self.round_trips = 0
+        self._make_lock()
+        self._waiters: set[Waker | TaskWaker] = set()
+        self._tasks: set[TaskWaker] = set()
+        self._short_naps = 0  # How many more the background thread is to take, for a batch's sake.
+        self._background_waker = Waker()
+        self._background = threading.Thread(
+            target=self._run_in_background, name="teletensor-link", daemon=True
+        )
+        self._background.start()
+
+    @property
+    def bytes_sent(self) -> int:
+        return self.channel.bytes_sent
+
+    @property
+    def bytes_received(self) -> int:
+        return self.channel.bytes_received
+
+    def live_session(self) -> Session:
+        """The session for new tensors. Waits while we do not know whether the old one survives."""
+        channel = self.channel
+        if not channel.welcomed or channel.session.lost:
+            self._wait(None, channel.clock, lambda: channel.welcomed and not channel.session.lost)
+        return channel.session
+
+    def session_to_synchronize(self) -> Session:
+        """A lost one, if nobody has heard of its loss. Never waits."""
+        lost = self.channel.last_lost
+        return lost if lost and not lost.told else self.channel.session
+
+    def expect(self) -> Pending:
+        return Pending(self.channel.clock)
+
+    def submit(
+        self,
+        session: Session,
+        request: m.Request,
+        attachment: Attachment = None,
+        reply: Pending | None = None,
+        batched: bool = False,
+    ) -> None:
+        """Sends a command, or queues it while the worker is away. Waits only for the window.
+
+        A `batched` one goes with the next that is not, or within _BATCH_SECONDS.
+        """
+        if self._is_locked_by_us():
+            raise RuntimeError(_REENTERED)
+        channel = self.channel
+        if type(request) in channel.lacks:
+            raise ProtocolError(
+                f"the worker at {self.target.endpoint} has no {tag(type(request))} request; "
+                "upgrade teletensor on that worker"
+            )
+        while True:
+            with self._lock:
+                if not session.lost:
+                    channel.begin()
+                    posted = channel.post(request, attachment, reply)
+                    if batched and posted:
+                        if not self._short_naps:
+                            self._background_waker.wake()
+                        self._short_naps = 2  # One for this batch, and one in case more follow.
+                    else:
+                        channel.flush()
+                    if self._waiters:
+                        self._pump()
+                    channel.in_use = False
+                    if posted:
+                        return
+            self._wait(session, reply.since if reply else channel.clock, session.has_room)
+
+    def submit_if_room(self, request: m.Request) -> None:
+        """For a command that must neither wait nor raise, whatever has become of the worker."""
+        session = self.channel.session
+        if session.incarnation and session.has_room():
+            with contextlib.suppress(Error, ValueError):
+                self.submit(session, request)
+
+    def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
+        if reply.answer is None:
+            self._wait(session, reply.since, reply.is_answered)
+        assert reply.answer is not None
+        return reply.answer
+
+    async def wait_async(self, session: Session, reply: Pending | None) -> None:
+        """Returns once `wait` for the reply would not block, or with none, `submit`."""
+        ready = reply.is_answered if reply else session.has_room
+        started = reply.since if reply else self.channel.clock
+        if ready():
+            return
+        waker = TaskWaker(ready)
+        try:
+            self._waiters.add(waker)
+            self._tasks.add(waker)
+            self._background_waker.wake()
+            while not self._is_ready(session, started, ready, waker):
+                await waker.sleep(TICK)
+        finally:
+            self._waiters.discard(waker)
+            self._tasks.discard(waker)
+
+    def close(self) -> None:
+        """Starts to end the session, so that the worker frees its tensors at once."""
+        if self.channel.closed:
+            return
+        if self._is_locked_by_us():
+            raise RuntimeError(_REENTERED)
+        with self._lock:
+            self.channel.closed = True
+            self.channel.last_lost = None
+            self.channel.session.lose(ValueError("the cluster is closed"))
+        self._background_waker.wake()
+
+    def join(self) -> None:
+        """Waits for `close` to finish, but not for a name lookup that libzmq is stuck in."""
+        self._background.join(2 * FAREWELL)
+
+    def abandon(self) -> None:
+        """In a forked child: refuses all use, and touches nothing that the parent owns."""
+        self._make_lock()
+        self.channel.closed = True
+        self.channel.last_lost = None
+        self.channel.connection.disown()
+        self.channel.session.lose(
+            ValueError(
+                "this cluster was inherited through fork; call tt.connect() or tt.local() in the "
+                "child"
+            )
+        )
+
+    def _make_lock(self) -> None:
+        """An RLock only because it knows its owner, who would otherwise wait for itself."""
+        self._lock = threading.RLock()
+        self._is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+
+    def _wait(self, session: Session | None, started: float, ready: Callable[[], bool]) -> None:
+        if self._is_locked_by_us():
+            raise RuntimeError(_REENTERED)
+        channel, waker = self.channel, own_waker()
+        try:
+            self._waiters.add(waker)
+            while not self._is_ready(session, started, ready, waker):
+                waker.sleep(channel.connection.fd, TICK, eager=channel.clock <= started + TICK)
+        finally:
+            self._waiters.discard(waker)
+
+    def _is_ready(
+        self,
+        session: Session | None,
+        started: float,
+        ready: Callable[[], bool],
+        own: Waker | TaskWaker,
+    ) -> bool:
+        """Receives what has come. Raises if there is no point in waiting any longer."""
+        channel = self.channel
+        with self._lock:
+            if not channel.closed:
+                channel.begin()
+                self._pump(own, ready)
+                channel.in_use = False
+            if ready():
+                return True
+            if session or channel.closed:
+                (session or channel.session).raise_if_lost()
+            if not channel.welcomed and (error := channel.reason_to_give_up(started)):
+                raise copy.copy(error)
+            return False
+
+    def _pump(self, own: object = None, enough: Callable[[], bool] | None = None) -> None:
+        """Reads the socket empty, or, if `own` is the only waiter, until it has `enough`."""
+        heard = False
+        while self.channel.receive():
+            if enough and len(self._waiters) == 1 and enough():
+                return
+            heard = True
+        if heard:
+            for waker in tuple(self._waiters):
+                if waker is not own:
+                    waker.wake()
+
+    def _run_in_background(self) -> None:
+        channel, last, due = self.channel, time.monotonic(), 0.0
+        while not channel.closed:
+            stirred = self._background_waker.sleep(
+                channel.connection.monitor_fd,
+                _BATCH_SECONDS if self._short_naps else TICK,
+                also=channel.connection.fd if self._tasks else None,
+            )
+            with self._lock:
+                now = time.monotonic()
+                channel.clock += min(now - last, _LONGEST_TICK)
+                last = now
+                self._short_naps = max(self._short_naps - 1, 0)
+                # Out of memory or of files, we stay in_use and try again. Every timeout needs us.
+                with contextlib.suppress(MemoryError, OSError, zmq.ZMQError):
+                    if channel.closed:
+                        break
+                    channel.begin()
+                    if stirred or now >= due:
+                        due = now + TICK / 2
+                        self._pump()
+                        channel.maintain()
+                    channel.flush()
+                    if self._waiters:
+                        self._pump()
+                    channel.in_use = False
+        channel.hang_up(lambda fd: self._background_waker.sleep(fd, TICK))
+        self._background_waker.close()

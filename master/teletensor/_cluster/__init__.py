@@ -1,0 +1,1 @@
+"""Cluster, and the ways to open one."""

@@ -1,0 +1,94 @@
+"""Attaching to workers that are already running."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+from teletensor._base.args import as_float
+from teletensor._base.errors import AuthenticationError
+from teletensor._client import preflight
+from teletensor._client.channel import Target
+from teletensor._cluster.cluster import Cluster
+from teletensor._core.attach import attach
+from teletensor_protocol import auth
+from teletensor_protocol.address import Address
+
+WORKERS_VARIABLE = "TELETENSOR_WORKERS"
+
+
+def connect(
+    *addresses: str,
+    token: str | Mapping[str, str] | None = None,
+    insecure: bool = False,
+    timeout: float = 10.0,
+    lease: float = 300.0,
+) -> Cluster:
+    """Attaches to running workers, which become the default cluster.
+
+    Args:
+        addresses: Each is `host`, `host:port` or `tcp://host:port`. With none, the comma-separated
+            `TELETENSOR_WORKERS`. A host name that resolves to several workers attaches to them
+            all, in the order of their IP addresses. No worker is attached twice.
+        token: One for all workers, or a mapping from address to token. The default is
+            `TELETENSOR_TOKEN`, else the contents of the file `TELETENSOR_TOKEN_FILE`, else those of
+            `~/.config/teletensor/token`.
+        insecure: Use no token and no encryption, for workers started with `--insecure`.
+        timeout: How many seconds a call waits for an unreachable worker. It does not limit an op.
+        lease: How many seconds workers keep our tensors while our connection is gone.
+    """
+    timeout, lease = as_float(timeout, "timeout"), as_float(lease, "lease")
+    if not timeout > 0 or not lease >= 0:
+        raise ValueError(f"connect: timeout must be > 0 and lease >= 0, not {timeout} and {lease}")
+    if insecure and token is not None:
+        raise ValueError("connect: pass a token or insecure=True, not both")
+    tokens = {name: None if insecure else _token_for(name, token) for name in _parse(addresses)}
+    searches = {
+        name: preflight.in_background(
+            partial(preflight.find_workers, name, has_token=secret is not None, timeout=timeout)
+        )
+        for name, secret in tokens.items()
+    }
+    targets: dict[str, Target] = {}
+    for name, secret in tokens.items():
+        keys = None if secret is None else auth.derive_keys(secret)
+        for address, endpoint in _routes(name, searches[name].result()):
+            targets.setdefault(str(address), Target(str(endpoint), keys, timeout, lease))
+    return Cluster(attach(targets))
+
+
+def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Address]]:
+    """What to call each worker that was found, and where to connect to it.
+
+    A name that stands for one machine is kept, and over IPv4 it is looked up again for each new
+    connection, which follows a worker that moves. Several machines are told apart by number.
+    """
+    one_machine = len({address.is_ipv6 for address in found}) == len(found)
+    for address in found:
+        if one_machine and address == found[0]:
+            yield name, address if address.is_ipv6 else name
+        else:
+            yield address, address
+
+
+def _parse(addresses: Iterable[object]) -> list[Address]:
+    texts = []
+    for given in addresses or [os.environ.get(WORKERS_VARIABLE, "")]:
+        if not isinstance(given, str):
+            raise TypeError(f"connect: an address must be a string, not {type(given).__name__}")
+        texts += [text for text in given.split(",") if text.strip()]
+    if not texts:
+        raise ValueError(f"connect: give a worker's address, or set {WORKERS_VARIABLE}")
+    return list(dict.fromkeys(map(Address.parse, texts)))
+
+
+def _token_for(address: Address, token: str | Mapping[str, str] | None) -> str | None:
+    if isinstance(token, Mapping):
+        token = {Address.parse(text): secret for text, secret in token.items()}.get(address)
+    if token is None:
+        try:
+            return auth.find_token()
+        except (OSError, ValueError) as error:
+            raise AuthenticationError(f"cannot get the token: {error}") from None
+    if not isinstance(token, str):
+        raise TypeError(f"connect: a token must be a string, not {type(token).__name__}")
+    return token.strip() or None

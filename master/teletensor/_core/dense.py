@@ -1,0 +1,209 @@
+"""An ordinary tensor: a view of one storage on one worker."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+
+from teletensor._base import sites, striding
+from teletensor._base.errors import ProtocolError
+from teletensor._client import borrowed, transfers
+from teletensor._client.session import Pending, Storage
+from teletensor._client.view import StorageView
+from teletensor._core.backing import Backing, Operand
+from teletensor_protocol import codec
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec, creation
+
+if TYPE_CHECKING:
+    from teletensor._core.device import Device
+
+# An op on so few elements takes less time than a message of its own would, so it waits for company.
+_BATCHED_ELEMENTS = 1 << 14
+_RELAY_BYTES = 32 << 20
+
+
+class Dense(StorageView, Backing):
+    __slots__ = ()
+    priority = 0
+    device: Device
+
+    def run(
+        self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
+    ) -> list[Backing]:
+        assert target is None or isinstance(target, Dense)
+        return run(self.device, op, operands, attrs, target)
+
+    def read(self) -> HostArray:
+        small = self.layout.nbytes <= transfers.SMALL_BYTES
+        return transfers.read_small(self) if small else super().read()
+
+    def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
+        return [(self, array)]
+
+    def permute(self, dims: Shape) -> Dense:
+        return Dense(self.device, self.storage, striding.permute(self.layout, dims))
+
+    def expand(self, shape: Shape) -> Dense:
+        return Dense(self.device, self.storage, striding.expand(self.layout, shape))
+
+    def view(self, shape: Shape) -> Dense | None:
+        layout = striding.view(self.layout, shape)
+        return None if layout is None else Dense(self.device, self.storage, layout)
+
+    def restride(self, layout: Layout) -> Dense:
+        if (needs := layout.check()) > self.storage.nbytes:
+            raise ValueError(f"the view needs {needs} bytes of a storage of {self.storage.nbytes}")
+        return Dense(self.device, self.storage, layout)
+
+    def resize(self, shape: Shape, strides: Shape | None) -> Dense:
+        layout = striding.resize(self.layout, shape, strides)
+        storage, needs = self.storage, layout.check()
+        if needs > storage.capacity:
+            capacity = self.device._ask_count(storage.session, m.Resize(storage.id, needs))
+            storage.capacity = max(storage.capacity, capacity)
+        storage.nbytes = max(storage.nbytes, needs)
+        return Dense(self.device, storage, layout)
+
+
+class _Plan(NamedTuple):
+    signature: bytes
+    outputs: tuple[Spec, ...]
+    fresh: tuple[tuple[Layout, int], ...] | None  # With their bytes, unless the data decides.
+    batched: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def _fresh(outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[tuple[Layout, int], ...]:
+    layouts = [spec.layout(unknown) for spec in outputs]
+    return tuple((layout, layout.nbytes) for layout in layouts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(
+    op: Op,
+    inputs: tuple[Layout | DType, ...],
+    target: Layout | None,
+    attrs: tuple[tuple[str, Any], ...],
+) -> _Plan:
+    specs = [Spec.of(each) for each in inputs]
+    outputs = op.infer(specs, dict(attrs))
+    if target is not None:
+        op.check_target(outputs, target)
+    signature = codec.pack(m.Signature(op.name, inputs, target, dict(attrs)))
+    known = not any(UNKNOWN in spec.shape for spec in outputs)
+    small = all(math.prod(spec.shape) <= _BATCHED_ELEMENTS for spec in (*specs, *outputs))
+    return _Plan(signature, outputs, _fresh(outputs) if known else None, small)
+
+
+def run(
+    device: Device,
+    op: Op,
+    operands: Sequence[Any],
+    attrs: Attrs,
+    target: Dense | None,
+    waits: list[Callable[[], list[Backing]]] | None = None,
+) -> list[Backing]:
+    """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
+    kinds: list[Layout | DType] = []
+    values: list[int | bytes] = []
+    first = target
+    for operand in operands:
+        if type(operand) is Dense:
+            kinds.append(operand.layout)
+            values.append(operand.storage.id)
+            if first is None:
+                first = operand
+            elif operand.storage.session is not first.storage.session:
+                _refuse_pair(first, operand)
+        else:
+            kinds.append(operand.dtype)
+            values.append(operand.data.tobytes())
+    signature, outputs, fresh, batched = _plan(
+        op, tuple(kinds), target and target.layout, tuple(attrs.items())
+    )
+    link = device._link
+    session = link.live_session() if first is None else first.storage.session
+    if op.name not in link.channel.ops:
+        raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")
+
+    storages: list[Storage] = []
+    if target is None:
+        numbers = []
+        for _ in outputs:
+            storages.append(storage := Storage(session))
+            numbers.append(storage.id)
+    else:
+        borrowed.check_writable(target.storage)
+        numbers = [target.storage.id]
+    call = m.Call(signature, tuple(values), tuple(numbers), sites.current())
+    if fresh is not None:
+        link.submit(session, call, batched=batched)
+        return _results(device, storages, fresh) if storages else []
+    finish = functools.partial(_finish, device, storages, outputs, device._send(session, call))
+    if waits is not None:
+        waits.append(finish)
+        return []
+    link.round_trips += 1
+    return finish()
+
+
+def _refuse_pair(first: Dense, second: Dense) -> NoReturn:
+    first.storage.session.raise_if_lost()
+    second.storage.session.raise_if_lost()
+    raise ValueError(
+        f"the operands are on different devices, {first.device} and {second.device}, "
+        "or on different clusters; move one with .to(device)"
+    )
+
+
+def _finish(
+    device: Device, storages: list[Storage], outputs: tuple[Spec, ...], pending: Pending
+) -> list[Backing]:
+    count = device._count(device._receive(storages[0].session, pending, m.Scalar)[0])
+    return _results(device, storages, _fresh(outputs, count))
+
+
+def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> list[list[Backing]]:
+    """Makes several calls of an op whose size depends on the data, and waits once for them all."""
+    waits: list[Callable[[], list[Backing]]] = []
+    devices = [cast(Dense, operands[0]).device for operands in calls]
+    for device, operands in zip(devices, calls, strict=True):
+        run(device, op, operands, attrs, None, waits)
+    devices[0]._link.round_trips += 1
+    return transfers.wait_for_all(waits)
+
+
+def _results(
+    device: Device, storages: list[Storage], fresh: tuple[tuple[Layout, int], ...]
+) -> list[Backing]:
+    results: list[Backing] = []
+    for storage, (layout, nbytes) in zip(storages, fresh, strict=True):
+        storage.nbytes = storage.capacity = nbytes
+        results.append(Dense(device, storage, layout))
+    return results
+
+
+def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
+    return cast(Dense, device._create(creation.zeros, (), {"shape": shape, "dtype": dtype})[0])
+
+
+def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:
+    """To all of the devices at once, and into new storages: if cut short, it has no effect."""
+    pairs = [(blank(device, data.shape, dtype), data) for device, data in parts]
+    transfers.write(pairs)
+    return [tensor for tensor, _ in pairs]
+
+
+def relay(device: Device, source: Backing) -> Dense:
+    """Copies between workers by way of the master, a part at a time."""
+    dtype, _, shape, _ = source.layout
+    tensor = blank(device, shape, dtype)
+    for key in striding.blocks(shape, _RELAY_BYTES // dtype.itemsize):
+        transfers.write([(tensor.index(key), source.index(key).read())])
+    return tensor

@@ -1,0 +1,111 @@
+"""The one road from a public function to the op table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor._base import host
+from teletensor._core import defaults
+from teletensor._core.backing import Backing, Placement
+from teletensor._core.tensor import Tensor
+from teletensor_protocol import dtypes
+from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import Number
+from teletensor_protocol.ops import Attrs, Op, elementwise
+
+# What may stand beside a tensor. Arrays and lists are uploaded; NumPy's scalars count as Python's.
+Value: TypeAlias = "Tensor | Number | np.generic | HostArray | Sequence[Any]"
+
+_NO_ATTRS: Attrs = {}
+
+
+def call(
+    op: Op,
+    inputs: Sequence[Value],
+    attrs: Attrs = _NO_ATTRS,
+    *,
+    target: Tensor | None = None,
+    device: Placement | None = None,
+) -> list[Tensor]:
+    """Runs `op` where its tensors are, or on `device` if it has none.
+
+    With a `target`, the result is written there and nothing is returned.
+    """
+    tensor_type = Tensor
+    lead = written = None if target is None else target._data
+    operands: list[Any] = []
+    arrays = []
+    for value in inputs:
+        if isinstance(value, tensor_type):
+            data = value._data
+            operands.append(data)
+            if lead is None or data.priority > lead.priority:
+                lead = data
+        elif isinstance(value, Number):
+            operands.append(host.as_scalar(value))
+        elif isinstance(value, np.generic):
+            operands.append(host.as_scalar(host.as_number(value)))
+        else:
+            arrays.append(len(operands))
+            operands.append(value)
+    for at in arrays:
+        where = placement(device) if lead is None else lead.device
+        operands[at] = where._upload(*host.as_array(operands[at], None))
+        lead = lead or operands[at]
+    if lead is None:
+        results = placement(device)._create(op, operands, attrs)
+    else:
+        results = lead.run(op, operands, attrs, written)
+        if results and target is not None:
+            target._data = results.pop()
+    return [*map(tensor_type._wrap, results)] if results else []
+
+
+def placement(device: object) -> Placement:
+    """What a `device=` argument means."""
+    if device is None:
+        return defaults.default_cluster().devices[0]
+    if not isinstance(device, Placement):
+        raise TypeError(
+            f"a device must come from cluster.devices or x.device, not {device!r}; to bring values "
+            "here, use .numpy()"
+        )
+    return device
+
+
+def deliver(results: list[Tensor], out: Tensor | Sequence[Tensor] | None) -> list[Tensor]:
+    """Honours `out=`: resizes each of its tensors to fit, and copies the result there."""
+    if out is None:
+        return results
+    targets = list(out) if isinstance(out, list | tuple) else [out]
+    if len(targets) != len(results) or not all(isinstance(t, Tensor) for t in targets):
+        raise TypeError(f"out must be {len(results)} tensor(s)")
+    pairs: list[tuple[Tensor, Tensor]] = list(zip(targets, results, strict=True))  # type: ignore[arg-type]
+    for target, result in pairs:
+        if target.is_sparse or result.is_sparse:
+            raise TypeError("sparse tensors do not support out=; call to_dense() first")
+        if target.dtype != result.dtype and not (
+            result.dtype in dtypes.FLOATING and target.dtype in dtypes.FLOATING
+        ):
+            raise TypeError(f"out must have dtype {result.dtype}, not {target.dtype}")
+        if target.device != result.device:
+            raise ValueError(f"out is on {target.device}, not {result.device}; move it with .to()")
+        if target.shape == result.shape and target._data.layout.overlaps_itself():
+            raise ValueError("the elements of out overlap each other")
+    # Whatever can fail comes first, so that a call which raises has changed nothing.
+    resized = [target._data.resize(result.shape, None) for target, result in pairs]
+    for (target, result), data in zip(pairs, resized, strict=True):
+        target._data = data
+        call(elementwise.copy, [result], like(target), target=target)
+    return [target for target, _ in pairs]
+
+
+def like(tensor: Tensor) -> Attrs:
+    return {"shape": tensor.shape, "dtype": tensor.dtype}
+
+
+def wrap(data: Backing) -> Tensor:
+    return Tensor._wrap(data)

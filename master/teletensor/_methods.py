@@ -1,0 +1,63 @@
+"""Every method of Tensor that a layer above the core defines. The package binds them."""
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from teletensor import array_api
+from teletensor._ops import (
+    arithmetic,
+    comparison,
+    indexing,
+    interchange,
+    lapack,
+    linalg,
+    memory,
+    order,
+    printing,
+    random,
+    reduction,
+    scan,
+    scatter,
+    shaping,
+    sparse,
+    statistics,
+    subscript,
+    unary,
+    views,
+)
+from teletensor._status import notebook
+
+# The last is the one that we implement. Code that asks for an earlier one gets that too.
+_REVISIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+class Methods(
+    arithmetic.Methods,
+    comparison.Methods,
+    indexing.Methods,
+    interchange.Methods,
+    lapack.Methods,
+    linalg.Methods,
+    memory.Methods,
+    notebook.Methods,
+    order.Methods,
+    printing.Methods,
+    random.Methods,
+    reduction.Methods,
+    scan.Methods,
+    scatter.Methods,
+    shaping.Methods,
+    sparse.Methods,
+    statistics.Methods,
+    subscript.Methods,
+    unary.Methods,
+    views.Methods,
+):
+    __slots__ = ()
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The module `teletensor.array_api`."""
+        if api_version is not None and api_version not in _REVISIONS:
+            raise ValueError(f"api_version must be in {_REVISIONS}, not {api_version!r}")
+        return array_api

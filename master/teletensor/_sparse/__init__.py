@@ -1,0 +1,1 @@
+"""The backing of sparse tensors."""

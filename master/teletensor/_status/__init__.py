@@ -1,0 +1,1 @@
+"""Shows the state of workers and tensors to people."""

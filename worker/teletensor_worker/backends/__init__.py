@@ -1,0 +1,1 @@
+"""Where tensors live, and the kernels that work on them."""

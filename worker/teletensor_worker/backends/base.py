@@ -1,0 +1,77 @@
+"""What a worker needs from the place where its tensors live."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.layout import Layout
+
+Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
+Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
+
+
+class Backend(abc.ABC):
+    name: str
+    hardware: str
+    gpus: int  # How many this machine has.
+    total_memory: int
+    xp: Any  # The numpy or the cupy module.
+
+    # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.
+    topk: Callable[..., None]
+    nonzero: Callable[..., None]
+    moments: Callable[..., None]
+    reduce: Callable[..., None]
+    arg_reduce: Callable[..., None]
+    max_pool: Callable[..., None]
+    max_pool_backward: Callable[..., None]
+    avg_pool: Callable[..., None]
+    avg_pool_backward: Callable[..., None]
+    stochastic_pool: Callable[..., None]
+    stochastic_mean: Callable[..., None]
+
+    def enter_thread(self) -> None:
+        """Prepares the calling thread to run ops."""
+        np.seterr(all="ignore")
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        """Raises MemoryError. Unless zeroed, the bytes may be another client's old data."""
+
+    @abc.abstractmethod
+    def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
+        """A function that lays `layout` over a buffer, which the caller knows to be big enough."""
+
+    @abc.abstractmethod
+    def upload(self, array: Array, data: HostArray) -> None:
+        """Returns once `data`, which is contiguous, is no longer needed."""
+
+    @abc.abstractmethod
+    def download(self, array: Array) -> HostArray:
+        """The array's values, valid until the next op."""
+
+    @abc.abstractmethod
+    def download_into(self, array: Array, out: HostArray) -> None:
+        """`out` is contiguous, and has the same shape and dtype."""
+
+    @abc.abstractmethod
+    def snapshot(self, array: Array) -> Frame:
+        """A copy of the elements in row-major order, to be sent."""
+
+    def share(self, memory: memoryview) -> None:  # noqa: B027 (only a GPU cares)
+        """Says that much data will come from and go to `memory`."""
+
+    @abc.abstractmethod
+    def random_generator(self, seed: int) -> Any:
+        """Something like `numpy.random.Generator`."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Waits for queued work. Raises DeviceLostError if the device is of no more use."""
+
+    @abc.abstractmethod
+    def trim(self, keep: int) -> None:
+        """Hands unused memory back to the system, if more than `keep` bytes are held."""

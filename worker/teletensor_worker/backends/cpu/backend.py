@@ -1,0 +1,78 @@
+"""Tensors in the worker's own memory."""
+
+import contextlib
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from teletensor_protocol import codec, copying
+from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.base import Array, Backend, Buffer
+from teletensor_worker.backends.cpu import nonzero, pooling, reduce, topk
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _total_memory() -> int:
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            total = min(total, int(Path(path).read_text()))
+    return total
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    gpus = 0
+    xp = np
+
+    def __init__(self) -> None:
+        self.hardware = f"{platform.machine()} CPU"
+        self.total_memory = _total_memory()
+        self.topk = topk.topk
+        self.nonzero = nonzero.nonzero
+        self.moments = reduce.moments
+        self.reduce = reduce.reduce
+        self.arg_reduce = reduce.arg_reduce
+        self.max_pool = pooling.max_forward
+        self.max_pool_backward = pooling.max_backward
+        self.avg_pool = pooling.avg_forward
+        self.avg_pool_backward = pooling.avg_backward
+        self.stochastic_pool = pooling.stochastic_forward
+        self.stochastic_mean = pooling.stochastic_mean
+
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        return (np.zeros if zeroed else np.empty)(nbytes, np.uint8)
+
+    def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
+        dtype, offset, shape, strides = layout
+        if 0 in shape:
+            return lambda buffer: np.empty(shape, dtype)
+        start = offset * dtype.itemsize
+        steps = tuple(stride * dtype.itemsize for stride in strides)
+        return lambda buffer: np.ndarray(shape, dtype, buffer, start, steps)
+
+    def upload(self, array: Array, data: HostArray) -> None:
+        copying.copy(array, data)
+
+    def download(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def download_into(self, array: Array, out: HostArray) -> None:
+        copying.copy(out, array)
+
+    def snapshot(self, array: Array) -> Frame:
+        return codec.encode_array(array, copy=True)
+
+    def random_generator(self, seed: int) -> "np.random.Generator":
+        return np.random.default_rng(seed)
+
+    def synchronize(self) -> None:
+        """NumPy queues nothing."""
+
+    def trim(self, keep: int) -> None:
+        """NumPy keeps no pool of large blocks."""

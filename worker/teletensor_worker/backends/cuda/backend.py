@@ -1,0 +1,90 @@
+"""Tensors on one GPU. Everything is queued on the default stream, so it runs in order."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.base import Array, Backend, Buffer
+from teletensor_worker.backends.cuda import nonzero, pooling, reduce, topk
+from teletensor_worker.backends.cuda.copies import Copies
+from teletensor_worker.backends.cuda.gpu import Gpu
+from teletensor_worker.errors import DeviceLostError
+
+
+class CupyBackend(Backend):
+    name = "cupy"
+    xp = cupy
+
+    def __init__(self, index: int) -> None:
+        self._device = cupy.cuda.Device(index)
+        self._device.use()
+        self.gpus = cupy.cuda.runtime.getDeviceCount()
+        self.hardware = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+        self.total_memory = self._device.mem_info[1]
+        self._copies = Copies()
+        gpu = Gpu()
+        self.topk = partial(topk.topk, gpu)
+        self.nonzero = partial(nonzero.nonzero, gpu)
+        self.moments = partial(reduce.moments, gpu)
+        self.reduce = partial(reduce.reduce, gpu)
+        self.arg_reduce = partial(reduce.arg_reduce, gpu)
+        self.max_pool = partial(pooling.max_forward, gpu)
+        self.max_pool_backward = partial(pooling.max_backward, gpu)
+        self.avg_pool = partial(pooling.avg_forward, gpu)
+        self.avg_pool_backward = partial(pooling.avg_backward, gpu)
+        self.stochastic_pool = partial(pooling.stochastic_forward, gpu)
+        self.stochastic_mean = partial(pooling.stochastic_mean, gpu)
+
+    def enter_thread(self) -> None:
+        super().enter_thread()
+        self._device.use()
+
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        pointer = cupy.cuda.alloc(nbytes)
+        if zeroed:
+            pointer.memset_async(0, nbytes)
+        return pointer
+
+    def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
+        dtype, offset, shape, strides = layout
+        if 0 in shape:
+            return lambda buffer: cupy.empty(shape, dtype)
+        start = offset * dtype.itemsize
+        steps = tuple(stride * dtype.itemsize for stride in strides)
+        return lambda buffer: cupy.ndarray(shape, dtype, buffer + start, steps)
+
+    def upload(self, array: Array, data: HostArray) -> None:
+        self._copies.upload(array, data)
+
+    def download(self, array: Array) -> HostArray:
+        return np.asarray(array.get())
+
+    def download_into(self, array: Array, out: HostArray) -> None:
+        self._copies.download_into(array, out)
+
+    def snapshot(self, array: Array) -> Frame:
+        return self._copies.snapshot(array)
+
+    def share(self, memory: memoryview) -> None:
+        self._copies.share(memory)
+
+    def random_generator(self, seed: int) -> Any:
+        return cupy.random.Generator(cupy.random.Philox4x3210(seed))
+
+    def synchronize(self) -> None:
+        try:
+            self._device.synchronize()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceLostError(str(error)) from error
+
+    def trim(self, keep: int) -> None:
+        pool = cupy.get_default_memory_pool()
+        if pool.total_bytes() > keep:
+            pool.free_all_blocks()
+        if not keep:
+            self._copies.trim()

@@ -1,0 +1,1 @@
+"""Runs one client's commands, in order."""

@@ -1,0 +1,124 @@
+"""Checks a call's signature against the op table, once, and keeps what is needed to run it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from teletensor_protocol import codec, limits
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import TABLE, UNKNOWN, Attrs, Family, Op, Spec
+from teletensor_protocol.ops.indexing import index_put, nonzero
+from teletensor_protocol.schema import refuse
+from teletensor_worker import ops
+from teletensor_worker.backends.base import Array, Backend, Buffer
+from teletensor_worker.errors import InvalidError, NoRoomError
+
+_CACHED_PLANS = 4096
+_MAX_CACHED_BYTES = 1024
+_HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
+
+
+class View(NamedTuple):
+    """A layout that is known to be well formed."""
+
+    needs: int  # The least size of its storage.
+    over: Callable[[Buffer], Array]
+    clashes: bool = False  # Must be copied first if its storage is the target's.
+
+
+class Plan(NamedTuple):
+    op: str
+    inputs: tuple[View | DType, ...]
+    target: View | None
+    outputs: tuple[Spec, ...]
+    fresh: tuple[View, ...] | None  # The outputs, unless their size depends on the data.
+    kernel: ops.Kernel
+    like_target: tuple[int, ...]  # The inputs that may be the very view that is written.
+    heavy: bool  # May want much scratch memory.
+
+
+def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
+    """Whether the work may be far larger than any operand or any result that we know of."""
+    if op is index_put:  # It visits the product of its indices with the other dimensions.
+        x, _, *indices = specs
+        return math.prod(math.prod(spec.shape) for spec in (x, *indices)) >= _HEAVY_ELEMENTS
+    return not known and op is not nonzero
+
+
+class Planner:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._cached = functools.lru_cache(_CACHED_PLANS)(self._make)
+        self.chunk_view = functools.lru_cache(_CACHED_PLANS)(self._chunk_view)
+        self.sized_views = functools.lru_cache(_CACHED_PLANS)(self._fresh_views)
+
+    def plan(self, signature: bytes) -> Plan:
+        try:
+            return (self._cached if len(signature) <= _MAX_CACHED_BYTES else self._make)(signature)
+        except (ValueError, TypeError, IndexError) as error:
+            raise InvalidError(str(error)) from None
+
+    def view(self, layout: Layout) -> View:
+        try:
+            return View(layout.check(), self.backend.viewer(layout))
+        except ValueError as error:
+            raise InvalidError(str(error)) from None
+
+    def _chunk_view(self, layout: Layout) -> View:
+        view = self.view(layout)
+        if layout.nbytes > limits.MAX_PAYLOAD_BYTES:
+            raise InvalidError(f"a chunk has at most {limits.MAX_PAYLOAD_BYTES} bytes")
+        return view
+
+    def _fresh_views(self, outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[View, ...]:
+        return tuple(self.view(spec.layout(unknown)) for spec in outputs)
+
+    def _make(self, encoded: bytes) -> Plan:
+        name, layouts, target, raw_attrs = codec.decode_signature(encoded)
+        op = TABLE.get(name) or refuse(name, "the name of an op")
+        attrs = op.parse_attrs(raw_attrs)
+        target_view = None if target is None else self.view(target)
+        inputs: list[View | DType] = []
+        same: list[int] = []
+        for position, layout in enumerate(layouts):
+            if not isinstance(layout, Layout):
+                inputs.append(layout)
+                continue
+            view = self.view(layout)
+            # An op may read the very view that it writes: as any operand if it goes element by
+            # element, else as its first. Any other overlap acts as if the input were copied first.
+            harmless = layout == target and (position == 0 or op.family is Family.ELEMENTWISE)
+            same += [position] * harmless
+            clashes = target is not None and layout.may_overlap(target) and not harmless
+            inputs.append(view._replace(clashes=clashes))
+        specs = tuple(map(Spec.of, layouts))
+        outputs = op.infer(specs, attrs)
+        if target is not None:
+            op.check_target(outputs, target)
+        known = not any(UNKNOWN in spec.shape for spec in outputs)
+        fresh = self._fresh_views(outputs) if known else None
+        # Sizes of 0 are left out, since loops and scratch may still follow the other dimensions.
+        extent = max(math.prod(filter(None, spec.shape)) for spec in (*specs, *outputs))
+        large = extent >= _HEAVY_ELEMENTS
+        if large and all(0 in spec.shape for spec in outputs) and known:
+            kernel = ops.Kernel(lambda outputs, inputs: None)
+        else:
+            kernel = self._kernel(op, specs, attrs)
+        heavy = large or _may_outgrow(op, specs, known)
+        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy)
+
+    def _kernel(self, op: Op, specs: Sequence[Spec], attrs: Attrs) -> ops.Kernel:
+        """Strides of 0 make an operand of any size for free, and one op holds up all clients."""
+        nbytes = max((spec.layout().nbytes for spec in specs), default=0)
+        if nbytes <= self.backend.total_memory:
+            return ops.prepare(op, self.backend, specs, attrs)
+
+        def refuse_to_run(outputs: object, inputs: object) -> None:
+            raise NoRoomError(
+                f"an operand would take {nbytes} bytes if it repeated no element, and the "
+                f"{self.backend.hardware} has {self.backend.total_memory}; work on it in parts"
+            )
+
+        return ops.Kernel(refuse_to_run)

@@ -1,0 +1,140 @@
+"""One client's place in the order of things: what it has sent, and what it is still owed."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from teletensor_protocol import auth, codec, limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.schema import MalformedError
+from teletensor_worker.executor.workspace import Outcome, Workspace
+
+_PROGRESS_BYTES = limits.WINDOW_BYTES // 16
+
+
+@dataclass(slots=True)
+class Job:
+    """A command that has been accepted."""
+
+    session: "Session"
+    command: m.Command
+    payload: Frame | m.Failure
+    cost: int
+
+    def run(self) -> Outcome:
+        return self.session.workspace.run(self.command, self.payload)
+
+
+class Transfers(Protocol):
+    """What a session's order needs of its copies to and from other workers."""
+
+    def expect(self, take: m.Take) -> None:
+        """The command has been accepted."""
+
+    def arrived(self, take: m.Take) -> Frame | m.Failure | None:
+        """Its bytes, or why there will be none, or None if they are still to come."""
+
+    def taken(self, take: m.Take) -> None: ...
+    def has_room(self) -> bool: ...
+    def hold(self, offer: m.Offer, chunk: Packet) -> None: ...
+
+
+class Session:
+    """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
+
+    def __init__(self, key: bytes, name: str, workspace: Workspace, transfers: Transfers) -> None:
+        self.key = key
+        self.public_name = auth.public_name(key)
+        self.name = name  # For the log, since the key is a secret.
+        self.workspace = workspace
+        self.route = b""
+        self.lease = 0.0
+        self.gone_since: float | None = None
+        self.received = 0
+        self.done = 0
+        self.outbox: deque[Packet] = deque()  # Not yet taken by the current connection.
+        self.queue: deque[Job] = deque()  # The first stays here while it runs.
+        self._transfers = transfers
+        self._queued_cost = 0
+        self._unannounced_cost = 0
+        self._replies: deque[tuple[int, Packet]] = deque()
+        self._replies_cost = 0
+
+    def resume(self, route: bytes, welcome: Frame) -> None:
+        self.route = route
+        self.gone_since = None
+        self.outbox = deque([welcome, *(frame for _, frame in self._replies)])
+
+    def accept(self, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int) -> None:
+        """Queues commands that came together, in `nbytes`, which the first one is charged for.
+
+        A repeat, or one after a gap, is dropped without complaint.
+        """
+        is_full = self._queued_cost >= limits.WINDOW_BYTES
+        for message in messages:
+            if self._replies:
+                self.acknowledge(message.ack)
+            if type(message) is not m.Command or message.seq != self.received + 1:
+                continue
+            if is_full:
+                raise MalformedError("more commands are unacknowledged than the window allows")
+            if type(request := message.request) is m.Take:
+                self._transfers.expect(request)
+            cost, nbytes = nbytes + limits.FRAME_COST, 0
+            self.queue.append(Job(self, message, payload, cost))
+            self._queued_cost += cost
+            self.received += 1
+
+    def acknowledge(self, ack: int) -> None:
+        while self._replies and self._replies[0][0] <= ack:
+            self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
+
+    def next_job(self) -> Job | None:
+        """None while it waits for data, or for its replies or offers to be taken."""
+        if not self.queue or self._replies_cost >= limits.WINDOW_BYTES or self.outbox:
+            return None
+        job = self.queue[0]
+        request = job.command.request
+        if type(request) is m.Take:
+            chunk = self._transfers.arrived(request)
+            return None if chunk is None else replace(job, payload=chunk)
+        if type(request) is m.Offer and not self._transfers.has_room():
+            return None
+        return job
+
+    @property
+    def is_vacant(self) -> bool:
+        """Its client is gone, and has left neither bytes nor work."""
+        held = self.workspace.storages.by_id.values()
+        return (
+            self.gone_since is not None and not self.queue and not any(s.nbytes for s in list(held))
+        )
+
+    def finish(self, outcome: Outcome) -> None:
+        job = self.queue.popleft()
+        seq, _, wants_reply, _, request = job.command
+        self._queued_cost -= job.cost
+        self._unannounced_cost += job.cost
+        self.done = seq
+        if type(request) is m.Take:
+            self._transfers.taken(request)
+        elif type(request) is m.Offer:
+            chunk = codec.encode(m.Chunk(request.ticket.number, outcome.result))  # type: ignore[arg-type]
+            self._transfers.hold(request, codec.attach(chunk, outcome.payload))
+            outcome = outcome if type(outcome.result) is m.Failure else Outcome(m.Done())
+        elif type(request) is m.SharedWrite:
+            self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
+        if wants_reply:
+            packet = codec.attach(codec.encode_reply(seq, outcome.result), outcome.payload)
+            self._replies.append((seq, packet))
+            self._replies_cost += len(packet) + limits.FRAME_COST
+            self._unannounced_cost = 0
+            self.outbox.append(packet)
+        elif self._unannounced_cost >= _PROGRESS_BYTES:
+            self.announce_progress()
+
+    def announce_progress(self) -> None:
+        self._unannounced_cost = 0
+        self.outbox.append(codec.encode(m.Progress(self.done)))

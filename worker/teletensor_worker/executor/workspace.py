@@ -1,0 +1,259 @@
+"""Runs one client's commands. Nothing here knows of connections."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import codec, limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backends.base import Array
+from teletensor_worker.errors import InvalidError, RefusedError, SpoiledError, new_failure
+from teletensor_worker.executor.plan import Plan, Planner, View
+from teletensor_worker.executor.service import Service
+from teletensor_worker.runtime import headroom
+from teletensor_worker.runtime.memory import Storage
+from teletensor_worker.runtime.storages import Storages
+
+log = logging.getLogger(__name__)
+
+_MAX_UNREPORTED = 1024
+
+
+class Outcome(NamedTuple):
+    result: m.Result
+    payload: Frame = b""
+
+
+_DONE = Outcome(m.Done())
+
+
+Operands: TypeAlias = tuple[int | bytes, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(dtype: DType, bits: int | bytes) -> Number:
+    if not isinstance(bits, bytes):
+        raise InvalidError("a scalar needs its bits")
+    number: Number = codec.decode_array(bits, dtype, ()).item()
+    return number
+
+
+class Workspace:
+    def __init__(
+        self,
+        planner: Planner,
+        storages: Storages,
+        services: Sequence[Service],
+        shared: memoryview | None,
+    ) -> None:
+        self.storages = storages
+        self._planner = planner
+        self._backend = planner.backend
+        self._allocator = storages.allocator
+        self._services = services
+        self._shared = shared
+        self._unreported: dict[int, m.Failure] = {}  # By origin, oldest first.
+
+    def close(self) -> None:
+        for service in self._services:
+            service.close()
+        self.storages.close()
+
+    def run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+        """Runs a command. A take's payload may be a failure. Raises only DeviceLostError."""
+        for number in command.freed:
+            self.storages.free(number)
+        request = command.request
+        try:
+            if type(request) is m.Call:
+                return self._call(command, request)
+            return self._serve(command, payload)
+        except Exception as error:
+            failure = self._failure(command, type(request).__name__.lower(), error)
+            for number in self._written(request):
+                if number in self.storages.by_id:
+                    self.storages.spoil(number, failure, intact=False)
+            return Outcome(failure)
+
+    def _written(self, request: m.Request) -> tuple[int, ...]:
+        if isinstance(request, m.Write | m.SharedWrite | m.Take):
+            return (request.storage,)
+        return (
+            () if isinstance(request, m.TensorRequest) else self._service(request).written(request)
+        )
+
+    def _service(self, request: m.Request) -> Service:
+        return next(each for each in self._services if isinstance(request, each.requests))
+
+    def _serve(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+        storages = self.storages
+        match command.request:
+            case m.Read(number, layout) | m.Offer(number, layout):
+                view = self._planner.chunk_view(layout)
+                array = view.over(storages.usable(number, view.needs).buffer)
+                return Outcome(m.Data(layout.dtype), self._backend.snapshot(array))
+            case m.Write(number, layout) | m.Take(number, layout):
+                view = self._planner.chunk_view(layout)
+                array = view.over(storages.writable(number, view.needs).buffer)
+                if isinstance(payload, m.Failure):
+                    raise SpoiledError(self._adopt(command, payload))
+                self._write(array, layout, codec.decode_array(payload, layout.dtype, layout.shape))
+            case m.SharedRead(number, layout, offset):
+                view, place = self._planner.view(layout), self._shared_part(offset, layout)
+                array = view.over(storages.usable(number, view.needs).buffer)
+                self._backend.download_into(array, place)
+                return Outcome(m.Data(layout.dtype))
+            case m.SharedWrite(number, layout, offset):
+                view, place = self._planner.view(layout), self._shared_part(offset, layout)
+                self._write(view.over(storages.writable(number, view.needs).buffer), layout, place)
+            case m.Resize(number, nbytes):
+                storage = storages.writable(number, 0)
+                self._allocator.grow(storage, nbytes)
+                return Outcome(m.Scalar.of(np.int64(storage.nbytes)))
+            case m.Synchronize():
+                self._backend.synchronize()
+                for failure in self._unreported.values():
+                    return Outcome(failure)
+            case m.Dismiss(origin):
+                self._unreported.pop(origin, None)
+                storages.dismiss(origin)
+            case m.Memory():
+                return Outcome(m.Usage(self._allocator.worker.used, self._allocator.worker.limit))
+            case m.Unknown(name):
+                raise InvalidError(f"this worker has no request {name[:64]!r}; upgrade it")
+            case m.Noop() | m.Call():
+                pass
+            case other:
+                return Outcome(self._service(other).serve(other))
+        return _DONE
+
+    def _write(self, array: Array, layout: Layout, data: HostArray) -> None:
+        if layout.overlaps_itself():
+            raise InvalidError("the view's elements overlap each other")
+        self._backend.upload(array, data)
+
+    def _shared_part(self, offset: int, layout: Layout) -> HostArray:
+        if self._shared is None or not 0 <= offset <= len(self._shared) - layout.nbytes:
+            raise InvalidError("the chunk does not lie in shared memory")
+        return np.ndarray(layout.shape, layout.dtype, self._shared, offset)
+
+    def _call(self, command: m.Command, call: m.Call) -> Outcome:
+        signature, operands, outputs, _ = call
+        plan = cap = None
+        started = False
+        try:
+            plan = self._planner.plan(signature)
+            if len(operands) != len(plan.inputs) or len(outputs) != len(plan.outputs):
+                raise InvalidError("the operands are not as many as the signature says")
+            if plan.heavy and self._backend.name == "numpy":
+                cap = headroom.Cap(headroom.available(self._backend.total_memory))
+            if plan.target is None:
+                return self._create(plan, operands, outputs)
+            target = self.storages.writable(outputs[0], plan.target.needs)
+            out = plan.target.over(target.buffer)
+            inputs = self._inputs(plan, operands, outputs[0], out)
+            started = True
+            plan.kernel.run([out], inputs)
+            return _DONE
+        except Exception as error:
+            failure = self._failure(command, plan.op if plan else "call", error)
+            intact = not started or isinstance(error, RefusedError)
+            for number in outputs[: limits.MAX_OPERANDS]:
+                self.storages.spoil(number, failure, intact=intact)
+            return Outcome(failure)
+        finally:
+            if cap:
+                cap.lift()
+
+    def _create(self, plan: Plan, operands: Operands, numbers: tuple[int, ...]) -> Outcome:
+        self.storages.check_unused(numbers)
+        inputs = self._inputs(plan, operands)
+        created: list[Storage] = []
+        try:
+            if plan.fresh is None:
+                outcome = self._run_sized(plan, inputs, created)
+            else:
+                outcome = _DONE
+                plan.kernel.run(self._allocate(plan, plan.fresh, created), inputs)
+        except Exception:
+            for storage in created:
+                self._allocator.release(storage)
+            raise
+        for at, number in enumerate(numbers):
+            self.storages.by_id[number] = created[at]
+        return outcome
+
+    def _run_sized(self, plan: Plan, inputs: list[Any], created: list[Storage]) -> Outcome:
+        """For an op that learns the size of its results from the data. The reply is that size."""
+        sizes = []
+
+        def allocate(size: int) -> list[Array]:
+            sizes.append(size)
+            return self._allocate(plan, self._planner.sized_views(plan.outputs, int(size)), created)
+
+        plan.kernel.run(allocate, inputs)
+        return Outcome(m.Scalar.of(np.int64(sizes[0])))
+
+    def _allocate(self, plan: Plan, views: tuple[View, ...], created: list[Storage]) -> list[Array]:
+        arrays = []
+        for view in views:
+            created.append(
+                storage := self._allocator.allocate(view.needs, zeroed=plan.kernel.zeroed)
+            )
+            arrays.append(view.over(storage.buffer))
+        return arrays
+
+    def _inputs(
+        self, plan: Plan, operands: Operands, target: int | None = None, out: Array = None
+    ) -> list[Any]:
+        """`target` is the id of the storage that is written in place, and `out` the view of it."""
+        inputs = []
+        for at, kind in enumerate(plan.inputs):
+            operand = operands[at]
+            if type(kind) is not View:
+                inputs.append(_number(kind, operand))
+            elif type(operand) is not int:
+                raise InvalidError("a view needs a storage id")
+            elif operand == target and at in plan.like_target:
+                inputs.append(out)  # CuPy copies an input that overlaps `out` without being it.
+            else:
+                array = kind.over(self.storages.usable(operand, kind.needs).buffer)
+                inputs.append(array.copy() if kind.clashes and operand == target else array)
+        return inputs
+
+    def _failure(self, command: m.Command, op: str, error: Exception) -> m.Failure:
+        if isinstance(error, SpoiledError):
+            return error.failure
+        kind: m.FailureKind
+        if isinstance(error, RefusedError):
+            kind, message = error.kind, str(error)
+        elif isinstance(error, MalformedError):
+            kind, message = "invalid", str(error)
+        elif isinstance(error, MemoryError):
+            kind, message = "memory", str(self._allocator.explain(error))
+        else:
+            self._backend.synchronize()
+            kind, message = "internal", f"{type(error).__name__}: {error}"
+        failure = new_failure(op, kind, message, getattr(command.request, "site", 0))
+        level = logging.ERROR if kind == "internal" else logging.DEBUG
+        log.log(level, "%s failed: %r", op, failure.message)
+        return self._keep_for_synchronize(command, failure)
+
+    def _adopt(self, command: m.Command, failure: m.Failure) -> m.Failure:
+        """Takes one in place of a chunk. Any but a failed transfer is the source's to report."""
+        if failure.kind != "lost" or failure.site:
+            return failure
+        site = getattr(command.request, "site", 0)
+        return self._keep_for_synchronize(command, failure._replace(site=site))
+
+    def _keep_for_synchronize(self, command: m.Command, failure: m.Failure) -> m.Failure:
+        if not command.wants_reply and len(self._unreported) < _MAX_UNREPORTED:
+            self._unreported[failure.origin] = failure
+        return failure

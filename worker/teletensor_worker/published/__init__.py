@@ -1,6 +1,0 @@
-"""Snapshots that outlive their client. docs/publishing.md has the protocol and the stored form."""
-
-from teletensor_worker.published.catalog import Catalog
-from teletensor_worker.published.service import PublishService
-
-__all__ = ["Catalog", "PublishService"]

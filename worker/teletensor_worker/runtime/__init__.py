@@ -1,0 +1,1 @@
+"""Memory, and the storages in it."""

@@ -1,0 +1,160 @@
+"""Storages, and the limits that they count against. An op's scratch memory is not counted.
+
+The worker's budget counts each buffer once, for as long as anyone holds it. A client's budget
+counts the storages that it made, whether or not they are shared, and none that it has borrowed.
+"""
+
+import contextlib
+import math
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import Failure
+from teletensor_worker.backends.base import Backend, Buffer
+from teletensor_worker.errors import NoRoomError
+
+
+@dataclass(slots=True)
+class Budget:
+    owner: str  # As an error message names it.
+    limit: int
+    used: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A buffer with several holders: published versions, and storages. Nobody writes to it."""
+
+    buffer: Buffer
+    nbytes: int
+    budget: Budget  # The worker's.
+    holders: int = 1
+
+    def hold(self) -> Self:
+        self.holders += 1
+        return self
+
+    def drop(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            self.budget.used -= self.nbytes
+            self.buffer = None
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    buffer: Buffer
+    nbytes: int
+    failure: Failure | None = None  # Why its contents cannot be used.
+    block: Block | None = None  # Set while the buffer is shared.
+    is_borrowed: bool = False  # It came from a published version, and can never be written.
+
+
+class Allocator:
+    """Allocates for one client, within its own budget and the worker's."""
+
+    def __init__(self, backend: Backend, worker: Budget, client: Budget) -> None:
+        self._backend = backend
+        self.worker = worker
+        self.client = client
+        self._budgets = (worker, client)
+
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Storage:
+        buffer = self._buffer(nbytes, nbytes, self._budgets, zeroed=zeroed)
+        self._charge(nbytes)
+        return Storage(buffer, nbytes)
+
+    def release(self, storage: Storage) -> None:
+        if storage.block is None:
+            self._charge(-storage.nbytes)
+        else:
+            self.client.used -= 0 if storage.is_borrowed else storage.nbytes
+            storage.block.drop()
+            storage.block = None
+        storage.buffer, storage.nbytes = None, 0
+
+    def share(self, storage: Storage) -> Block:
+        """The storage's bytes as they are now, at no cost. The caller must drop the block."""
+        if storage.block is None:
+            storage.block = Block(storage.buffer, storage.nbytes, self.worker)
+        return storage.block.hold()
+
+    def unshare(self, storage: Storage) -> None:
+        """Gives a storage a buffer that nobody else holds. Changes nothing if it raises."""
+        block = storage.block
+        assert block is not None
+        if block.holders > 1:
+            try:
+                buffer = self._buffer(block.nbytes, block.nbytes, (self.worker,), zeroed=False)
+            except NoRoomError as error:
+                raise NoRoomError(f"{error}; writing to a published tensor copies it") from None
+            self._copy(storage, buffer)
+            self.worker.used += block.nbytes
+            storage.buffer = buffer
+            block.drop()
+        storage.block = None
+
+    def grow(self, storage: Storage, nbytes: int) -> None:
+        """Keeps the old bytes and zeroes the new. Changes nothing if it raises."""
+        if nbytes <= storage.nbytes:
+            return
+        # Doubling makes growth row by row cost amortised constant time. Spare capacity takes at
+        # most half of what would be left, so that it does not starve other tensors.
+        room = min(budget.limit - budget.used for budget in self._budgets)
+        spare = min(2 * storage.nbytes - nbytes, (room - (nbytes - storage.nbytes)) // 2)
+        if spare > 0:
+            with contextlib.suppress(NoRoomError):
+                return self._move(storage, nbytes + spare)
+        return self._move(storage, nbytes)
+
+    def explain(self, error: MemoryError) -> NoRoomError:
+        """Puts a shortage of scratch memory in the same words as any other."""
+        return self._full(f"{_bytes_wanted(error) or 'more'} bytes of scratch memory")
+
+    def _full(self, wanted: str) -> NoRoomError:
+        message = self._shortage(wanted, self.worker)
+        return NoRoomError(f"{message}, but the {self._backend.hardware} is full")
+
+    def _move(self, storage: Storage, nbytes: int) -> None:
+        buffer = self._buffer(nbytes, nbytes - storage.nbytes, self._budgets, zeroed=True)
+        self._copy(storage, buffer)
+        self._charge(nbytes - storage.nbytes)
+        storage.buffer, storage.nbytes = buffer, nbytes
+
+    def _copy(self, storage: Storage, buffer: Buffer) -> None:
+        old_bytes = self._backend.viewer(Layout.contiguous(dtypes.uint8, (storage.nbytes,)))
+        old_bytes(buffer)[...] = old_bytes(storage.buffer)
+
+    def _buffer(
+        self, nbytes: int, charge: int, budgets: tuple[Budget, ...], *, zeroed: bool
+    ) -> Buffer:
+        """Checks that `budgets` have room for `charge`, which the caller then adds to them."""
+        for budget in budgets:
+            if budget.used + charge > budget.limit:
+                raise NoRoomError(self._shortage(f"{charge} bytes", budget))
+        try:
+            return self._backend.allocate(nbytes, zeroed=zeroed)
+        except MemoryError:
+            raise self._full(f"{nbytes} bytes") from None
+
+    def _charge(self, nbytes: int) -> None:
+        self.worker.used += nbytes
+        self.client.used += nbytes
+
+    @staticmethod
+    def _shortage(wanted: str, budget: Budget) -> str:
+        return (
+            f"out of memory: wanted {wanted}, and {budget.owner} uses {budget.used} "
+            f"of the {budget.limit} allowed"
+        )
+
+
+def _bytes_wanted(error: MemoryError) -> int | None:
+    """NumPy's error has the array's shape and dtype, and CuPy's has the number in its message."""
+    if hasattr(error, "shape") and hasattr(error, "dtype"):
+        return int(math.prod(error.shape) * error.dtype.itemsize)
+    match = re.search(r"allocating ([\d,]+) bytes", str(error))
+    return int(match[1].replace(",", "")) if match else None

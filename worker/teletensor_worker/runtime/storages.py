@@ -1,0 +1,85 @@
+"""One client's storages, by id, and the failures that spoil them.
+
+- A command that fails, or meets a spoiled storage, spoils every storage that it would have written.
+- A storage that was not touched keeps its bytes, and is *stalled*: usable again once the client
+  dismisses the failure. One that was never or only partly written stays spoiled.
+- A storage that shares its buffer gets a copy before it is written. A borrowed one is refused.
+"""
+
+from collections.abc import Sequence
+
+from teletensor_protocol import limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.messages.published import READ_ONLY
+from teletensor_worker.errors import BadValueError, InvalidError, NoRoomError, SpoiledError
+from teletensor_worker.runtime.memory import Allocator, Block, Storage
+
+
+class Storages:
+    def __init__(self, allocator: Allocator) -> None:
+        self.allocator = allocator
+        self.by_id: dict[int, Storage] = {}
+        self._stalled: set[Storage] = set()
+
+    def usable(self, number: int, needs: int) -> Storage:
+        """For reading its first `needs` bytes."""
+        storage = self.by_id.get(number)
+        if storage is None:
+            raise InvalidError(f"this client has no storage {number}")
+        if storage.failure is not None:
+            raise SpoiledError(storage.failure)
+        if needs > storage.nbytes:
+            raise InvalidError(f"a view reaches byte {needs} of a storage of {storage.nbytes}")
+        return storage
+
+    def writable(self, number: int, needs: int) -> Storage:
+        """For changing it. Call this before looking at the buffer of any operand."""
+        storage = self.usable(number, needs)
+        if storage.block is not None:
+            if storage.is_borrowed:
+                raise BadValueError(READ_ONLY)
+            self.allocator.unshare(storage)
+        return storage
+
+    def borrow(self, number: int, block: Block) -> None:
+        """Makes an unused id a read-only storage."""
+        self.by_id[number] = Storage(block.buffer, block.nbytes, None, block.hold(), True)
+
+    def check_unused(self, numbers: Sequence[int]) -> None:
+        count = len(numbers)
+        for number in numbers:
+            if number in self.by_id:
+                raise InvalidError("a result's id is in use")
+        if count > 1 and len(set(numbers)) < count:
+            raise InvalidError("a result's id is in use twice")
+        if len(self.by_id) + count > limits.MAX_STORAGES:
+            raise NoRoomError(f"a client holds at most {limits.MAX_STORAGES} storages")
+
+    def free(self, number: int) -> None:
+        storage = self.by_id.pop(number, None)
+        if storage is not None:
+            self._stalled.discard(storage)
+            self.allocator.release(storage)
+
+    def spoil(self, number: int, failure: m.Failure, *, intact: bool) -> None:
+        """An unused id becomes a storage that holds nothing but the failure."""
+        storage = self.by_id.get(number)
+        if storage is None:
+            if len(self.by_id) < limits.MAX_STORAGES:
+                self.by_id[number] = Storage(None, 0, failure)
+            return
+        if not intact and storage.block is None:  # While it is shared, nothing has touched it.
+            self._stalled.discard(storage)
+        elif storage.failure is None:
+            self._stalled.add(storage)
+        storage.failure = storage.failure or failure
+
+    def dismiss(self, origin: int) -> None:
+        for storage in list(self._stalled):
+            if storage.failure is not None and storage.failure.origin == origin:
+                storage.failure = None
+                self._stalled.remove(storage)
+
+    def close(self) -> None:
+        for number in list(self.by_id):
+            self.free(number)

@@ -1,0 +1,1 @@
+"""The daemon: its sockets, its threads, and whose turn it is."""

@@ -1,0 +1,312 @@
+"""The worker without its sockets: frames in, frames out, and whose turn it is.
+
+Not thread-safe. `Job.run` and `tidy` may be slow, and may run while another thread calls `receive`
+or `tick`. That is why a session that ends has its memory freed by a later `take`, not at once.
+"""
+
+import enum
+import itertools
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from teletensor_protocol import capabilities, codec, limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.messages.status import Status
+from teletensor_protocol.ops import TABLE
+from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backends.base import Backend
+from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.session import Job, Session
+from teletensor_worker.executor.workspace import Outcome, Workspace
+from teletensor_worker.runtime.memory import Allocator, Budget
+from teletensor_worker.runtime.storages import Storages
+from teletensor_worker.services.files import DataDir, FileService
+from teletensor_worker.services.published import Catalog, PublishService
+from teletensor_worker.services.status import Monitor
+from teletensor_worker.services.transfers import AHEAD, Dial, SessionTransfers, undeliverable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Policy:
+    memory_limit: int
+    client_memory_limit: int = limits.MAX_BYTES
+    max_lease: float = 12 * 3600.0
+    advertised: str = ""  # Where other workers reach this one, if not where the master does.
+    guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
+    data_dir: Path | None = None
+    state_dir: Path | None = None
+    shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
+
+
+class Delivery(enum.Enum):
+    SENT = enum.auto()
+    FULL = enum.auto()  # Connected, but not reading. Try again later.
+    GONE = enum.auto()
+
+
+class Core:
+    def __init__(
+        self,
+        backend: Backend,
+        policy: Policy,
+        send: Callable[[bytes, Packet], Delivery],
+        dial: Dial = lambda source: None,
+    ) -> None:
+        self.backend = backend
+        self._policy = policy
+        self._deliver = send
+        self._dial = dial
+        self._now = 0.0
+        self._planner = Planner(backend)
+        self._budget = Budget("the worker", policy.memory_limit)
+        self._incarnation = secrets.token_bytes(16)
+        self._names = (f"client {number}" for number in itertools.count(1))
+        self._by_key: dict[bytes, Session] = {}
+        self._by_route: dict[bytes, Session] = {}
+        self._by_public_name: dict[bytes, Session] = {}
+        self._transfers: dict[Session, SessionTransfers] = {}
+        self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
+        self.backed_up: set[Session] = set()  # Those whose connections were full.
+        self._ended: list[Session] = []
+        self._data_dir = DataDir(policy.data_dir)
+        self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
+        self.monitor = Monitor(
+            backend, self._budget, self._catalog, lambda: list(self._by_key.values())
+        )
+        self._totals = self.monitor.totals
+
+    def receive(self, route: bytes, packet: Packet, is_guest: bool = False) -> None:
+        """Takes one message from the connection called `route`."""
+        self._totals.bytes_received += len(packet)
+        session = None if is_guest else self._by_route.get(route)
+        try:
+            message, payload = codec.decode_to_worker(packet)
+            if type(message) is m.Pull:
+                self._pull(route, message)
+            elif type(message) is m.Hello and not is_guest:
+                self._greet(route, message)
+            elif session is None:
+                pass  # Left over from a connection that has been replaced.
+            elif type(message) is m.Batch:
+                # It must cost no more than the client reckons that its commands would alone.
+                nbytes = max(len(packet) - codec.BATCH_OVERHEAD, 0)
+                self._accept(session, message.messages, b"", nbytes)
+            elif isinstance(message, m.Command | m.Ack):
+                self._accept(session, (message,), payload, len(packet))
+            else:
+                self._end(session, "bye", "the client closed it")
+        except MalformedError as error:
+            if session is None:
+                self._send(route, codec.encode(m.Closed(b"", "protocol", str(error))))
+            else:
+                self._end(session, "protocol", str(error))
+
+    def take(self) -> Job | None:
+        """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
+        if self._ended:
+            self.release_ended()
+        for session in self._turns:
+            if job := session.next_job():
+                return job
+        return None
+
+    def release_ended(self) -> None:
+        """Frees what ended sessions held. No job may be running."""
+        while self._ended:
+            self._ended.pop().workspace.close()
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        session = job.session
+        if session not in self._turns:
+            return  # It ended while its command ran.
+        del self._turns[session]
+        # Or a watcher would hide, from the metrics, that the worker is stuck.
+        self._totals.commands += type(job.command.request) is not Status
+        if type(outcome.result) is m.Failure:
+            self._totals.failures[outcome.result.kind] += 1
+        session.finish(outcome)
+        if type(request := job.command.request) is m.Offer:
+            self._transfers[session].outlet.flush(request.receiver, self._sent)
+        if session.queue:
+            self._turns[session] = None
+        if session.outbox:
+            self._flush(session)
+
+    def receive_chunks(self) -> None:
+        """Reads the connections to other workers."""
+        for transfers in self._transfers.values():
+            transfers.receive()
+
+    def tidy(self) -> None:
+        """For idle moments, since it waits for the device. Raises DeviceLostError.
+
+        A kernel fails after its launch has returned, so nothing else may ever find out.
+        """
+        self.backend.synchronize()
+        self._catalog.tidy()
+        self.backend.trim(self._budget.limit if self._by_key else 0)
+
+    def retry_sends(self) -> None:
+        """Offers frames again to connections that were full."""
+        for session in list(self.backed_up):
+            self._flush(session)
+
+    def tick(self, now: float) -> None:
+        """Finds out who is still connected, and ends the sessions whose lease has run out."""
+        self._now = now
+        for session in list(self._by_key.values()):
+            for route in self._transfers[session].tick(now):
+                self._send(route, codec.encode(m.Progress(session.done)))
+            if not session.outbox:
+                session.announce_progress()
+            if self._flush(session) is not Delivery.GONE:
+                session.gone_since = None
+            elif session.gone_since is None:
+                session.gone_since = now
+                log.info("%s is gone; its lease is %g s", session.name, session.lease)
+            elif now - session.gone_since >= session.lease:
+                self._end(session, "expired", "its lease ran out")
+
+    def close(self, code: m.ClosedCode, reason: str) -> None:
+        for session in list(self._by_key.values()):
+            self._end(session, code, reason)
+
+    def _accept(
+        self, session: Session, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int
+    ) -> None:
+        was_idle = not session.queue
+        session.accept(messages, payload, nbytes)
+        if not session.queue:
+            return
+        self._turns[session] = None
+        # A status touches no tensor, and is most wanted while another client's op is running.
+        first = session.queue[0].command
+        is_status = was_idle and type(first.request) is Status and not first.freed
+        if is_status and (job := session.next_job()):
+            self.finish(job, job.run())
+
+    def _pull(self, route: bytes, pull: m.Pull) -> None:
+        session = self._by_public_name.get(pull.session)
+        if session is None:
+            reason = "the session there has ended"
+        elif session.gone_since is not None and self._now - session.gone_since > pull.patience:
+            reason = "it has lost its connection to the master"
+        else:
+            self._transfers[session].outlet.pull(route, pull)
+            self._transfers[session].outlet.flush(pull.receiver, self._sent)
+            return
+        for ticket in pull.wanted[:AHEAD]:
+            self._send(route, undeliverable(ticket, reason))
+
+    def _send(self, route: bytes, packet: Packet) -> Delivery:
+        delivery = self._deliver(route, packet)
+        if delivery is Delivery.SENT:
+            self._totals.bytes_sent += len(packet)
+        return delivery
+
+    def _sent(self, route: bytes, packet: Packet) -> bool:
+        return self._send(route, packet) is Delivery.SENT
+
+    def _greet(self, route: bytes, hello: m.Hello) -> None:
+        if refusal := self._refusal(route, hello):
+            self._send(route, codec.encode(m.Closed(hello.session, *refusal)))
+            return
+        session = self._by_key.get(hello.session) or self._open(hello.session)
+        self._by_route.pop(session.route, None)
+        self._by_route[route] = session
+        session.lease = min(hello.lease, self._policy.max_lease)
+        session.acknowledge(hello.ack)
+        welcome = m.Welcome(
+            version=min(hello.versions[1], limits.VERSIONS[1]),
+            session=session.key,
+            incarnation=self._incarnation,
+            received=session.received,
+            lease=session.lease,
+            limits=m.Limits(limits.MAX_HEADER_BYTES, limits.MAX_PAYLOAD_BYTES, limits.WINDOW_BYTES),
+            ops=tuple(TABLE),
+            backend=self.backend.name,
+            hardware=self.backend.hardware,
+            gpus=self.backend.gpus,
+            advertised=self._policy.advertised,
+            guest_key=self._policy.guest_key,
+            requests=capabilities.OPTIONAL,
+        )
+        session.resume(route, codec.encode(welcome))
+        self._flush(session)
+
+    def _refusal(self, route: bytes, hello: m.Hello) -> tuple[m.ClosedCode, str] | None:
+        (oldest, newest), (our_oldest, our_newest) = hello.versions, limits.VERSIONS
+        if max(oldest, our_oldest) > min(newest, our_newest):
+            return "version", (
+                f"the client speaks protocol versions {oldest} to {newest} and the worker "
+                f"{our_oldest} to {our_newest}; upgrade teletensor on the older side"
+            )
+        secrets_fit = all(limits.SECRET_BYTES <= len(s) <= 255 for s in (route, hello.session))
+        if not secrets_fit or not hello.lease >= 0:
+            raise MalformedError(
+                f"the routing id and the session key need {limits.SECRET_BYTES} to 255 random "
+                "bytes each, and the lease must not be negative"
+            )
+        if route in self._by_route and self._by_route[route].key != hello.session:
+            return "protocol", "this connection has a session already"
+        if hello.session in self._by_key:
+            return None
+        if hello.incarnation == self._incarnation:
+            return "expired", "the lease ran out while the client was away"
+        if hello.incarnation is not None:
+            return "restarted", "the worker was restarted"
+        if len(self._by_key) >= limits.MAX_CLIENTS and not self._evict():
+            return "busy", f"the worker has {limits.MAX_CLIENTS} clients already"
+        return None
+
+    def _evict(self) -> bool:
+        """Cuts short the lease of one session that has nothing to lose, if there is one."""
+        vacant = next((session for session in self._by_key.values() if session.is_vacant), None)
+        if vacant is not None:
+            self._end(vacant, "expired", "it held nothing, and its place was needed")
+        return vacant is not None
+
+    def _open(self, key: bytes) -> Session:
+        budget = Budget("this client", self._policy.client_memory_limit)
+        storages = Storages(Allocator(self.backend, self._budget, budget))
+        services = (
+            FileService(self._data_dir, storages, self._planner),
+            PublishService(self._catalog, storages),
+            self.monitor,
+        )
+        workspace = Workspace(self._planner, storages, services, self._policy.shared)
+        transfers = SessionTransfers(self._dial)
+        session = Session(key, next(self._names), workspace, transfers)
+        self._transfers[session] = transfers
+        self._by_key[key] = self._by_public_name[session.public_name] = session
+        log.info("%s connected", session.name)
+        return session
+
+    def _end(self, session: Session, code: m.ClosedCode, reason: str) -> None:
+        log.info("the session of %s ended: %r", session.name, reason)
+        del self._by_key[session.key], self._by_route[session.route]
+        del self._by_public_name[session.public_name]
+        self._transfers.pop(session).close()
+        self._turns.pop(session, None)
+        self.backed_up.discard(session)
+        self._ended.append(session)
+        self._send(session.route, codec.encode(m.Closed(session.key, code, reason)))
+
+    def _flush(self, session: Session) -> Delivery:
+        delivery = Delivery.SENT
+        while session.outbox and delivery is Delivery.SENT:
+            delivery = self._send(session.route, session.outbox[0])
+            if delivery is Delivery.SENT:
+                session.outbox.popleft()
+        if delivery is Delivery.FULL:
+            self.backed_up.add(session)
+        else:
+            self.backed_up.discard(session)
+            session.outbox.clear()  # Replies are kept elsewhere, for when the client resumes.
+        return delivery

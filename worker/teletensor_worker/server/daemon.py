@@ -1,0 +1,128 @@
+"""The daemon's two threads.
+
+The serving thread does everything: it receives, runs and replies, with no hand-over between threads
+to add latency. It holds one lock except while a command runs. The main thread stands by, and tends
+the socket whenever it finds that lock free. So however long an op takes, clients are greeted,
+commands are queued, leases are kept and signals are heeded.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from teletensor_protocol.messages import ClosedCode
+from teletensor_worker.backends.base import Backend
+from teletensor_worker.errors import DeviceLostError
+from teletensor_worker.server.core import Core, Policy
+from teletensor_worker.server.router import Router
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_BURST = 64  # Frames received, or commands run, before the other gets its turn.
+_STANDBY_SECONDS = 0.05
+_TICK_SECONDS = 0.25
+_RETRY_SECONDS = 0.002
+
+
+class Server:
+    def __init__(self, router: Router, backend: Backend, policy: Policy) -> None:
+        self._router = router
+        self._core = Core(backend, policy, router.send, router.dial)
+        self.monitor = self._core.monitor
+        self._lock = threading.Lock()
+        self._next_tick = 0.0
+        self._ending: tuple[ClosedCode, str] | None = None
+
+    def stop(self, reason: str) -> None:
+        """Safe in a signal handler."""
+        self._ending = self._ending or ("stopped", reason)
+
+    def run(self) -> int:
+        """Serves until stopped. Returns the exit status.
+
+        A command may still be running afterwards, and nothing can interrupt it but exit.
+        """
+        serving = threading.Thread(target=self._serve, name="serve", daemon=True)
+        serving.start()
+        with self._ending_on_error():
+            self._stand_by()
+        assert self._ending is not None
+        serving.join(2 * _TICK_SECONDS)
+        self._lock.acquire()  # For good: the serving thread must not touch the socket again.
+        code, reason = self._ending
+        log.log(logging.INFO if code == "stopped" else logging.CRITICAL, "exiting: %s", reason)
+        self._core.close(code, reason)
+        if code == "stopped" and not serving.is_alive():
+            self._core.release_ended()  # Which removes the drafts of unfinished saves.
+        self._router.close()
+        return 0 if code == "stopped" else 1
+
+    def _stand_by(self) -> None:
+        while self._ending is None:
+            time.sleep(_STANDBY_SECONDS)
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._tend(_BURST, _STANDBY_SECONDS)
+                finally:
+                    self._lock.release()
+
+    def _serve(self) -> None:
+        with self._ending_on_error(), self._lock:
+            self._core.backend.enter_thread()
+            busy = False
+            while self._ending is None:
+                if self._work():
+                    self._tend(_BURST)
+                    continue
+                seconds = _RETRY_SECONDS if self._core.backed_up else _TICK_SECONDS
+                busy = self._router.wait(seconds, eager=busy)
+                # One message only, since to find that there are no more would delay its reply.
+                self._tend(1)
+                if not busy:
+                    self._unlocked(self._core.tidy)
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except DeviceLostError as error:
+            self._ending = "broken", f"the worker's CUDA context was ruined ({error})"
+        except BaseException as error:
+            log.exception("the worker has a bug")
+            self._ending = "broken", f"the worker crashed ({error!r})"
+
+    def _tend(self, most: int, seconds: float = 0) -> None:
+        """Receives up to `most` messages, and more for as long as `seconds`."""
+        now = time.monotonic()
+        count, deadline = 0, now + seconds
+        while (count < most or time.monotonic() < deadline) and (got := self._router.receive()):
+            self._core.receive(*got)
+            count += 1
+        if self._router.has_chunks():
+            self._core.receive_chunks()
+        if self._core.backed_up:
+            self._core.retry_sends()
+        if now >= self._next_tick:
+            self._core.tick(time.monotonic())
+            self._next_tick = now + _TICK_SECONDS
+
+    def _work(self) -> bool:
+        """Runs a burst of commands. Returns whether there may be more."""
+        for _ in range(_BURST):
+            job = self._core.take()
+            if job is None:
+                return False
+            self._core.finish(job, self._unlocked(job.run))
+        return True
+
+    def _unlocked(self, slow: Callable[[], T]) -> T:
+        self._lock.release()
+        try:
+            return slow()
+        finally:
+            self._lock.acquire()

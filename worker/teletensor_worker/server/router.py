@@ -1,0 +1,151 @@
+"""The worker's one listening socket, who may connect to it, and its own connections."""
+
+import hmac
+import logging
+import socket
+import threading
+from typing import Any
+
+import zmq
+from zmq.utils import z85
+
+from teletensor_protocol import limits, polling
+from teletensor_protocol import messages as m
+from teletensor_protocol.address import Address
+from teletensor_protocol.auth import Keys
+from teletensor_protocol.codec import Bulk, Packet
+from teletensor_worker.errors import StartupError
+from teletensor_worker.server.core import Delivery
+from teletensor_worker.server.peer import Peer, complete
+
+log = logging.getLogger(__name__)
+
+# Plain ints: arithmetic on pyzmq's enums takes a microsecond each time.
+_POLLIN, _NOBLOCK = int(zmq.POLLIN), int(zmq.NOBLOCK)
+_NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
+
+_OPTIONS = {
+    zmq.ROUTER_MANDATORY: 1,  # Say so when a client is gone or full, rather than drop the frame.
+    zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
+    zmq.SNDHWM: 64,
+    # Only a client that ignores the window can fill this, and TCP then holds it back. It is twice
+    # the frames in a window because libzmq may count half of a queue that has been read as unread.
+    zmq.RCVHWM: 2 * limits.WINDOW_BYTES // limits.FRAME_COST,
+    zmq.ROUTER_HANDOVER: 1,  # Or a second connection under one id would be queued and never read.
+    zmq.BACKLOG: 1024,
+    zmq.LINGER: 500,
+    # Only TCP tells us that a master is gone, since a stopped one must lose nothing. That rules out
+    # TCP_MAXRT, which also ends a connection that is merely unread. We send no heartbeats either:
+    # with a full queue they abort libzmq, and our progress reports do as well.
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 30,
+    zmq.TCP_KEEPALIVE_INTVL: 10,
+    zmq.TCP_KEEPALIVE_CNT: 3,
+}
+
+
+def _authenticate(zap: "zmq.Socket[bytes]", roles: dict[bytes, bytes]) -> None:
+    """Answers ZAP requests. CURVE alone would admit anyone who knows our public key."""
+    with zap:
+        try:
+            while True:
+                version, request, _, peer, _, mechanism, *credentials = zap.recv_multipart()
+                key = credentials[0] if mechanism == b"CURVE" else b""
+                role = b"".join(
+                    name for name, own in roles.items() if hmac.compare_digest(key, own)
+                )
+                if not role:
+                    log.warning("refused a client at %r: it has the wrong key", peer.decode())
+                zap.send_multipart([version, request, b"200" if role else b"400", b"", role, b""])
+        except zmq.ContextTerminated:
+            pass
+
+
+class Router:
+    """Not thread-safe. `bind` is an Address, or an ipc:// endpoint."""
+
+    def __init__(self, bind: Address | str, keys: Keys | None) -> None:
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._peers: list[Peer] = []
+        self.guest_key = b""
+        for option, value in _OPTIONS.items():
+            self._socket.set(option, value)
+        if keys is not None:
+            self._require(keys)
+        try:
+            if isinstance(bind, Address):
+                self._socket.set(zmq.IPV6, bind.is_ipv6)
+                if not bind.is_ipv6 and bind.host != "*":
+                    bind = bind._replace(host=socket.gethostbyname(bind.host))
+            self._socket.bind(str(bind))
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            raise StartupError(f"cannot listen on {bind}: {error}") from None
+        self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
+
+    def _require(self, keys: Keys) -> None:
+        zap = self._context.socket(zmq.REP)
+        zap.bind("inproc://zeromq.zap.01")
+        guest_public, self.guest_key = zmq.curve_keypair()
+        args = (
+            zap,
+            {b"client": z85.decode(keys.client_public), b"guest": z85.decode(guest_public)},
+        )
+        threading.Thread(target=_authenticate, args=args, name="zap", daemon=True).start()
+        self._socket.set(zmq.CURVE_SERVER, 1)
+        self._socket.set(zmq.CURVE_SECRETKEY, keys.worker_secret)
+        self._socket.set(zmq.ZAP_DOMAIN, b"teletensor")
+        self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # Without the handler, refuse everyone.
+
+    def wait(self, seconds: float, *, eager: bool) -> bool:
+        """Returns whether a frame is ready, as soon as one is."""
+        watched = [(self._socket, _POLLIN), *(self._watched() if self._peers else ())]
+        return bool(polling.poll(watched, seconds, eager=eager))
+
+    def dial(self, source: m.Source) -> Peer | None:
+        """Connects to another worker, unless `source` makes no sense or we are out of sockets."""
+        try:
+            if not source.endpoint.startswith("ipc://") or not self.endpoint.startswith("ipc://"):
+                source = source._replace(endpoint=str(Address.parse(source.endpoint)))
+            self._peers.append(Peer(self._context, source))
+        except (zmq.ZMQError, ValueError):
+            return None
+        return self._peers[-1]
+
+    def has_chunks(self) -> bool:
+        return bool(self._peers and zmq.zmq_poll(self._watched(), 0))
+
+    def _watched(self) -> list[tuple[Any, int]]:
+        self._peers = [peer for peer in self._peers if not peer.socket.closed]
+        return [(peer.socket, _POLLIN) for peer in self._peers]
+
+    def receive(self) -> tuple[bytes, Packet, bool] | None:
+        """A route, a message and whether a guest sent it."""
+        try:
+            route = self._socket.recv(_NOBLOCK)
+        except zmq.Again:
+            return None
+        frame = self._socket.recv(copy=False)
+        is_guest = bool(self.guest_key) and frame.get("User-Id") != "client"
+        return route, complete(self._socket, frame), is_guest
+
+    def send(self, route: bytes, packet: Packet) -> Delivery:
+        try:
+            self._socket.send(route, _NOBLOCK_MORE)
+        except zmq.Again:
+            return Delivery.FULL
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return Delivery.GONE
+        if isinstance(packet, Bulk):
+            self._socket.send(packet.head, _NOBLOCK_MORE)
+            self._socket.send(packet.payload, _NOBLOCK, copy=False)
+        else:
+            self._socket.send(packet, _NOBLOCK)
+        return Delivery.SENT
+
+    def close(self) -> None:
+        self._socket.close()
+        self._context.term()

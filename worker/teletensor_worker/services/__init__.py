@@ -1,0 +1,1 @@
+"""What a worker does besides ops: files, published names, transfers and status."""

@@ -1,0 +1,4 @@
+"""Reads and writes files under --data-dir."""
+
+from teletensor_worker.services.files.folder import DataDir as DataDir
+from teletensor_worker.services.files.service import FileService as FileService
