@@ -2,12 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
 Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
@@ -19,6 +22,7 @@ class Backend(abc.ABC):
     gpus: int  # How many this machine has.
     total_memory: int
     xp: Any  # The numpy or the cupy module.
+    gpu: "Gpu | None" = None  # Where kernels are launched, unless this backend is the CPU's.
 
     # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.
     topk: Callable[..., None]

@@ -1,1 +1,1 @@
-"""Launch plans for our CUDA kernels. Only `gpu`, `compiler` and `backend` import CuPy."""
+"""Launch plans for our CUDA kernels. Plans import no CuPy, so they are tested with no GPU."""

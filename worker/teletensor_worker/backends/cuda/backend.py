@@ -1,4 +1,4 @@
-"""Tensors on one GPU. Everything is queued on the default stream, so it runs in order."""
+"""Tensors on one GPU. Everything is queued on one stream, so it runs in order."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +19,7 @@ from teletensor_worker.errors import DeviceLostError
 class CupyBackend(Backend):
     name = "cupy"
     xp = cupy
+    gpu: Gpu
 
     def __init__(self, index: int) -> None:
         self._device = cupy.cuda.Device(index)
@@ -26,8 +27,8 @@ class CupyBackend(Backend):
         self.gpus = cupy.cuda.runtime.getDeviceCount()
         self.hardware = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.total_memory = self._device.mem_info[1]
-        self._copies = Copies()
-        gpu = Gpu()
+        self.gpu = gpu = Gpu()
+        self._copies = Copies(gpu.stream.ptr)
         self.topk = partial(topk.topk, gpu)
         self.nonzero = partial(nonzero.nonzero, gpu)
         self.moments = partial(reduce.moments, gpu)
@@ -43,6 +44,7 @@ class CupyBackend(Backend):
     def enter_thread(self) -> None:
         super().enter_thread()
         self._device.use()
+        self.gpu.stream.use()
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
         pointer = cupy.cuda.alloc(nbytes)

@@ -3,21 +3,15 @@
 `cupy.RawModule` would do both, but it forces flush-to-zero, which loses subnormals.
 """
 
-import contextlib
 import functools
 import hashlib
-import logging
-import os
-import tempfile
 from collections.abc import Sequence
 from importlib import resources
-from pathlib import Path
 
 from cupy_backends.cuda.libs import nvrtc
 
+from teletensor_worker.backends.cuda import disk_cache
 from teletensor_worker.backends.cuda.kernel import Kernel
-
-log = logging.getLogger(__name__)
 
 
 class CompileError(Exception):
@@ -31,6 +25,7 @@ def _sources() -> dict[str, str]:
     return {file.name: file.read_text(encoding="utf-8") for file in files}
 
 
+@functools.cache
 def _headers() -> dict[str, str]:
     return {name: text for name, text in sorted(_sources().items()) if name.endswith(".cuh")}
 
@@ -45,12 +40,12 @@ def _options(capability: int) -> list[str]:
 
 
 def compile_entries(
-    source: str, entries: Sequence[str], capability: int
+    source: str, entries: Sequence[str], capability: int, text: str = ""
 ) -> tuple[list[str], bytes]:
-    """Compiles `entries` of one source file. Returns their mangled names and the cubin."""
+    """Compiles `entries` of one source file, or of `text`. Returns mangled names and the cubin."""
     headers = _headers()
     texts, names = [text.encode() for text in headers.values()], [n.encode() for n in headers]
-    program = nvrtc.createProgram(_sources()[source], source, texts, names)
+    program = nvrtc.createProgram(text or _sources()[source], source, texts, names)
     try:
         for entry in entries:
             nvrtc.addNameExpression(program, entry)
@@ -63,28 +58,20 @@ def compile_entries(
         nvrtc.destroyProgram(program)
 
 
-def _cache_path(kernel: Kernel, capability: int) -> Path:
-    inputs = (kernel, _sources()[kernel.source], _headers(), _options(capability))
-    key = hashlib.sha256(repr((inputs, nvrtc.getVersion())).encode()).hexdigest()
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(root, "teletensor", "kernels", key)
+@functools.cache
+def _toolchain(capability: int) -> bytes:
+    """A digest of all that a cubin depends on, besides its own source."""
+    inputs = (_headers(), _options(capability), nvrtc.getVersion())
+    return hashlib.sha256(repr(inputs).encode()).digest()
 
 
 def compile_cached(kernel: Kernel, capability: int) -> tuple[str, bytes]:
-    """Returns one kernel's mangled name and cubin, from the disk cache if it is there and whole."""
-    path = _cache_path(kernel, capability)
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            stored_name, _, cubin = stored[32:].partition(b"\n")
-            return stored_name.decode(), cubin
-    (name,), cubin = compile_entries(kernel.source, [kernel.entry], capability)
-    body = name.encode() + b"\n" + cubin
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(body).digest() + body)
-        os.replace(file.name, path)
-    except OSError as error:
-        log.warning("cannot cache a compiled kernel: %s", error)
+    """Returns one kernel's mangled name and cubin. Any thread may call it, and it frees the GIL."""
+    source = f"{kernel.entry}\n{kernel.text or _sources()[kernel.source]}"
+    key = hashlib.sha256(_toolchain(capability) + source.encode()).hexdigest()
+    if stored := disk_cache.read(key):
+        stored_name, _, cubin = stored.partition(b"\n")
+        return stored_name.decode(), cubin
+    (name,), cubin = compile_entries(kernel.source, [kernel.entry], capability, kernel.text)
+    disk_cache.write(key, name.encode() + b"\n" + cubin)
     return name, cubin

@@ -17,9 +17,10 @@ _STAGES = 4
 
 
 class Copies:
-    """All of it is on the default stream."""
+    """All of it is on `stream`, which must be the calling thread's current one."""
 
-    def __init__(self) -> None:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
         self._pool = cupy.cuda.PinnedMemoryPool()
         self._stages: list[tuple[HostArray, Any]] = []  # With the event of each one's last copy.
         self._turns = itertools.cycle(range(_STAGES))
@@ -37,7 +38,7 @@ class Copies:
         address, nbytes = data.ctypes.data, data.nbytes
         if self._pin_if_shared(address):
             packed.data.copy_from_host_async(address, nbytes)
-            _runtime.streamSynchronize(0)
+            _runtime.streamSynchronize(self._stream)
         elif codec.BULK_BYTES <= nbytes <= limits.MAX_PAYLOAD_BYTES:
             # The GPU fetches this chunk, once its kernels are done, while we receive the next.
             stage, fetched = self._next_stage()
@@ -69,9 +70,9 @@ class Copies:
         if array.size:
             packed = array if array.flags.c_contiguous else array.copy()
             _runtime.memcpyAsync(
-                address, packed.data.ptr, array.nbytes, _runtime.memcpyDeviceToHost, 0
+                address, packed.data.ptr, array.nbytes, _runtime.memcpyDeviceToHost, self._stream
             )
-        _runtime.streamSynchronize(0)
+        _runtime.streamSynchronize(self._stream)
 
     def _pinned(self, nbytes: int) -> HostArray:
         try:

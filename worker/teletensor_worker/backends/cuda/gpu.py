@@ -1,19 +1,104 @@
-"""One GPU, as the launch plans see it: scratch memory, kernel launches and a few numbers."""
+"""One GPU, as the launch plans see it: a stream, kernel launches, scratch and a few numbers."""
 
-from typing import Any
+import functools
+import os
+import struct
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
 import numpy.typing as npt
+from cupy_backends.cuda.api import driver, runtime
 
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.compiler import compile_cached
-from teletensor_worker.backends.cuda.kernel import Kernel
+from teletensor_worker.backends.cuda.kernel import Kernel, Late
 
 _STATIC_SHARED_BYTES = 48 * 1024
+_CACHED_CUBINS = 1024
+
+# Nothing checks a kernel's arguments. Each is a device array (passed as its first element's
+# address), None (a null pointer), a NumPy scalar of the parameter's exact type, or a NumPy array
+# of one void element (a struct, passed by value).
+Argument: TypeAlias = Array | np.generic | None
+
+
+class _Function:
+    """A loaded kernel. Its code leaves the GPU's memory when nothing refers to it."""
+
+    def __init__(self, name: str, cubin: bytes) -> None:
+        module = cupy.cuda.Module()
+        module.load(cubin)
+        self.loaded = module.get_function(name)
+        self._shared_bytes = _STATIC_SHARED_BYTES // 2
+
+    def allow(self, shared_bytes: int) -> None:
+        """Dynamic and static shared memory together pass 48 KiB only on request."""
+        if shared_bytes > self._shared_bytes:
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(self.loaded.ptr, attribute, shared_bytes)
+            self._shared_bytes = shared_bytes
+
+
+class Launch:
+    """A launch with its arguments laid out once. A call supplies only those that were `Late`."""
+
+    __slots__ = ("_fill", "_keep", "_start")
+
+    def __init__(
+        self,
+        function: _Function,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        stream: int,
+        args: tuple[Argument | Late, ...],
+    ) -> None:
+        # The driver takes a pointer to each argument, so the late ones can lie side by side,
+        # wherever they come among the parameters, and one `pack_into` fills them all.
+        late = struct.Struct("=" + "".join(arg.code for arg in args if isinstance(arg, Late)))
+        data, late_size, starts = bytearray(late.size), 0, []
+        for arg in args:
+            if isinstance(arg, Late):
+                starts.append(late_size)
+                late_size += struct.calcsize(f"={arg.code}")
+            else:
+                starts.append(len(data))
+                data += _bytes_of(arg)
+        pointers = np.array(starts, np.int64) + np.frombuffer(data, np.uint8).ctypes.data
+        self._keep = function, pointers, args
+        self._fill = functools.partial(late.pack_into, data, 0)
+        self._start = functools.partial(
+            driver.launchKernel if blocks else lambda *_: None,
+            *(function.loaded.ptr, blocks, 1, 1, threads, 1, 1),
+            *(shared_bytes, stream, pointers.ctypes.data, 0),
+        )
+
+    def __call__(self, *values: int | float | bytes) -> None:
+        self._fill(*values)
+        self._start()
+
+
+def _bytes_of(arg: Argument) -> bytes:
+    if isinstance(arg, np.generic | np.ndarray):
+        return arg.tobytes()
+    return struct.pack("Q", 0 if arg is None else arg.data.ptr)
+
+
+@functools.cache
+def _stream(device: int) -> Any:
+    """A graph cannot be captured from the default stream, so a process has one of its own.
+
+    It stays in order with the default stream, on which some libraries still queue their work.
+    """
+    return cupy.cuda.Stream(non_blocking=False)
 
 
 class Gpu:
-    """The current CUDA device.
+    """The current CUDA device. Making one also makes its stream the thread's current one.
 
     `max_blocks` caps every grid. Kernels loop over their work, so any cap gives the same result.
     """
@@ -24,52 +109,78 @@ class Gpu:
         self.capability = int(device.compute_capability)
         self.multiprocessors: int = device.attributes["MultiProcessorCount"]
         self.max_shared_bytes: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
-        self._functions: dict[Kernel, Any] = {}
+        self.stream = _stream(device.id)
+        self.stream.use()
+        self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "compiler")
+        self._cubins = functools.lru_cache(_CACHED_CUBINS)(self._start_compiling)
+        # Written kernels are few, and stay. A generated one lasts as long as its launches.
+        self._written: dict[Kernel, _Function] = {}
+        self._generated = weakref.WeakValueDictionary[Kernel, _Function]()
         self._pinned = cupy.cuda.alloc_pinned_memory(8)
         self._landing = np.frombuffer(self._pinned, np.int64, 1)
 
-    def launch(
-        self, kernel: Kernel, blocks: int, threads: int, *args: Any, shared_bytes: int = 0
-    ) -> None:
-        """Launches a one-dimensional grid, unless it is empty.
+    def compile(self, kernel: Kernel) -> Future[tuple[str, bytes]]:
+        """Starts compiling in another thread, so that several kernels compile side by side."""
+        return self._cubins(kernel)
 
-        Nothing checks `args` against the kernel. Each is a device array (passed as its first
-        element's address), None (a null pointer), a NumPy scalar of the parameter's exact type, or
-        a NumPy array of one void element (a struct, passed by value).
-        """
-        if blocks == 0:
-            return
-        function = self._functions.get(kernel) or self._load(kernel)
-        if shared_bytes > _STATIC_SHARED_BYTES // 2:
-            # Dynamic and static shared memory together pass 48 KiB only on request.
-            cupy.cuda.driver.funcSetAttribute(
-                function.ptr,
-                cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                shared_bytes,
-            )
-        function((min(blocks, self.max_blocks),), (threads,), args, shared_mem=shared_bytes)
+    def _start_compiling(self, kernel: Kernel) -> Future[tuple[str, bytes]]:
+        return self._compilers.submit(compile_cached, kernel, self.capability)
 
-    def _load(self, kernel: Kernel) -> Any:
-        name, cubin = compile_cached(kernel, self.capability)
-        module = cupy.cuda.Module()
-        module.load(cubin)
-        function = self._functions[kernel] = module.get_function(name)
+    def _function(self, kernel: Kernel, shared_bytes: int) -> _Function:
+        loaded = self._generated if kernel.text else self._written
+        function = loaded.get(kernel)
+        if function is None:
+            function = loaded[kernel] = _Function(*self.compile(kernel).result())
+        function.allow(shared_bytes)
         return function
 
-    def empty(self, count: int, dtype: npt.DTypeLike) -> Any:
+    def launch(
+        self, kernel: Kernel, blocks: int, threads: int, *args: Argument, shared_bytes: int = 0
+    ) -> None:
+        """Launches a written kernel on a one-dimensional grid, unless that is empty."""
+        if blocks:
+            function = self._function(kernel, shared_bytes).loaded
+            grid = (min(blocks, self.max_blocks),)
+            function(grid, (threads,), args, shared_mem=shared_bytes, stream=self.stream)
+
+    def prepare(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        threads: int,
+        *args: Argument | Late,
+        shared_bytes: int = 0,
+    ) -> Launch:
+        """Does all of a launch that need not be done again. Keep it while a graph holds it."""
+        function, blocks = self._function(kernel, shared_bytes), min(blocks, self.max_blocks)
+        return Launch(function, blocks, threads, shared_bytes, self.stream.ptr, args)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        """Records what `work` queues, without running it. Returns a function that replays it.
+
+        `work` must not wait for the device, and the memory that it uses must outlive the replays.
+        """
+        self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
+        try:
+            work()
+        finally:
+            graph = self.stream.end_capture()
+        return functools.partial(graph.launch, self.stream)
+
+    def empty(self, count: int, dtype: npt.DTypeLike) -> Array:
         """Scratch memory holding old data. It may be dropped as soon as its kernels are queued."""
         return cupy.empty(count, dtype)
 
-    def zeros(self, count: int, dtype: npt.DTypeLike) -> Any:
+    def zeros(self, count: int, dtype: npt.DTypeLike) -> Array:
         return cupy.zeros(count, dtype)
 
     def address(self, array: Any) -> int:
-        """Where an array's first element is, for alignment checks."""
+        """Where an array's first element is."""
         return int(array.data.ptr)
 
-    def read_int64(self, array: Any, index: int) -> int:
+    def read_int64(self, array: Array, index: int) -> int:
         """Waits for queued work and returns one element. The GPU idles meanwhile, so be quick."""
-        runtime, address = cupy.cuda.runtime, array.data.ptr + 8 * index
-        runtime.memcpyAsync(self._pinned.ptr, address, 8, runtime.memcpyDeviceToHost, 0)
-        runtime.streamSynchronize(0)
+        address, stream = self.address(array) + 8 * index, self.stream.ptr
+        runtime.memcpyAsync(self._pinned.ptr, address, 8, runtime.memcpyDeviceToHost, stream)
+        runtime.streamSynchronize(stream)
         return int(self._landing[0])

@@ -1,4 +1,4 @@
-"""How a kernel is named: its source file and one instantiation of a template in it."""
+"""How a kernel is named, by its source and one function in it, and how its arguments are given."""
 
 from typing import Any, NamedTuple
 
@@ -18,14 +18,26 @@ _C_TYPES = {
     "bfloat16": "bf16",
     "float32": "float",
     "float64": "double",
+    "complex64": "c64",
+    "complex128": "c128",
 }
 
 
 class Kernel(NamedTuple):
     source: str  # a file in kernels/, such as "topk.cu"
     entry: str  # a C++ name, such as "select_rows<float, i32>"
+    text: str = ""  # generated source, for which `source` is only a label
+
+
+class Late(NamedTuple):
+    """Stands for an argument of a prepared launch that each call supplies."""
+
+    code: str  # its format in the `struct` module, such as "f" for a float or "q" for an i64
+
+
+ADDRESS = Late("Q")
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
-    """The name that `common.cuh` gives to a real dtype."""
+    """The name that `common.cuh` gives to a real dtype, or `complex.cuh` to a complex one."""
     return _C_TYPES[dtype.name]
