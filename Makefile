@@ -11,7 +11,12 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 STACK = $(COMPOSE)$(if $(GPU), -f docker-compose.yml -f docker-compose.gpu.yml)
 export TOKEN_FILE ?= .secrets/token
 
-.PHONY: demo test test-install test-compose fuzz lint kernels up down
+# Which PyTorch `make test-torch` uses. Each version gets an environment of its own.
+TORCH ?= 2.13
+TORCH_ENV := $(VENV)/torch-$(TORCH)
+PARALLEL := --numprocesses auto --maxprocesses 12
+
+.PHONY: demo test test-slow test-torch test-compat test-install test-compose fuzz lint kernels up down
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/digits.py
@@ -19,7 +24,19 @@ demo: $(VENV)/.has-demo
 # The tests start hundreds of processes. Where Python may not cache bytecode, each would compile all.
 test: $(VENV)/.has-test
 	$(BIN)/python -m compileall -q master worker protocol
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 12
+	$(BIN)/python -m pytest -q $(PARALLEL) -m 'not (slow or torch or compat)'
+
+# Longer searches for faults, and the libraries that take long to import.
+test-slow: $(VENV)/.has-test $(VENV)/.has-test-slow
+	$(BIN)/python -m pytest -q $(PARALLEL) -m 'slow and not torch'
+
+# Comparisons with PyTorch, and the PyTorch device. It downloads a few small models.
+test-torch: $(TORCH_ENV)/.has-all
+	$(TORCH_ENV)/bin/python -m pytest -q $(PARALLEL) -m torch $(TESTS)
+
+# This checkout with the last release's masters, workers, examples and state folders.
+test-compat: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -rs $(PARALLEL) -m compat tests/compat
 
 # Builds the packages, and uses them from clean environments, from the oldest to the newest.
 test-install: $(VENV)/.has-test $(VENV)/.has-packaging
@@ -61,6 +78,16 @@ $(TOKEN_FILE):
 	mkdir -p -m 700 $(@D)
 	od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >$@
 	chmod 644 $@
+
+# On Linux, pip's PyTorch brings gigabytes of CUDA, so with no GPU we prefer conda-forge's CPU build.
+$(TORCH_ENV)/.has-all: pyproject.toml | $(BIN)/python
+	if [ -z "$(CUDA)" ] && command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(abspath $(TORCH_ENV)) --override-channels \
+			--channel conda-forge python=3.12 pip 'pytorch-cpu=$(TORCH)' torchvision; \
+	else $(PYTHON) -m venv $(TORCH_ENV); fi
+	$(TORCH_ENV)/bin/python -m pip install --quiet 'torch==$(TORCH).*' \
+		--editable '.[test,test-torch$(if $(GPU_EXTRA),$(comma)$(GPU_EXTRA))]'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

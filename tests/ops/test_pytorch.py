@@ -1,4 +1,4 @@
-"""The op table's samples against real PyTorch, wherever it is installed."""
+"""The op table's samples against real PyTorch."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from teletensor_protocol import dtypes
 from tests.ops import harness
 from tests.ops.cases import CASES
 
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 
 # PyTorch has hardly any ops for these.

@@ -1,0 +1,108 @@
+"""What was written against the last release, or stored by it, still works."""
+
+import json
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+from teletensor_protocol import capabilities
+from tests.compat.conftest import PROGRAMS
+from tests.support.workers import TOKEN
+
+pytestmark = [pytest.mark.compat, pytest.mark.timeout(600)]
+
+PAIRINGS = [("old", "new", "new"), ("new", "old", "old")]
+MIXED_CLUSTERS = [("old", "old", "new"), ("new", "new", "old")]
+
+PUBLISH = """
+import numpy as np, teletensor as tt
+with tt.connect() as cluster:
+    x = tt.tensor(np.arange(600.0).reshape(200, 3), device=cluster.sharded())
+    cluster.publish("table", x[:1])
+    cluster.publish("table", {"x": x, "half": x.T.bfloat16(), "n": tt.tensor(7)}, overwrite=True)
+    cluster.publish("lone", x[::2, 1])
+    cluster.publish("gone", x)
+    cluster.unpublish("gone")
+"""
+GET = """
+import numpy as np, teletensor as tt
+with tt.connect() as cluster:
+    x, table = np.arange(600.0).reshape(200, 3), cluster.get("table")
+    assert np.array_equal(table["x"].numpy(), x) and table["n"].item() == 7
+    assert np.array_equal(table["half"].numpy(), x.T.astype(tt.bfloat16))
+    assert np.array_equal(cluster.get("lone").numpy(), x[::2, 1])
+    print({name: each.version for name, each in cluster.published().items()})
+"""
+
+
+@pytest.fixture
+def versions(request, old, new):
+    """The master's, and then each worker's."""
+    return [{"old": old, "new": new}[name] for name in request.param]
+
+
+@pytest.mark.parametrize("versions", PAIRINGS, ids="-".join, indirect=True)
+def test_every_op_of_the_release(versions, workers, release_tree):
+    master, *others = versions
+    started = [version.start_worker(workers) for version in others]
+    assert int(master.run(PROGRAMS / "every_op.py", workers=started, imports=[release_tree])) > 200
+
+
+@pytest.mark.parametrize("versions", PAIRINGS + MIXED_CLUSTERS, ids="-".join, indirect=True)
+def test_transfers_files_publishing_and_status(versions, workers, tmp_path):
+    master, *others = versions
+    started = [version.start_worker(workers, "--data-dir", tmp_path) for version in others]
+    assert master.run(PROGRAMS / "services.py", workers=started) == "done\n"
+    status = json.loads(master.run("-m", "teletensor", "status", "--json", workers=started))
+    assert [worker["state"] for worker in status["workers"]] == ["up", "up"]
+
+
+@pytest.mark.parametrize(
+    "versions", [("old", "new"), ("new", "old")], ids="-then-".join, indirect=True
+)
+def test_a_state_folder_opens_whole(versions, workers, tmp_path):
+    """Going back works too, as long as no later feature has written to the folder."""
+    for version, program in zip(versions, (PUBLISH, GET), strict=True):
+        started = [version.start_worker(workers, "--state-dir", tmp_path / n) for n in "ab"]
+        printed = version.run("-c", program, workers=started)
+        for worker in started:
+            worker.kill()
+    assert printed == "{'lone': 1, 'table': 2}\n"
+
+
+def test_a_request_that_the_old_worker_lacks_says_to_upgrade_it(old, workers):
+    with tt.connect(old.start_worker(workers).address, token=TOKEN) as cluster:
+        (device,), x = cluster.devices, tt.arange(3)
+        assert capabilities.OPTIONAL
+        for name in capabilities.OPTIONAL:
+            kind = capabilities.REQUESTS[name]
+            with pytest.raises(tt.ProtocolError, match=f"{name} request; upgrade"):
+                device._send(x._data.storage.session, kind._make([0] * len(kind._fields)))
+        assert x.tolist() == [0, 1, 2]
+
+
+def test_the_releases_examples(new, release_tree, tmp_path):
+    examples = release_tree / "examples"
+    assert "accuracy: 98.83%" in new.run(examples / "digits.py")
+    assert "2,000" in new.run(examples / "remote_pca.py", "--rows", 2000, "--columns", 32)
+
+    np.save(tmp_path / "table.npy", np.array([[1, 0], [0.9, 0.1], [0, 1]], np.float32))
+    (tmp_path / "words.txt").write_text("cat\nkitten\nsteam\n")
+    files = ["--table", tmp_path / "table.npy", "--vocabulary", tmp_path / "words.txt"]
+    assert "kitten" in new.run(examples / "word_neighbours.py", "cat", "-k", 1, *files)
+
+
+def test_every_public_name_and_argument_is_still_there(old, new):
+    before, now = (json.loads(each.run(PROGRAMS / "public_names.py")) for each in (old, new))
+    assert not before.keys() - now.keys()
+    for name, parameters in before.items():
+        kinds = {parameter: kind for parameter, kind, _ in now[name]}
+        for position, (parameter, kind, _) in enumerate(parameters):
+            if kind in ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY"):
+                assert kinds.get(parameter) in ("POSITIONAL_OR_KEYWORD", kind), (name, parameter)
+            if kind == "POSITIONAL_OR_KEYWORD":
+                assert now[name][position][0] == parameter, (name, parameter)
+        was_required = {each for each, _, required in parameters if required}
+        is_required = {each for each, kind, required in now[name] if required and "VAR" not in kind}
+        assert is_required <= was_required or not parameters, name
