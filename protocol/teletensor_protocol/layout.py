@@ -45,6 +45,11 @@ class Layout(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def start(self) -> int:
+        """The bytes before the first element."""
+        return self.offset * self.dtype.itemsize
+
     def span(self) -> tuple[int, int]:
         """The range of the storage's bytes that the view reaches."""
         if 0 in self.shape:

@@ -25,6 +25,7 @@ class View(NamedTuple):
 
     needs: int  # The least size of its storage.
     over: Callable[[Buffer], Array]
+    start: int  # The bytes before its first element.
     clashes: bool = False  # Must be copied first if its storage is the target's.
 
 
@@ -62,7 +63,7 @@ class Planner:
 
     def view(self, layout: Layout) -> View:
         try:
-            return View(layout.check(), self.backend.viewer(layout))
+            return View(layout.check(), self.backend.viewer(layout), layout.start)
         except ValueError as error:
             raise InvalidError(str(error)) from None
 
@@ -105,15 +106,20 @@ class Planner:
         if large and all(0 in spec.shape for spec in outputs) and known:
             kernel = ops.Kernel(lambda outputs, inputs: None)
         else:
-            kernel = self._kernel(op, specs, attrs)
+            written = [spec.layout() for spec in outputs] if target is None else [target]
+            kernel = self._kernel(op, written if known else None, layouts, attrs)
         heavy = large or _may_outgrow(op, specs, known)
         return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy)
 
-    def _kernel(self, op: Op, specs: Sequence[Spec], attrs: Attrs) -> ops.Kernel:
+    def _kernel(
+        self, op: Op, outputs: list[Layout] | None, inputs: Sequence[Layout | DType], attrs: Attrs
+    ) -> ops.Kernel:
         """Strides of 0 make an operand of any size for free, and one op holds up all clients."""
+        specs = tuple(map(Spec.of, inputs))
         nbytes = max((spec.layout().nbytes for spec in specs), default=0)
         if nbytes <= self.backend.total_memory:
-            return ops.prepare(op, self.backend, specs, attrs)
+            kernel = outputs and ops.prepare_launch(op, self.backend, outputs, inputs, attrs)
+            return kernel or ops.prepare(op, self.backend, specs, attrs)
 
         def refuse_to_run(outputs: object, inputs: object) -> None:
             raise NoRoomError(

@@ -157,6 +157,10 @@ class Workspace:
             if plan.target is None:
                 return self._create(plan, operands, outputs)
             target = self.storages.writable(outputs[0], plan.target.needs)
+            if plan.kernel.launch and (values := self._values(plan, operands, outputs[0])):
+                started = True
+                plan.kernel.launch(target.buffer.ptr + plan.target.start, *values)
+                return _DONE
             out = plan.target.over(target.buffer)
             inputs = self._inputs(plan, operands, outputs[0], out)
             started = True
@@ -174,11 +178,17 @@ class Workspace:
 
     def _create(self, plan: Plan, operands: Operands, numbers: tuple[int, ...]) -> Outcome:
         self.storages.check_unused(numbers)
-        inputs = self._inputs(plan, operands)
+        launch = plan.kernel.launch
+        inputs = (self._values if launch else self._inputs)(plan, operands)
         created: list[Storage] = []
         try:
             if plan.fresh is None:
                 outcome = self._run_sized(plan, inputs, created)
+            elif launch:
+                outcome = _DONE
+                for view in plan.fresh:
+                    created.append(self._allocator.allocate(view.needs, zeroed=plan.kernel.zeroed))
+                launch(*[storage.buffer.ptr for storage in created], *inputs)
             else:
                 outcome = _DONE
                 plan.kernel.run(self._allocate(plan, plan.fresh, created), inputs)
@@ -209,6 +219,20 @@ class Workspace:
             )
             arrays.append(view.over(storage.buffer))
         return arrays
+
+    def _values(self, plan: Plan, operands: Operands, target: int | None = None) -> list[Number]:
+        """The inputs as a launch takes them, or none if one must be copied from the target."""
+        values: list[Number] = []
+        for kind, operand in zip(plan.inputs, operands, strict=True):
+            if type(kind) is not View:
+                values.append(_number(kind, operand))
+            elif type(operand) is not int:
+                raise InvalidError("a view needs a storage id")
+            elif kind.clashes and operand == target:
+                return []
+            else:
+                values.append(self.storages.usable(operand, kind.needs).buffer.ptr + kind.start)
+        return values
 
     def _inputs(
         self, plan: Plan, operands: Operands, target: int | None = None, out: Array = None

@@ -13,9 +13,10 @@ import numpy as np
 import numpy.typing as npt
 from cupy_backends.cuda.api import driver, runtime
 
+from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.compiler import compile_cached
-from teletensor_worker.backends.cuda.kernel import Kernel, Late
+from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel, Late
 
 _STATIC_SHARED_BYTES = 48 * 1024
 _CACHED_CUBINS = 1024
@@ -177,6 +178,12 @@ class Gpu:
     def address(self, array: Any) -> int:
         """Where an array's first element is."""
         return int(array.data.ptr)
+
+    def layout(self, array: Array) -> Layout:
+        """An array's layout, from the last address before it at which a vector load may start."""
+        size = array.dtype.itemsize
+        strides = tuple(stride // size for stride in array.strides)
+        return Layout(array.dtype, self.address(array) % VECTOR_BYTES // size, array.shape, strides)
 
     def read_int64(self, array: Array, index: int) -> int:
         """Waits for queued work and returns one element. The GPU idles meanwhile, so be quick."""

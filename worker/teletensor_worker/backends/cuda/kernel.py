@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+VECTOR_BYTES = 16  # The widest load or store.
+
 _C_TYPES = {
     "bool": "bool",
     "int8": "i8",
