@@ -8,6 +8,7 @@ Everything public is in this namespace. Modules that start with an underscore ar
 from teletensor import array_api as array_api
 from teletensor import fft as fft
 from teletensor import linalg as linalg
+from teletensor import nn as nn
 from teletensor._base.errors import AuthenticationError as AuthenticationError
 from teletensor._base.errors import ConnectError as ConnectError
 from teletensor._base.errors import Error as Error

@@ -18,6 +18,7 @@ from tests.fuzz.values import EDGES, value_of
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5]
 LIKELY = [dtypes.float32, dtypes.float64, dtypes.int64, dtypes.bool_]
+SPATIAL = {"sizes", "kernel", "stride", "padding", "dilation"}  # For the dims after the channels.
 
 
 class Guess(NamedTuple):
@@ -49,6 +50,8 @@ def _dtype(rng):
 
 def _attribute(op, name, shape, rng):
     annotations, _, words = _parameters(op)
+    if annotations[name] == tuple[int, ...] and name in SPATIAL and rng.random() < 0.8:
+        return rng.choice([shape[2:], (rng.randrange(3),) * len(shape[2:])])
     if annotations[name] == tuple[int, ...] and rng.random() < 0.6:
         return rng.choice([shape, tuple(dim for dim in range(len(shape)) if rng.random() < 0.5)])
     if annotations[name] == tuple[int, int] and rng.random() < 0.6:

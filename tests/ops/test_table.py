@@ -10,6 +10,7 @@ from teletensor._core import dense
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import TABLE
 from teletensor_worker.ops.registry import PREPARERS
+from tests.nn.test_attention import ROWS as ATTENTION_ROWS
 from tests.ops import harness
 from tests.ops.cases import CASES
 from tests.ops.test_random import ROWS as RANDOM_ROWS
@@ -53,7 +54,7 @@ def check_samples(case, dtype, layout):
 
 
 def test_every_row_has_samples_and_an_implementation():
-    assert {case.row for case in CASES} - {None} | RANDOM_ROWS == set(TABLE)
+    assert {case.row for case in CASES} - {None} | RANDOM_ROWS | ATTENTION_ROWS == set(TABLE)
     assert set(PREPARERS) == set(TABLE.values())
 
 

@@ -12,6 +12,7 @@ from teletensor._ops.linalg import *
 from teletensor._ops.memory import *
 from teletensor._ops.neighbours import *
 from teletensor._ops.order import *
+from teletensor._ops.padding import *
 from teletensor._ops.pooling import *
 from teletensor._ops.random import *
 from teletensor._ops.reduction import *

@@ -9,7 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from teletensor_protocol.layout import Shape
-from teletensor_protocol.ops import Attrs, Family, Op, indexing, linalg, order, random
+from teletensor_protocol.ops import (
+    Attrs,
+    Family,
+    Op,
+    attention,
+    convolution,
+    indexing,
+    linalg,
+    order,
+    random,
+)
 
 Labels: TypeAlias = list[int | None]
 Rule: TypeAlias = Callable[[Sequence[Shape], Shape, Attrs], list[Labels]]
@@ -83,6 +93,20 @@ def _searchsorted(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[
     return [[*range(len(sequence) - 1), None], [*range(len(values))]]
 
 
+def _images(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    images, weight = _unsplittable(inputs, result, attrs)
+    return [[0, *images[1:]], weight]
+
+
+def _attention(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    """The batch; and if there is one result and no dropout, heads and queries where they may."""
+    plain = attrs.get("logsumexp") is False and not attrs["dropout"]
+    heads = 2 if plain and inputs[0][1] == inputs[1][1] else None
+    queries = 1 if plain and not attrs["causal"] else None
+    labels = [[0, heads, None if at in (1, 2) else queries, None] for at in range(len(inputs))]
+    return [each[: len(shape)] for each, shape in zip(labels, inputs, strict=True)]
+
+
 def _unsplittable(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
     return [[None] * len(shape) for shape in inputs]
 
@@ -107,6 +131,10 @@ _BY_OP: dict[Op, Rule] = {
     linalg.cross: _along_dim,
     linalg.cdist: _cdist,
     random.multinomial: _batch(1),
+    convolution.convolution: _images,
+    convolution.convolution_backward_input: _images,
+    attention.attention: _attention,
+    attention.attention_backward: _attention,
 }
 
 

@@ -61,6 +61,7 @@ class Family(enum.Enum):
     LINALG = enum.auto()
     SPARSE = enum.auto()
     POOLING = enum.auto()
+    LAYER = enum.auto()
 
 
 @dataclass(frozen=True, eq=False)

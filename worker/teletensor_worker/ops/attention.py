@@ -1,0 +1,151 @@
+"""Attention, a block of queries at a time, so that the scores are never held whole."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import attention as rows
+from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.layers import Attending, Gradients, Scoring
+from teletensor_worker.ops.registry import implements
+
+_Block: TypeAlias = tuple[slice, slice, slice]  # Of the batch, the heads and the queries.
+
+_BLOCK_SCORES = 1 << 21
+
+
+def _blocks(arrays: Attending) -> Iterator[_Block]:
+    batch, heads, queries, _ = arrays.query.shape
+    count = max(_BLOCK_SCORES // (heads * arrays.key.shape[2]), 1)
+    entries = max(count // queries, 1)
+    for first, top in itertools.product(range(0, batch, entries), range(0, queries, count)):
+        yield slice(first, first + entries), slice(None), slice(top, top + count)
+
+
+def _grouped(x: Array, key: Array) -> Array:
+    """Widened, and with the heads that share keys joined into one run of rows."""
+    wide = x.astype(dtypes.widen_half(x.dtype), copy=False)
+    return wide.reshape(len(x), key.shape[1], x.shape[1] // key.shape[1] * x.shape[2], x.shape[3])
+
+
+def _scores(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
+    query, key = arrays.query[block], arrays.key[block[0]]
+    scores = (_grouped(query, key) * scoring.scale) @ _grouped(key, key).mT
+    scores = scores.reshape(*query.shape[:3], -1)
+    if arrays.mask is not None:
+        scores += np.broadcast_to(arrays.mask, (*arrays.query.shape[:3], key.shape[2]))[block]
+    if scoring.causal:
+        seen = np.tri(*scores.shape[2:], block[2].start, dtype=bool)
+        np.copyto(scores, -np.inf, where=~seen)
+    return scores
+
+
+def _survival(arrays: Attending, dropout: float, block: _Block) -> Array:
+    """0 for each weight that is dropped, and else the factor that makes up for those.
+
+    A weight's fate is SplitMix64 of its seed and its position, as in attention.cuh.
+    """
+    assert arrays.seeds is not None
+    _, heads, queries, _ = arrays.query.shape
+    keys = arrays.key.shape[2]
+    first = np.arange(heads)[:, None] * queries + np.arange(queries)[block[2]]
+    positions = (first[..., None] * keys + np.arange(keys)).astype(np.uint64)
+    seeds = arrays.seeds[block[0], None, None, None].astype(np.uint64)
+    bits = seeds + positions * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    factor = dtypes.widen_half(arrays.query.dtype).type(1 / (1 - dropout) if dropout < 1 else 0)
+    return (bits >> 32 >= int(dropout * 2**32)) * factor
+
+
+def _forward(arrays: Attending, scoring: Scoring) -> None:
+    for block in _blocks(arrays):
+        scores, value = _scores(arrays, scoring, block), arrays.value[block[0]]
+        peak = scores.max(-1, keepdims=True)
+        peak[peak == -np.inf] = 0
+        weights = np.exp(np.subtract(scores, peak, out=scores), out=scores)
+        total = weights.sum(-1, keepdims=True)
+        total[total == 0] = 1
+        if scoring.dropout:
+            weights *= _survival(arrays, scoring.dropout, block)
+        mixed = _grouped(weights, value) @ _grouped(value, value)
+        arrays.out[block] = mixed.reshape(arrays.out[block].shape) / total
+        if arrays.logsumexp is not None:
+            arrays.logsumexp[block] = (peak + np.log(total))[..., 0]
+
+
+def _backward(arrays: Attending, grads: Gradients, scoring: Scoring) -> None:
+    assert arrays.logsumexp is not None
+    for block in _blocks(arrays):
+        key, value = (_grouped(x[block[0]], x) for x in (arrays.key, arrays.value))
+        query, out, grad = (_grouped(x[block], key) for x in (arrays.query, arrays.out, grads.out))
+        if not block[2].start:
+            to_key, to_value = np.zeros_like(key), np.zeros_like(value)
+        scores = _scores(arrays, scoring, block) - arrays.logsumexp[block][..., None]
+        kept = weights = _grouped(np.exp(scores), key)
+        to_weights = grad @ value.mT
+        if scoring.dropout:
+            survival = _grouped(_survival(arrays, scoring.dropout, block), key)
+            kept, to_weights = weights * survival, to_weights * survival
+        to_scores = weights * (to_weights - (grad * out).sum(-1, keepdims=True)) * scoring.scale
+        grads.query[block] = (to_scores @ key).reshape(grads.query[block].shape)
+        to_key += to_scores.mT @ query
+        to_value += kept.mT @ grad
+        if block[2].stop >= arrays.query.shape[2]:
+            grads.key[block[0]], grads.value[block[0]] = to_key, to_value
+
+
+def _attending(
+    inputs: tuple[Array, ...], dropout: float, out: Array, logsumexp: Array | None
+) -> Attending:
+    query, key, value, *rest = inputs
+    seeds = rest.pop() if dropout else None
+    return Attending(query, key, value, rest[0] if rest else None, seeds, out, logsumexp)
+
+
+def _has_scores(arrays: Attending) -> bool:
+    return bool(math.prod(arrays.query.shape[:3]) * arrays.key.shape[2])
+
+
+@implements(rows.attention)
+def attention(
+    backend: Backend,
+    outputs: list[Array],
+    *inputs: Array,
+    causal: bool,
+    scale: float,
+    dropout: float,
+    logsumexp: bool,
+) -> None:
+    totals = outputs[1] if logsumexp else None
+    arrays = _attending(inputs, dropout, outputs[0].swapaxes(1, 2), totals)
+    if not _has_scores(arrays):
+        for out in outputs:
+            out.fill(0)
+    else:
+        _forward(arrays, Scoring(causal, scale, dropout))
+
+
+@implements(rows.attention_backward)
+def attention_backward(
+    backend: Backend,
+    outputs: list[Array],
+    grad: Array,
+    out: Array,
+    logsumexp: Array,
+    *inputs: Array,
+    causal: bool,
+    scale: float,
+    dropout: float,
+) -> None:
+    arrays = _attending(inputs, dropout, out, logsumexp)
+    grads = Gradients(grad, *(each.swapaxes(1, 2) for each in outputs))
+    if not _has_scores(arrays):
+        for each in outputs:
+            each.fill(0)
+    else:
+        _backward(arrays, grads, Scoring(causal, scale, dropout))
