@@ -18,6 +18,16 @@ class Scoring(NamedTuple):
     scale: float
     dropout: float
 
+    @property
+    def threshold(self) -> int:
+        """A weight is dropped if its 32 random bits are below this."""
+        return int(self.dropout * 2**32)
+
+    @property
+    def survival(self) -> float:
+        """The factor by which the weights that stay make up for the others."""
+        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+
 
 class Attending(NamedTuple):
     """The arrays of a forward pass, with heads before tokens. The backward pass reads them all."""

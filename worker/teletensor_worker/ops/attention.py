@@ -1,17 +1,20 @@
-"""Attention, a block of queries at a time, so that the scores are never held whole."""
+"""Attention. A CPU takes a block of queries at a time, and so never holds the scores whole."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops import Attrs, Op, Spec
 from teletensor_protocol.ops import attention as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import attention as cuda
 from teletensor_worker.backends.layers import Attending, Gradients, Scoring
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.registry import PREPARERS, Kernel
 
 _Block: TypeAlias = tuple[slice, slice, slice]  # Of the batch, the heads and the queries.
 
@@ -44,7 +47,7 @@ def _scores(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
     return scores
 
 
-def _survival(arrays: Attending, dropout: float, block: _Block) -> Array:
+def _survival(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
     """0 for each weight that is dropped, and else the factor that makes up for those.
 
     A weight's fate is SplitMix64 of its seed and its position, as in attention.cuh.
@@ -58,8 +61,8 @@ def _survival(arrays: Attending, dropout: float, block: _Block) -> Array:
     bits = seeds + positions * 0x9E3779B97F4A7C15
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-    factor = dtypes.widen_half(arrays.query.dtype).type(1 / (1 - dropout) if dropout < 1 else 0)
-    return (bits >> 32 >= int(dropout * 2**32)) * factor
+    factor = dtypes.widen_half(arrays.query.dtype).type(scoring.survival)
+    return (bits >> 32 >= scoring.threshold) * factor
 
 
 def _forward(arrays: Attending, scoring: Scoring) -> None:
@@ -71,7 +74,7 @@ def _forward(arrays: Attending, scoring: Scoring) -> None:
         total = weights.sum(-1, keepdims=True)
         total[total == 0] = 1
         if scoring.dropout:
-            weights *= _survival(arrays, scoring.dropout, block)
+            weights *= _survival(arrays, scoring, block)
         mixed = _grouped(weights, value) @ _grouped(value, value)
         arrays.out[block] = mixed.reshape(arrays.out[block].shape) / total
         if arrays.logsumexp is not None:
@@ -89,7 +92,7 @@ def _backward(arrays: Attending, grads: Gradients, scoring: Scoring) -> None:
         kept = weights = _grouped(np.exp(scores), key)
         to_weights = grad @ value.mT
         if scoring.dropout:
-            survival = _grouped(_survival(arrays, scoring.dropout, block), key)
+            survival = _grouped(_survival(arrays, scoring, block), key)
             kept, to_weights = weights * survival, to_weights * survival
         to_scores = weights * (to_weights - (grad * out).sum(-1, keepdims=True)) * scoring.scale
         grads.query[block] = (to_scores @ key).reshape(grads.query[block].shape)
@@ -99,53 +102,27 @@ def _backward(arrays: Attending, grads: Gradients, scoring: Scoring) -> None:
             grads.key[block[0]], grads.value[block[0]] = to_key, to_value
 
 
-def _attending(
-    inputs: tuple[Array, ...], dropout: float, out: Array, logsumexp: Array | None
-) -> Attending:
-    query, key, value, *rest = inputs
-    seeds = rest.pop() if dropout else None
-    return Attending(query, key, value, rest[0] if rest else None, seeds, out, logsumexp)
+def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
+    scoring, gpu = Scoring(*(attrs[name] for name in Scoring._fields)), backend.gpu
+    first = 0 if op is rows.attention else 3  # Where the query is among the inputs.
+    forward = functools.partial(cuda.forward, gpu) if gpu else _forward
+    backward = functools.partial(cuda.backward, gpu) if gpu else _backward
+
+    def run(outputs: list[Array], inputs: list[Array]) -> None:
+        query, key, value, *rest = inputs[first:]
+        seeds = rest.pop() if scoring.dropout else None
+        operands = query, key, value, rest[0] if rest else None, seeds
+        if not math.prod(query.shape[:3]) * key.shape[2]:
+            for out in outputs:
+                out.fill(0)
+        elif op is rows.attention:
+            logsumexp = outputs[1] if attrs["logsumexp"] else None
+            forward(Attending(*operands, outputs[0].swapaxes(1, 2), logsumexp), scoring)
+        else:
+            grads = Gradients(inputs[0], *(out.swapaxes(1, 2) for out in outputs))
+            backward(Attending(*operands, inputs[1], inputs[2]), grads, scoring)
+
+    return Kernel(run, capturable=True)
 
 
-def _has_scores(arrays: Attending) -> bool:
-    return bool(math.prod(arrays.query.shape[:3]) * arrays.key.shape[2])
-
-
-@implements(rows.attention)
-def attention(
-    backend: Backend,
-    outputs: list[Array],
-    *inputs: Array,
-    causal: bool,
-    scale: float,
-    dropout: float,
-    logsumexp: bool,
-) -> None:
-    totals = outputs[1] if logsumexp else None
-    arrays = _attending(inputs, dropout, outputs[0].swapaxes(1, 2), totals)
-    if not _has_scores(arrays):
-        for out in outputs:
-            out.fill(0)
-    else:
-        _forward(arrays, Scoring(causal, scale, dropout))
-
-
-@implements(rows.attention_backward)
-def attention_backward(
-    backend: Backend,
-    outputs: list[Array],
-    grad: Array,
-    out: Array,
-    logsumexp: Array,
-    *inputs: Array,
-    causal: bool,
-    scale: float,
-    dropout: float,
-) -> None:
-    arrays = _attending(inputs, dropout, out, logsumexp)
-    grads = Gradients(grad, *(each.swapaxes(1, 2) for each in outputs))
-    if not _has_scores(arrays):
-        for each in outputs:
-            each.fill(0)
-    else:
-        _backward(arrays, grads, Scoring(causal, scale, dropout))
+PREPARERS.update(dict.fromkeys([rows.attention, rows.attention_backward], _prepare))

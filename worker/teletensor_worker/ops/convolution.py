@@ -1,4 +1,4 @@
-"""Convolution as products of the weights with blocks of unfolded windows.
+"""Convolution: on cuDNN, or else as products of the weights with blocks of unfolded windows.
 
 All three passes relate the same three arrays: x, weight and y. Each writes one of them.
 """
@@ -13,6 +13,8 @@ from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Attrs, Op, Spec
 from teletensor_protocol.ops import convolution as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import cudnn_convolution
+from teletensor_worker.backends.cuda.cudnn_convolution import Written
 from teletensor_worker.backends.layers import Geometry
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import PREPARERS, Kernel
@@ -110,28 +112,34 @@ def _write_weight(backend: Backend, geometry: Geometry, x: Array, weight: Array,
 
 
 # Where x, weight and y are among a row's two inputs and its output.
-_PASSES: dict[Op, tuple[Pass, Shape]] = {
-    rows.convolution: (_write_y, (0, 1, 2)),
-    rows.convolution_backward_input: (_write_x, (2, 1, 0)),
-    rows.convolution_backward_weight: (_write_weight, (1, 2, 0)),
+_PASSES: dict[Op, tuple[Written, Pass, Shape]] = {
+    rows.convolution: ("y", _write_y, (0, 1, 2)),
+    rows.convolution_backward_input: ("x", _write_x, (2, 1, 0)),
+    rows.convolution_backward_weight: ("weight", _write_weight, (1, 2, 0)),
 }
 
 
 def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
-    write, places = _PASSES[op]
+    written, write, places = _PASSES[op]
     geometry = Geometry(*(attrs[name] for name in Geometry._fields))
-    rank = len(specs[0].shape)
-    order = (0, rank - 1, *range(1, rank - 1)) if attrs["channels_last"] else None
+    (result,), rank = op.infer(specs, attrs), len(specs[0].shape)
+    order = (0, rank - 1, *range(1, rank - 1)) if attrs["channels_last"] else tuple(range(rank))
+    shapes = (*(spec.shape for spec in specs), tuple(result.shape[dim] for dim in order))
+    if any(0 in shape for shape in shapes):
+        return Kernel(lambda outputs, inputs: outputs[0].fill(0), capturable=True)
+    options = geometry, attrs["channels_last"], attrs["tf32"]
+    fused = backend.gpu and cudnn_convolution.prepare(
+        backend.gpu, written, result.dtype, shapes, *options
+    )
 
     def run(outputs: list[Array], inputs: list[Array]) -> None:
-        out = outputs[0].transpose(order) if order else outputs[0]
-        arrays = [*inputs, out]
-        if all(array.size for array in arrays):
-            write(backend, geometry, *(arrays[at] for at in places))
+        arrays = [*inputs, outputs[0].transpose(order)]
+        if fused:
+            fused(arrays)
         else:
-            out.fill(0)
+            write(backend, geometry, *(arrays[at] for at in places))
 
-    return Kernel(run)
+    return Kernel(run, capturable=bool(fused))
 
 
 PREPARERS.update(dict.fromkeys(_PASSES, _prepare))

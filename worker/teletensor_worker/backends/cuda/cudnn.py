@@ -1,0 +1,144 @@
+"""cuDNN, through NVIDIA's frontend. A graph is built once, and then only given addresses."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.base import Array
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+log = logging.getLogger(__name__)
+
+# The frontend has no type annotations.
+Graph: TypeAlias = Any
+GraphTensor: TypeAlias = Any
+KernelCache: TypeAlias = Any
+
+CACHED_PLANS = 1024
+
+_TYPES = {
+    dtypes.float16: "HALF",
+    dtypes.bfloat16: "BFLOAT16",
+    dtypes.float32: "FLOAT",
+    dtypes.float64: "DOUBLE",
+    dtypes.int32: "INT32",
+    dtypes.int64: "INT64",
+}
+_SPARE_WORKSPACE = 256 << 20
+
+
+class Plan(NamedTuple):
+    gpu: Gpu
+    graph: Graph
+    handle: int
+    workspace_bytes: int
+
+    def __call__(self, arrays: Sequence[Array]) -> None:
+        """Takes an aligned array for each layout that the plan was built with."""
+        address = self.gpu.address
+        workspace = self.gpu.empty(self.workspace_bytes, np.uint8) if self.workspace_bytes else None
+        self.graph._execute(
+            dict(enumerate(map(address, arrays), 1)),
+            0 if workspace is None else address(workspace),
+            self.handle,
+        )
+
+
+class Cudnn:
+    def __init__(self, gpu: Gpu) -> None:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        # The frontend looks for these by name alone, and so finds only what is loaded already.
+        for name in ("cudart", "nvrtc", "cublasLt", "cudnn"):
+            load_nvidia_dynamic_lib(name)
+        self._gpu, self.frontend = gpu, _import_frontend()
+        self._handle = self.frontend.create_handle()
+        self.frontend.set_stream(self._handle, gpu.stream.ptr)
+
+    def plan(
+        self,
+        inputs: Sequence[Layout],
+        outputs: Sequence[Layout],
+        describe: Callable[[Graph, list[GraphTensor]], Sequence[GraphTensor]],
+        *,
+        tensor_cores: bool = True,
+        kernel_cache: KernelCache = None,
+    ) -> Plan | None:
+        """`describe` makes the outputs from the inputs. None if cuDNN has no way to run that."""
+        frontend, notes = self.frontend, self.frontend.numerical_note
+        wide = self._type(dtypes.widen_half(inputs[0].dtype))
+        graph = frontend.pygraph(
+            io_data_type=self._type(inputs[0].dtype),
+            intermediate_data_type=wide,
+            compute_data_type=wide,
+            handle=self._handle,
+            kernel_cache=kernel_cache,
+        )
+        tensors = [
+            graph.tensor(x.shape, x.strides, self._type(x.dtype), name=str(uid), uid=uid)
+            for uid, x in enumerate(inputs, 1)
+        ]
+        try:
+            made = zip(describe(graph, tensors), outputs, strict=True)
+            for uid, (tensor, x) in enumerate(made, len(inputs) + 1):
+                tensor.set_output(True).set_dim(x.shape).set_stride(x.strides).set_uid(uid)
+                tensor.set_data_type(self._type(x.dtype))
+            graph.validate()
+            graph.build_operation_graph()
+            graph.create_execution_plans([frontend.heur_mode.A, frontend.heur_mode.FALLBACK])
+            inexact = [notes.DOWN_CONVERT_INPUTS, *([] if tensor_cores else [notes.TENSOR_CORE])]
+            graph.deselect_numeric_notes(inexact)
+            nbytes = sum(x.nbytes for x in (*inputs, *outputs))
+            graph.deselect_workspace_greater_than(4 * nbytes + _SPARE_WORKSPACE)
+            graph.check_support()
+            graph.build_plans()
+        except (frontend.cudnnGraphNotSupportedError, RuntimeError) as error:
+            log.debug("cuDNN refused %s: %s", inputs, error)
+            return None
+        return Plan(self._gpu, graph, self._handle, graph.get_workspace_size())
+
+    def _type(self, dtype: DType) -> object:
+        return getattr(self.frontend.data_type, _TYPES[dtype])
+
+
+def _import_frontend() -> Any:
+    """Left alone it imports PyTorch wherever that is installed, which takes seconds."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("cudnn")
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+
+
+@functools.cache
+def library(gpu: Gpu) -> Cudnn | None:
+    """None without cuDNN, which has no wheels for some Pythons and which older installs lack."""
+    try:
+        return Cudnn(gpu)
+    except (ImportError, RuntimeError) as error:
+        log.warning(
+            "convolution and attention will be slow without cuDNN; install teletensor[cuda12] or "
+            "teletensor[cuda13] again (%s)",
+            error,
+        )
+        return None
+
+
+def scratch(gpu: Gpu, layout: Layout) -> Array:
+    """New memory, holding old data. The strides must not be negative."""
+    block = gpu.empty(layout.span()[1], np.uint8)
+    steps = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    return type(block)(layout.shape, layout.dtype, block.data, steps)
