@@ -1,12 +1,9 @@
 """The arithmetic of views: from one layout to another, with no data in sight."""
 
-import math
-from collections.abc import Iterator
 from typing import TypeAlias
 
-import numpy as np
-
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks as blocks
 from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_strides
 
 # A basic index with no Ellipsis: one in-range, non-negative int or one slice for every dimension,
@@ -114,17 +111,3 @@ def resize(layout: Layout, shape: Shape, strides: Shape | None) -> Layout:
         if filled[dim] < 0:
             filled[dim] = 1 if dim == len(shape) - 1 else max(shape[dim + 1], 1) * filled[dim + 1]
     return Layout(layout.dtype, layout.offset, shape, tuple(filled))
-
-
-def blocks(shape: Shape, limit: int) -> Iterator[Key]:
-    """Cuts a shape, in row-major order, into boxes of at most `limit` elements."""
-    if math.prod(shape) <= limit:
-        if 0 not in shape:
-            yield (slice(None),) * len(shape)
-        return
-    dim = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= limit)
-    step = limit // math.prod(shape[dim + 1 :])
-    rest = (slice(None),) * (len(shape) - dim - 1)
-    for outer in np.ndindex(shape[:dim]):
-        for start in range(0, shape[dim], step):
-            yield (*outer, slice(start, start + step), *rest)
