@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import Attrs, Op, elementwise
+
+if TYPE_CHECKING:
+    from teletensor._core.dense import Dense
 
 # What may stand beside a tensor. Arrays and lists are uploaded; NumPy's scalars count as Python's.
 Value: TypeAlias = "Tensor | Number | np.generic | HostArray | Sequence[Any]"
@@ -62,6 +65,11 @@ def call(
         if results and target is not None:
             target._data = results.pop()
     return [*map(tensor_type._wrap, results)] if results else []
+
+
+def is_offered(op: Op, tensor: Tensor) -> bool:
+    """Whether the workers that hold a tensor have a row. One of an older release may lack it."""
+    return all(op.name in cast("Dense", x).device._link.channel.ops for x in tensor._data.parts)
 
 
 def placement(device: object) -> Placement:

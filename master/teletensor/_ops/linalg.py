@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from teletensor._base import host
 from teletensor._base.args import as_dim, as_float, public
-from teletensor._core.dispatch import Value, call, deliver
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import Value, call, deliver, is_offered
 from teletensor._ops.indexing import as_tensors
 from teletensor._ops.operators import operator
 from teletensor_protocol import dtypes
@@ -97,6 +98,9 @@ def _summed_bmm(batch1: Tensor, batch2: Tensor) -> Tensor:
     return matmul(side_by_side, batch2.reshape(count * inner, batch2.shape[2]))
 
 
+_RANKS: dict[object, tuple[int, int]] = {mv: (2, 1), mm: (2, 2), bmm: (3, 3)}
+
+
 def _add_product(
     multiply: Callable[[Tensor, Tensor], Tensor],
     input: Tensor,
@@ -110,19 +114,33 @@ def _add_product(
     input, a, b = as_tensors([input, a, b])
     dtype = common_dtype([Spec.of(x._data.layout) for x in (input, a, b)])
     beta, alpha = (host.as_element(number, dtype) for number in (beta, alpha))
+    if multiply in _RANKS and beta == 1 and alpha and _is_one_op(input, a, b):
+        attrs = {"alpha": float(alpha.real), "activation": "none", "tf32": False}
+        (product,) = call(rows.affine, [*_factors(a, b, *_RANKS[multiply]), input], attrs)
+        return product if target is None else _store_product(target, product, dtype)
     # Scaling is often there to bring a product back into float16's range, so it must come first.
     working = dtypes.widen_half(dtype) if alpha != 1 and dtype == dtypes.float16 else dtype
     product = multiply(a.to(working), b.to(working))
     if broadcast(input.shape, product.shape) != product.shape:
         raise ValueError(f"input does not broadcast to the product's shape, {product.shape}")
-    if target is not None:  # `copy_` alone would broadcast, and would convert to any dtype.
-        slot = Spec(target.shape, target.dtype).layout()
-        elementwise.add.check_target([Spec(product.shape, dtype)], slot)
     if alpha != 1:
         product = product.mul_(alpha) if alpha else product.zero_()
     if beta:
         product.add_(input if beta == 1 else input.to(working) * beta)
-    return product.to(dtype) if target is None else target.copy_(product)
+    return product.to(dtype) if target is None else _store_product(target, product, dtype)
+
+
+def _is_one_op(input: Tensor, a: Tensor, b: Tensor) -> bool:
+    """Whether the worker can add to the product as it makes it, and so round only once."""
+    plain = all(type(x._data) is Dense and x.dtype == a.dtype for x in (input, a, b))
+    return plain and a.dtype in dtypes.FLOATING and is_offered(rows.affine, a)
+
+
+def _store_product(target: Tensor, product: Tensor, dtype: dtypes.DType) -> Tensor:
+    """`copy_` alone would broadcast, and would convert to any dtype."""
+    slot = Spec(target.shape, target.dtype).layout()
+    elementwise.add.check_target([Spec(product.shape, dtype)], slot)
+    return target.copy_(product)
 
 
 @public

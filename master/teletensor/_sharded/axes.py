@@ -63,6 +63,10 @@ def _matmul(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels
     ]
 
 
+def _affine(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    return _matmul(inputs[:2], result, attrs) + _broadcast(inputs[2:], result, attrs)
+
+
 def _cdist(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
     a, b = map(len, inputs)
     rank = len(result)
@@ -128,6 +132,7 @@ _BY_OP: dict[Op, Rule] = {
     indexing.scatter: _along_dim,
     indexing.cat: _along_dim,
     linalg.matmul: _matmul,
+    linalg.affine: _affine,
     linalg.cross: _along_dim,
     linalg.cdist: _cdist,
     random.multinomial: _batch(1),

@@ -1,8 +1,18 @@
 """Products of vectors and matrices, and distances between points."""
 
+from typing import Literal, TypeAlias
+
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops.rules import broadcast, common_dtype, require, require_dim
+from teletensor_protocol.ops.rules import (
+    broadcast,
+    common_dtype,
+    require,
+    require_broadcast,
+    require_dim,
+)
 from teletensor_protocol.ops.table import Family, Spec, row
+
+Activation: TypeAlias = Literal["none", "relu", "gelu_tanh"]
 
 
 @row(Family.LINALG)
@@ -15,6 +25,21 @@ def matmul(a: Spec, b: Spec) -> Spec:
     if a.shape[-1] != inner:
         raise ValueError(f"the inner sizes {a.shape[-1]} and {inner} differ")
     return Spec((*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns), dtype)
+
+
+@row(Family.LINALG)
+def affine(
+    a: Spec, b: Spec, *addends: Spec, alpha: float, activation: Activation, tf32: bool
+) -> Spec:
+    """`activation(alpha * a @ b + addends)`. With `tf32`, a GPU may round float32 factors to it."""
+    (result,) = matmul.infer([a, b], {})
+    require(result.dtype, dtypes.INEXACT if activation == "none" else dtypes.FLOATING)
+    if len(addends) > 2:
+        raise ValueError("there are at most two addends")
+    for addend in addends:
+        require(addend.dtype, (result.dtype,), "an addend")
+        require_broadcast(addend.shape, result.shape)
+    return result
 
 
 @row(Family.LINALG)

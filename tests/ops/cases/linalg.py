@@ -33,13 +33,14 @@ def product(name, row, reference, shapes, bad, takes=dtypes.NUMERIC):
 def added_product(name, multiply, shapes, bad):
     def samples(make):
         yield from of_shapes(*shapes)(make)
-        for beta, alpha in [(2, 3), (0, 1), (1, 0)]:
+        for beta, alpha in [(2, 3), (0, 1), (1, 0), (1, 2)]:
             yield from of_shapes(shapes[0], beta=beta, alpha=alpha)(make)
 
     def reference(input, a, b, beta=1, alpha=1):
         return (beta * input + alpha * multiply(a, b)).astype(input.dtype)
 
-    return Case(name, None, dtypes.NUMERIC, samples, reference, ulps=2, scale=60, bad=misfits(*bad))
+    row = "affine" if multiply is np.matmul else None
+    return Case(name, row, dtypes.NUMERIC, samples, reference, ulps=2, scale=60, bad=misfits(*bad))
 
 
 def cross_samples(make):

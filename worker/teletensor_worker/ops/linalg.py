@@ -1,8 +1,38 @@
+"""Products. On a GPU those of inexact dtypes go to cuBLAS, and only the rest come as arrays."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.ops import linalg as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.registry import Kernel, implements, launches
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+
+@launches(rows.matmul, rows.affine)
+def _by_cublas(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    from teletensor_worker.backends.cuda.product import Product
+
+    (out,), (a, b, *addends) = outputs, (x for x in inputs if isinstance(x, Layout))
+    if out.dtype not in dtypes.INEXACT or 0 in a.shape + b.shape or attrs.get("alpha") == 0:
+        return None  # With an alpha of 0, cuBLAS would drop the factors' NaNs.
+    if attrs.get("activation", "none") != "none" and out.dtype == dtypes.float64:
+        return None
+    return Kernel(launch=Product(gpu, out, a, b, addends, **attrs), capturable=True)
+
+
+def _product(backend: Backend, a: Array, b: Array, dtype: DType, out: Array = None) -> Array:
+    return backend.xp.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False), out=out)
 
 
 @implements(rows.matmul)
@@ -10,15 +40,36 @@ def matmul(backend: Backend, outputs: list[Array], a: Array, b: Array) -> None:
     (out,) = outputs
     if a.size == 0 or b.size == 0:
         out.fill(0)
-        return
-    # cuBLAS sums float16 products in float32 by itself. NumPy has no fast loop for either half.
-    native = backend.name == "cupy" and out.dtype == dtypes.float16
-    dtype = out.dtype if native else dtypes.widen_half(out.dtype)
-    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
-    if dtype == out.dtype:
-        backend.xp.matmul(a, b, out=out)
+    elif out.dtype in dtypes.HALF:  # NumPy has no fast loop for either half.
+        store(backend, out, _product(backend, a, b, dtypes.float32))
     else:
-        store(backend, out, backend.xp.matmul(a, b))
+        _product(backend, a, b, out.dtype, out)
+
+
+@implements(rows.affine)
+def affine(
+    backend: Backend,
+    outputs: list[Array],
+    a: Array,
+    b: Array,
+    *addends: Array,
+    alpha: float,
+    activation: rows.Activation,
+    tf32: bool,
+) -> None:
+    xp, (out,) = backend.xp, outputs
+    total = xp.empty(out.shape, dtypes.float32) if out.dtype in dtypes.HALF else out
+    matmul(backend, [total], a, b)
+    if alpha != 1:
+        total *= alpha
+    for addend in addends:
+        total += addend.astype(total.dtype, copy=False)
+    if activation == "relu":
+        xp.maximum(total, 0, out=total)
+    elif activation == "gelu_tanh":
+        total *= 0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * (total + 0.044715 * total**3))
+    if total is not out:
+        store(backend, out, total)
 
 
 @implements(rows.cross)
