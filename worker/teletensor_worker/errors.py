@@ -32,6 +32,10 @@ class BadIndexError(RefusedError):
 
     kind = "index"
 
+    @staticmethod
+    def of(index: int, size: int) -> "BadIndexError":
+        return BadIndexError(f"index {index} is out of range for a dimension of size {size}")
+
 
 class BadValueError(RefusedError):
     """The op is not defined for the values in its inputs."""

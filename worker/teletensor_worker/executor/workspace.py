@@ -76,6 +76,7 @@ class Workspace:
                 return self._call(command, request)
             return self._serve(command, payload)
         except Exception as error:
+            self.storages.doubts.settle()  # So that failures are reported in order.
             failure = self._failure(command, type(request).__name__.lower(), error)
             for number in self._written(request):
                 if number in self.storages.by_id:
@@ -119,6 +120,7 @@ class Workspace:
                 return Outcome(m.Scalar.of(np.int64(storage.nbytes)))
             case m.Synchronize():
                 self._backend.synchronize()
+                storages.doubts.settle()
                 for failure in self._unreported.values():
                     return Outcome(failure)
             case m.Dismiss(origin):
@@ -148,15 +150,23 @@ class Workspace:
         signature, operands, outputs, _ = call
         plan = cap = None
         started = False
+        doubts, mask = self.storages.doubts, 0
         try:
             plan = self._planner.plan(signature)
             if len(operands) != len(plan.inputs) or len(outputs) != len(plan.outputs):
                 raise InvalidError("the operands are not as many as the signature says")
             if plan.heavy and self._backend.name == "numpy":
                 cap = headroom.Cap(headroom.available(self._backend.total_memory))
+            if doubts.open or plan.kernel.can_fail:
+                mask = self._watch(command, plan, operands, outputs)
             if plan.target is None:
-                return self._create(plan, operands, outputs)
-            target = self.storages.writable(outputs[0], plan.target.needs)
+                outcome = self._create(plan, operands, outputs)
+                for number in outputs if mask else ():
+                    doubts.cast(self.storages.by_id[number], mask, is_new=True)
+                return outcome
+            target = self.storages.target(outputs[0], plan.target.needs)
+            if mask:
+                doubts.cast(target, mask, is_new=False)
             if plan.kernel.launch and (values := self._values(plan, operands, outputs[0])):
                 started = True
                 plan.kernel.launch(target.buffer.ptr + plan.target.start, *values)
@@ -167,14 +177,37 @@ class Workspace:
             plan.kernel.run([out], inputs)
             return _DONE
         except Exception as error:
-            failure = self._failure(command, plan.op if plan else "call", error)
+            cause = self.earliest_cause(error, (*outputs, *operands))
+            failure = self._failure(command, plan.op if plan else "call", cause)
             intact = not started or isinstance(error, RefusedError)
             for number in outputs[: limits.MAX_OPERANDS]:
                 self.storages.spoil(number, failure, intact=intact)
             return Outcome(failure)
         finally:
+            if mask:
+                doubts.unwatch()
             if cap:
                 cap.lift()
+
+    def _watch(self, command: m.Command, plan: Plan, operands: Operands, outputs: Operands) -> int:
+        """A size must not come from spoiled data, and a write that tests no flag must wait."""
+        kernel, find = plan.kernel, self.storages.by_id.get
+        touched = [each for number in (*operands, *outputs) if (each := find(number))]  # type: ignore[arg-type]
+        waits = plan.fresh is None or not (plan.target is None or kernel.guarded)
+        blame = None
+        if kernel.can_fail:
+            blame = lambda error, step: self._failure(command, plan.op, error)  # noqa: E731
+        return self.storages.doubts.watch(touched, blame, waits=waits)
+
+    def earliest_cause(self, error: Exception, numbers: Operands) -> Exception:
+        """An op that failed on the host should have been skipped, if an operand proves spoiled."""
+        if self.storages.doubts.open:
+            self.storages.doubts.settle()
+            for number in numbers:
+                storage = self.storages.by_id.get(number)  # type: ignore[arg-type]
+                if storage is not None and storage.failure is not None:
+                    return SpoiledError(storage.failure)
+        return error
 
     def _create(self, plan: Plan, operands: Operands, numbers: tuple[int, ...]) -> Outcome:
         self.storages.check_unused(numbers)
@@ -231,7 +264,7 @@ class Workspace:
             elif kind.clashes and operand == target:
                 return []
             else:
-                values.append(self.storages.usable(operand, kind.needs).buffer.ptr + kind.start)
+                values.append(self.storages.operand(operand, kind.needs).buffer.ptr + kind.start)
         return values
 
     def _inputs(
@@ -248,7 +281,7 @@ class Workspace:
             elif operand == target and at in plan.like_target:
                 inputs.append(out)  # CuPy copies an input that overlaps `out` without being it.
             else:
-                array = kind.over(self.storages.usable(operand, kind.needs).buffer)
+                array = kind.over(self.storages.operand(operand, kind.needs).buffer)
                 inputs.append(array.copy() if kind.clashes and operand == target else array)
         return inputs
 

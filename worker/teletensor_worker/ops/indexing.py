@@ -17,8 +17,7 @@ def checked_index(backend: Backend, index: Array, size: int, from_end: bool = Fa
     """`index` as int64 from the front, if it is in range. CuPy would wrap a bad one round."""
     least, greatest = extremes(backend, index) if index.size else (0, -1)
     if greatest >= size or least < (-size if from_end else 0):
-        bad = greatest if greatest >= size else least
-        raise BadIndexError(f"index {bad} is out of range for a dimension of size {size}")
+        raise BadIndexError.of(greatest if greatest >= size else least, size)
     index = index.astype(dtypes.int64, copy=False)
     return backend.xp.asarray(index % size) if least < 0 else index
 

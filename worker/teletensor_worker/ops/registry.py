@@ -45,6 +45,8 @@ class Kernel(NamedTuple):
     launch: Launch | None = None  # Does the same as `run`, for the layouts that it was made for.
     # Never waits for the device, uploads nothing, and takes scratch from CuPy's current allocator.
     capturable: bool = False
+    can_fail: bool = False  # May raise an error flag on the device, through `gpu.watch`.
+    guarded: bool = False  # Writes to no existing storage if `gpu.watch` is tripped.
 
 
 # Does, once for each signature, whatever need not be done on every call.

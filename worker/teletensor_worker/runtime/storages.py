@@ -4,25 +4,50 @@
 - A storage that was not touched keeps its bytes, and is *stalled*: usable again once the client
   dismisses the failure. One that was never or only partly written stays spoiled.
 - A storage that shares its buffer gets a copy before it is written. A borrowed one is refused.
+- On a GPU a failure may come to light later, with the same outcome. See `doubts.py`.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages.published import READ_ONLY
-from teletensor_worker.errors import BadValueError, InvalidError, NoRoomError, SpoiledError
+from teletensor_worker.backends.base import Backend
+from teletensor_worker.errors import (
+    BadValueError,
+    DeviceLostError,
+    InvalidError,
+    NoRoomError,
+    SpoiledError,
+)
+from teletensor_worker.runtime.doubts import Doubts
 from teletensor_worker.runtime.memory import Allocator, Block, Storage
 
 
 class Storages:
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, backend: Backend, allocator: Allocator) -> None:
         self.allocator = allocator
         self.by_id: dict[int, Storage] = {}
+        self.doubts = Doubts(backend, self._spoil)
         self._stalled: set[Storage] = set()
 
     def usable(self, number: int, needs: int) -> Storage:
-        """For reading its first `needs` bytes."""
+        """For reading its first `needs` bytes. Waits for the device if it is in doubt."""
+        self._settle(number)
+        return self.operand(number, needs)
+
+    def writable(self, number: int, needs: int) -> Storage:
+        """For changing it. Call this before looking at the buffer of any operand."""
+        self._settle(number)
+        return self.target(number, needs)
+
+    def _settle(self, number: int) -> None:
+        if self.doubts.open and self.by_id.get(number) in self.doubts.masks:
+            self.doubts.settle()
+
+    def operand(self, number: int, needs: int) -> Storage:
+        """`usable` with no wait, for an op that `doubts` watches."""
         storage = self.by_id.get(number)
         if storage is None:
             raise InvalidError(f"this client has no storage {number}")
@@ -32,9 +57,9 @@ class Storages:
             raise InvalidError(f"a view reaches byte {needs} of a storage of {storage.nbytes}")
         return storage
 
-    def writable(self, number: int, needs: int) -> Storage:
-        """For changing it. Call this before looking at the buffer of any operand."""
-        storage = self.usable(number, needs)
+    def target(self, number: int, needs: int) -> Storage:
+        """`writable` with no wait, likewise."""
+        storage = self.operand(number, needs)
         if storage.block is not None:
             if storage.is_borrowed:
                 raise BadValueError(READ_ONLY)
@@ -59,15 +84,19 @@ class Storages:
         storage = self.by_id.pop(number, None)
         if storage is not None:
             self._stalled.discard(storage)
+            if self.doubts.open:
+                self.doubts.forget(storage)
             self.allocator.release(storage)
 
     def spoil(self, number: int, failure: m.Failure, *, intact: bool) -> None:
         """An unused id becomes a storage that holds nothing but the failure."""
         storage = self.by_id.get(number)
-        if storage is None:
-            if len(self.by_id) < limits.MAX_STORAGES:
-                self.by_id[number] = Storage(None, 0, failure)
-            return
+        if storage is not None:
+            self._spoil(storage, failure, intact)
+        elif len(self.by_id) < limits.MAX_STORAGES:
+            self.by_id[number] = Storage(None, 0, failure)
+
+    def _spoil(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
         if not intact and storage.block is None:  # While it is shared, nothing has touched it.
             self._stalled.discard(storage)
         elif storage.failure is None:
@@ -81,5 +110,7 @@ class Storages:
                 self._stalled.remove(storage)
 
     def close(self) -> None:
+        with contextlib.suppress(DeviceLostError):
+            self.doubts.settle()  # No kernel may report to memory that has been given back.
         for number in list(self.by_id):
             self.free(number)

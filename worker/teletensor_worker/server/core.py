@@ -274,7 +274,7 @@ class Core:
 
     def _open(self, key: bytes) -> Session:
         budget = Budget("this client", self._policy.client_memory_limit)
-        storages = Storages(Allocator(self.backend, self._budget, budget))
+        storages = Storages(self.backend, Allocator(self.backend, self._budget, budget))
         services = (
             FileService(self._data_dir, storages, self._planner),
             PublishService(self._catalog, storages),

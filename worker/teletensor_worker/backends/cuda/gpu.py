@@ -16,7 +16,7 @@ from cupy_backends.cuda.api import driver, runtime
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.compiler import compile_cached
-from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel, Late
+from teletensor_worker.backends.cuda.kernel import NO_WATCH, VECTOR_BYTES, Kernel, Late
 
 _STATIC_SHARED_BYTES = 48 * 1024
 _CACHED_CUBINS = 1024
@@ -112,6 +112,7 @@ class Gpu:
         self.max_shared_bytes: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self.stream = _stream(device.id)
         self.stream.use()
+        self.watch = NO_WATCH  # The error flags that the running op tests and may raise.
         self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "compiler")
         self._cubins = functools.lru_cache(_CACHED_CUBINS)(self._start_compiling)
         # Written kernels are few, and stay. A generated one lasts as long as its launches.

@@ -38,6 +38,8 @@ class Late(NamedTuple):
 
 
 ADDRESS = Late("Q")
+WATCH = Late("32s")  # The `Watch` of watch.cuh. Pass `gpu.watch`.
+NO_WATCH = bytes(32)
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
