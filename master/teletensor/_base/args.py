@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from teletensor._base.errors import Error
+from teletensor._base.symbolic import Symbol
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
@@ -95,6 +96,8 @@ def as_int(value: Any, what: str) -> int:
 def as_float(value: Any, what: str) -> float:
     if not isinstance(value, float | int | numbers.Real):
         raise TypeError(f"{what} must be a real number, not {type(value).__name__}")
+    if type(value) is Symbol and value.tape.is_open and isinstance(value, float):
+        return value
     return float(value)
 
 

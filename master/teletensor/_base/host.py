@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from teletensor._base import dlpack
+from teletensor._base.symbolic import Symbol, settled
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType, Number
@@ -86,6 +87,11 @@ def as_number(value: Any) -> Number:
 
 def as_scalar(value: Number) -> np.generic:
     """A Python number in the wire dtype that holds it exactly."""
+    if type(value) is float:
+        return np.float64(value)
+    if isinstance(value, Symbol) and (scalar := value.as_scalar()) is not None:
+        return scalar
+    value = settled(value)
     if isinstance(value, float):
         return np.float64(value)
     if isinstance(value, bool):

@@ -13,9 +13,9 @@ _sites: dict[int, tuple[str, int]] = {}
 _counter = itertools.count(1)
 
 
-def current() -> int:
+def current(skip: int = 4) -> int:
     """The number of the nearest calling line outside this package, or 0."""
-    frame = sys._getframe(4)  # No call is issued from less deep within the package.
+    frame = sys._getframe(skip)  # No op is issued from less deep within the package.
     while (filename := frame.f_code.co_filename).startswith(_PACKAGE) and (back := frame.f_back):
         frame = back
     site = filename, frame.f_lineno

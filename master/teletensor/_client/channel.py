@@ -273,7 +273,7 @@ class Channel:
             self._retry_at = self.clock + _GRACE  # Long enough for every waiter to see it.
             return
         loss = ProtocolError if closed.code == "protocol" else WorkerLostError
-        if self.session.watches or self.session.cost_in_flight:
+        if self.session.has_tensors or self.session.cost_in_flight:
             self.last_lost = self.session
         self.session.lose(loss(f"the tensors on {endpoint} are lost: {closed.reason}"))
         self._greet()

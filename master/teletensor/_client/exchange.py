@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from teletensor._base import sites, striding
 from teletensor._base.errors import WorkerLostError
-from teletensor._client import transfers
+from teletensor._client import recording, transfers
 from teletensor._client.view import StorageView, zero_byte
 from teletensor_protocol import auth, limits
 from teletensor_protocol import messages as m
@@ -49,11 +49,18 @@ class Exchange:
         session.raise_if_lost()
         known = self._sources.setdefault(session, weakref.WeakKeyDictionary())
         if (there := device._link.live_session()) not in known:
-            known[there] = self._find_way(tensor.device, session, device)
+            with recording.using(None):
+                known[there] = self._find_way(tensor.device, session, device)
         return known[there]
 
     def fill(self, place: StorageView, tensor: StorageView, source: m.Source) -> None:
         """A failure spoils the whole storage of `place` for good."""
+        if (
+            recording.active
+            and (trace := recording.current())
+            and trace.copy(place, tensor, source)
+        ):
+            return
         dtype, _, shape, _ = tensor.layout
         for key in striding.blocks(shape, _CHUNK_BYTES // dtype.itemsize):
             self._send(tensor.index(key), place.index(key), source)

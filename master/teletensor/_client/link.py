@@ -19,6 +19,7 @@ from collections.abc import Callable
 import zmq
 
 from teletensor._base.errors import Error, ProtocolError
+from teletensor._client import recording
 from teletensor._client.channel import FAREWELL, TICK, Channel, Target
 from teletensor._client.session import Attachment, Pending, Session
 from teletensor._client.waker import TaskWaker, Waker, own_waker
@@ -86,6 +87,8 @@ class Link:
         """
         if self._is_locked_by_us():
             raise RuntimeError(_REENTERED)
+        if recording.active and (recorder := recording.current()):
+            recorder.notice(request)
         channel = self.channel
         if type(request) in channel.lacks:
             raise ProtocolError(

@@ -58,6 +58,12 @@ class Storage:
         session.watches[self.id] = watch
 
 
+class ProgramId(Storage):
+    """A program on a worker, which is dropped in the way that a storage is freed."""
+
+    __slots__ = ()
+
+
 class Session:
     """All of it is lost together, when the worker restarts or the lease runs out."""
 
@@ -79,6 +85,10 @@ class Session:
     @property
     def cost_in_flight(self) -> int:
         return self._log[-1][1] - self._log[0][1]
+
+    @property
+    def has_tensors(self) -> bool:
+        return any(type(watch()) is not ProgramId for watch in list(self.watches.values()))
 
     def has_room(self) -> bool:
         return self._log[-1][1] - self._log[0][1] < self.window and not self.lost

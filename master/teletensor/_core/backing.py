@@ -59,6 +59,10 @@ class Backing(abc.ABC):
         """What it is made of, each part being on one worker."""
         return (self,)
 
+    def with_parts(self, parts: Sequence[Dense]) -> Backing:
+        """The same tensor over other parts, whose shapes and strides are those of its own."""
+        return parts[0]
+
     @property
     def nbytes(self) -> int:
         return self.layout.nbytes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from teletensor._base import sites, striding
 from teletensor._base.errors import ProtocolError
-from teletensor._client import borrowed, transfers
+from teletensor._client import borrowed, recording, transfers
 from teletensor._client.session import Pending, Storage
 from teletensor._client.view import StorageView
 from teletensor._core.backing import Backing, Operand
@@ -110,6 +110,10 @@ def run(
     waits: list[Callable[[], list[Backing]]] | None = None,
 ) -> list[Backing]:
     """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
+    if recording.active and (recorder := recording.current()):
+        attrs = recorder.settle(attrs)
+        if (recorded := recorder.call(device, op, operands, attrs, target)) is not None:
+            return recorded
     kinds: list[Layout | DType] = []
     values: list[int | bytes] = []
     first = target
@@ -195,6 +199,8 @@ def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
 
 def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:
     """To all of the devices at once, and into new storages: if cut short, it has no effect."""
+    if recording.active and (recorder := recording.current()):
+        return recorder.upload(lambda: upload(parts, dtype))
     pairs = [(blank(device, data.shape, dtype), data) for device, data in parts]
     transfers.write(pairs)
     return [tensor for tensor, _ in pairs]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, overload
 import numpy as np
 
 from teletensor._base.args import Shaped, as_dim, public
+from teletensor._client import recording
 from teletensor._core.backing import Backing, Placement
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
@@ -136,6 +137,8 @@ class Tensor(_Methods):
 
     def storage_offset(self) -> int:
         """Where the first element lies in the storage, in elements."""
+        if recorder := recording.current():
+            recorder.notice_offset(self._data)
         return self._data.layout.offset
 
     def is_contiguous(self) -> bool:

@@ -54,6 +54,8 @@ def _division(rounding_mode: Rounding) -> Op:
 def _kind(value: Value) -> dtypes.Kind:
     if isinstance(value, Tensor):
         return dtypes.KINDS[value.dtype]
+    if isinstance(value, float):  # Without looking at it, which would tie a trace to its value.
+        return dtypes.Kind.FLOATING
     return dtypes.KINDS[host.as_dtype(np.asarray(value).dtype)]
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import random
 import secrets
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._base.args import Size, as_bool, as_float, as_int, public
+from teletensor._client import recording
 from teletensor._core.backing import Placement
 from teletensor._core.dispatch import Value, call, like
 from teletensor._core.tensor import Tensor
@@ -51,6 +52,7 @@ class Generator:
         self.seed()
 
     def manual_seed(self, seed: int) -> Self:
+        recording.interrupt("it seeds a generator")
         self._initial = as_int(seed, "the seed") % 2**64
         self._seeds.seed(self._initial)
         self._chosen = True
@@ -67,12 +69,16 @@ class Generator:
 
     def get_state(self) -> tuple[Any, ...]:
         """A plain value, from which `set_state` goes on at this point."""
+        recording.interrupt("it reads a generator's state")
         return self._initial, self._seeds.getstate()
 
     def set_state(self, new_state: tuple[Any, ...]) -> Self:
         initial, state = new_state
         self.manual_seed(initial)._seeds.setstate(state)
         return self
+
+    def _draw(self) -> int:
+        return self._seeds.getrandbits(63)
 
 
 _default = Generator()
@@ -90,7 +96,10 @@ if hasattr(os, "register_at_fork"):
 def next_seed(generator: Generator | None) -> int:
     if not isinstance(generator, Generator | None):
         raise TypeError(f"generator must be a tt.Generator, not {type(generator).__name__}")
-    return (generator or _default)._seeds.getrandbits(63)
+    draw = (generator or _default)._draw
+    if recording.active and (recorder := recording.current()) and not recorder.broken:
+        return cast(int, recorder.tape.draw(draw))
+    return draw()
 
 
 def manual_seed(seed: int) -> Generator:

@@ -227,6 +227,8 @@ def as_strided(
     dtype, offset, _, _ = input._data.layout
     if storage_offset is not None and (offset := as_int(storage_offset, "storage_offset")) < 0:
         raise ValueError(f"storage_offset cannot be negative, as {offset} is")
+    if storage_offset is not None:
+        input.storage_offset()  # So that a trace knows that the view depends on it.
     layout = Layout(dtype, offset, as_ints(size, "a size"), as_ints(stride, "a stride"))
     return wrap(input._data.restride(layout))
 

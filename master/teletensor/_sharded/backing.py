@@ -68,6 +68,9 @@ class Sharded(Backing):
     def _with(self, dim: int | None, parts: Sequence[Backing], layout: Layout) -> Sharded:
         return Sharded(self.workers, dim, cast("Sequence[Dense]", parts), layout)
 
+    def with_parts(self, parts: Sequence[Dense]) -> Sharded:
+        return self._with(self.sharded_dim, parts, self.layout)
+
     def _alone(self) -> Dense | None:
         """The part that is all there is, if one is."""
         return next((part for part in self._parts if part.layout.shape == self.layout.shape), None)

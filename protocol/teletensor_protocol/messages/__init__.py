@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
-from teletensor_protocol.messages import files, published, status
+from teletensor_protocol.messages import files, programs, published, status
 
 
 class Signature(NamedTuple):
@@ -132,7 +132,9 @@ TensorRequest: TypeAlias = (
     | Take
     | Unknown
 )
-Request: TypeAlias = TensorRequest | files.Request | published.Request | status.Request
+Request: TypeAlias = (
+    TensorRequest | programs.Request | files.Request | published.Request | status.Request
+)
 
 
 # What a reply says.
@@ -175,7 +177,15 @@ class Failure(NamedTuple):
 
 
 Result: TypeAlias = (
-    Done | Data | Scalar | Usage | Failure | files.Result | published.Result | status.Result
+    Done
+    | Data
+    | Scalar
+    | Usage
+    | Failure
+    | programs.Result
+    | files.Result
+    | published.Result
+    | status.Result
 )
 
 

@@ -92,8 +92,10 @@ class Session:
             self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
 
     def next_job(self) -> Job | None:
-        """None while it waits for data, or for its replies or offers to be taken."""
+        """None while it waits for data or a compiler, or for replies or offers to be taken."""
         if not self.queue or self._replies_cost >= limits.WINDOW_BYTES or self.outbox:
+            return None
+        if (awaited := self.workspace.programs.awaited) and not awaited.done():
             return None
         job = self.queue[0]
         request = job.command.request

@@ -12,10 +12,12 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import programs
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Array
 from teletensor_worker.errors import InvalidError, RefusedError, SpoiledError, new_failure
 from teletensor_worker.executor.plan import Plan, Planner, View
+from teletensor_worker.executor.programs import Compiler, Programs
 from teletensor_worker.executor.service import Service
 from teletensor_worker.runtime import headroom
 from teletensor_worker.runtime.memory import Storage
@@ -32,6 +34,7 @@ class Outcome(NamedTuple):
 
 
 _DONE = Outcome(m.Done())
+PAUSED = Outcome(m.Done())  # The command is to be run again, and will go on from where it is.
 
 
 Operands: TypeAlias = tuple[int | bytes, ...]
@@ -49,11 +52,13 @@ class Workspace:
     def __init__(
         self,
         planner: Planner,
+        compiler: Compiler,
         storages: Storages,
         services: Sequence[Service],
         shared: memoryview | None,
     ) -> None:
         self.storages = storages
+        self.programs = Programs(compiler, storages, self._failure)
         self._planner = planner
         self._backend = planner.backend
         self._allocator = storages.allocator
@@ -62,6 +67,7 @@ class Workspace:
         self._unreported: dict[int, m.Failure] = {}  # By origin, oldest first.
 
     def close(self) -> None:
+        self.programs.close()
         for service in self._services:
             service.close()
         self.storages.close()
@@ -70,10 +76,15 @@ class Workspace:
         """Runs a command. A take's payload may be a failure. Raises only DeviceLostError."""
         for number in command.freed:
             self.storages.free(number)
+            if number in self.programs.by_id:
+                self.programs.drop(number)
         request = command.request
         try:
             if type(request) is m.Call:
                 return self._call(command, request)
+            if isinstance(request, programs.Request):
+                result = self.programs.serve(command)
+                return PAUSED if result is None else Outcome(result)
             return self._serve(command, payload)
         except Exception as error:
             self.storages.doubts.settle()  # So that failures are reported in order.
@@ -86,9 +97,9 @@ class Workspace:
     def _written(self, request: m.Request) -> tuple[int, ...]:
         if isinstance(request, m.Write | m.SharedWrite | m.Take):
             return (request.storage,)
-        return (
-            () if isinstance(request, m.TensorRequest) else self._service(request).written(request)
-        )
+        if isinstance(request, m.TensorRequest | programs.Request):
+            return ()
+        return self._service(request).written(request)
 
     def _service(self, request: m.Request) -> Service:
         return next(each for each in self._services if isinstance(request, each.requests))
@@ -285,7 +296,7 @@ class Workspace:
                 inputs.append(array.copy() if kind.clashes and operand == target else array)
         return inputs
 
-    def _failure(self, command: m.Command, op: str, error: Exception) -> m.Failure:
+    def _failure(self, command: m.Command, op: str, error: Exception, site: int = 0) -> m.Failure:
         if isinstance(error, SpoiledError):
             return error.failure
         kind: m.FailureKind
@@ -298,7 +309,7 @@ class Workspace:
         else:
             self._backend.synchronize()
             kind, message = "internal", f"{type(error).__name__}: {error}"
-        failure = new_failure(op, kind, message, getattr(command.request, "site", 0))
+        failure = new_failure(op, kind, message, site or getattr(command.request, "site", 0))
         level = logging.ERROR if kind == "internal" else logging.DEBUG
         log.log(level, "%s failed: %r", op, failure.message)
         return self._keep_for_synchronize(command, failure)

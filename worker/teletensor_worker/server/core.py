@@ -20,8 +20,9 @@ from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.programs import Compiler
 from teletensor_worker.executor.session import Job, Session
-from teletensor_worker.executor.workspace import Outcome, Workspace
+from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.services.files import DataDir, FileService
@@ -64,6 +65,7 @@ class Core:
         self._dial = dial
         self._now = 0.0
         self._planner = Planner(backend)
+        self._compiler = Compiler(self._planner)
         self._budget = Budget("the worker", policy.memory_limit)
         self._incarnation = secrets.token_bytes(16)
         self._names = (f"client {number}" for number in itertools.count(1))
@@ -116,6 +118,11 @@ class Core:
                 return job
         return None
 
+    @property
+    def is_compiling(self) -> bool:
+        """Whether a client waits for another thread, whose end no socket will announce."""
+        return any(session.workspace.programs.awaited for session in self._turns)
+
     def release_ended(self) -> None:
         """Frees what ended sessions held. No job may be running."""
         while self._ended:
@@ -126,6 +133,9 @@ class Core:
         if session not in self._turns:
             return  # It ended while its command ran.
         del self._turns[session]
+        if outcome is PAUSED:
+            self._turns[session] = None
+            return
         # Or a watcher would hide, from the metrics, that the worker is stuck.
         self._totals.commands += type(job.command.request) is not Status
         if type(outcome.result) is m.Failure:
@@ -280,7 +290,9 @@ class Core:
             PublishService(self._catalog, storages),
             self.monitor,
         )
-        workspace = Workspace(self._planner, storages, services, self._policy.shared)
+        workspace = Workspace(
+            self._planner, self._compiler, storages, services, self._policy.shared
+        )
         transfers = SessionTransfers(self._dial)
         session = Session(key, next(self._names), workspace, transfers)
         self._transfers[session] = transfers

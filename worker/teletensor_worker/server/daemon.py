@@ -79,11 +79,12 @@ class Server:
                 if self._work():
                     self._tend(_BURST)
                     continue
-                seconds = _RETRY_SECONDS if self._core.backed_up else _TICK_SECONDS
+                is_pressed = self._core.backed_up or self._core.is_compiling
+                seconds = _RETRY_SECONDS if is_pressed else _TICK_SECONDS
                 busy = self._router.wait(seconds, eager=busy)
                 # One message only, since to find that there are no more would delay its reply.
                 self._tend(1)
-                if not busy:
+                if not busy and not is_pressed:
                     self._unlocked(self._core.tidy)
 
     @contextlib.contextmanager

@@ -1,0 +1,187 @@
+"""One traced call of a Python function: its trace, and how its results are put together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+from teletensor._base.symbolic import Symbol
+from teletensor._client import recording
+from teletensor._core.backing import Backing
+from teletensor._core.dense import Dense
+from teletensor._core.tensor import Tensor
+from teletensor._core.tracing import nested
+from teletensor._core.tracing.nested import Flat
+from teletensor._core.tracing.recorder import Break
+from teletensor._core.tracing.tracer import trace_fully
+from teletensor._core.tracing.traces import Trace
+
+UNFIT = object()  # What `TracedCall.run` gives in place of running.
+
+
+class _Argument(NamedTuple):
+    place: int
+
+
+class _Made(NamedTuple):
+    place: int
+
+
+class _Number(NamedTuple):
+    place: int
+
+
+class _Constant(NamedTuple):
+    value: object
+
+
+class TracedCall:
+    def __init__(self, trace: Trace, returned: Any, tensors: list[Tensor], flat: Flat) -> None:
+        """`tensors` are the distinct ones in `returned`, which is what the function returned."""
+        self.trace = trace
+        self._forms = [_form(each._data) for each in tensors]
+        self._is_dense = all(type(each._data) is Dense for each in (*tensors, *flat.tensors))
+        made = {id(tensor): at for at, tensor in enumerate(tensors)}
+
+        def described(leaf: Any) -> _Argument | _Made | _Number | _Constant:
+            if id(leaf) in flat.places:
+                return _Argument(flat.places[id(leaf)])
+            if type(leaf) is Symbol and leaf.tape is trace.tape:
+                return _Number(leaf.place)
+            return _Made(made[id(leaf)]) if id(leaf) in made else _Constant(leaf)
+
+        self._leaves = [described(leaf) for leaf in nested.leaves(returned)]
+        self._outline = nested.replaced(returned, iter([None] * len(self._leaves)))
+
+    def run(self, flat: Flat) -> Any:
+        values = self.trace.admit(flat.floats)
+        if values is None:
+            return UNFIT
+        data: Sequence[Backing]
+        if self._is_dense:
+            arguments = cast("list[Dense]", [each._data for each in flat.tensors])
+            data = self.trace.run_admitted(arguments, values)
+        else:
+            arguments = cast("list[Dense]", [p for each in flat.tensors for p in each._data.parts])
+            parts = iter(self.trace.run_admitted(arguments, values))
+            data = [form.with_parts([next(parts) for _ in form.parts]) for form in self._forms]
+        made = [*map(Tensor._wrap, data)]
+        leaves: list[Any] = []
+        for leaf in self._leaves:
+            if type(leaf) is _Made:
+                leaves.append(made[leaf.place])
+            elif type(leaf) is _Argument:
+                leaves.append(flat.tensors[leaf.place])
+            else:
+                leaves.append(values[leaf.place] if type(leaf) is _Number else leaf[0])
+        if self._outline is None:
+            return leaves[0]
+        return nested.replaced(self._outline, iter(leaves))
+
+
+def _form(data: Backing) -> Backing:
+    """Like `data`, but keeping no storage alive."""
+    parts = cast("Sequence[Dense]", data.parts)
+    return data.with_parts([Dense(part.device, cast(Any, None), part.layout) for part in parts])
+
+
+class FirstCall(NamedTuple):
+    returned: Any
+    call: TracedCall | Break
+    is_provisional: bool
+
+
+def trace_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    flat: Flat,
+    *,
+    keeps_uploads: bool,
+) -> FirstCall:
+    """Calls `function` with stand-ins for the tensors and floats in `flat`."""
+    returned: list[Any] = []
+
+    def run(proxies: list[Tensor], symbols: list[Any]) -> list[Tensor]:
+        stand_ins = _StandIns(flat, proxies, symbols)
+        given_args, given_kwargs = stand_ins.put_in((args, kwargs))
+        recorder = recording.current()
+        try:
+            result = function(*given_args, **given_kwargs)
+        finally:
+            if stand_ins.pass_on_changes() and recorder:
+                recorder.interrupt("it changes a list or a dict that it was given")
+        if recorder and not recorder.broken and (opaque := _opaque(result)):
+            recorder.interrupt(f"it returns a {opaque}, which may hide tensors")
+        returned.append(stand_ins.take_out(result))
+        found = (leaf for leaf in nested.leaves(returned[0]) if type(leaf) is Tensor)
+        return list({id(leaf): leaf for leaf in found if id(leaf) not in flat.places}.values())
+
+    tensors, trace, broken, is_provisional = trace_fully(
+        run, flat.tensors, flat.floats, keeps_uploads=keeps_uploads
+    )
+    result = returned.pop()
+    call = cast(Break, broken) if trace is None else TracedCall(trace, result, tensors, flat)
+    if any(type(leaf) is Symbol for leaf in nested.leaves(result)):
+        result = nested.replaced(result, map(nested.unwrapped, nested.leaves(result)))
+    return FirstCall(result, call, is_provisional)
+
+
+def _opaque(result: Any) -> str | None:
+    """The type of a result that a later call could not simply be given again."""
+    for leaf in nested.leaves(result):
+        kind = type(leaf)
+        is_ours = kind.__module__.partition(".")[0] in ("teletensor", "numpy", "ml_dtypes")
+        if not is_ours and not isinstance(leaf, int | float | complex | str | bytes | type | None):
+            return kind.__name__
+    return None
+
+
+class _StandIns:
+    """Copies of the arguments' containers, holding proxies and symbols."""
+
+    def __init__(self, flat: Flat, proxies: list[Tensor], symbols: list[Any]) -> None:
+        self._proxies = {id(real): proxy for real, proxy in zip(flat.tensors, proxies, strict=True)}
+        self._symbols = iter(symbols)
+        self._originals: dict[int, Any] = {
+            id(proxy): real for real, proxy in zip(flat.tensors, proxies, strict=True)
+        }
+        self._copies: list[tuple[Any, Any, list[Any]]] = []
+
+    def put_in(self, value: Any) -> Any:
+        if (items := nested.children(value)) is None:
+            if type(value) is float:
+                return next(self._symbols)
+            return self._proxies.get(id(value), value)
+        copy = nested.rebuilt(value, [self.put_in(item) for item in items])
+        if not isinstance(value, tuple):
+            self._copies.append((value, copy, _contents(copy)))
+        return copy
+
+    def take_out(self, value: Any) -> Any:
+        if id(value) in self._originals:
+            return self._originals[id(value)]
+        items = nested.children(value)
+        return value if items is None else nested.rebuilt(value, [*map(self.take_out, items)])
+
+    def pass_on_changes(self) -> bool:
+        """Does to the caller's containers what was done to the copies. Returns if anything was."""
+        changed = [
+            (original, copy)
+            for original, copy, before in self._copies
+            if [*map(id, before)] != [*map(id, _contents(copy))]
+        ]
+        if changed:
+            self._originals.update({id(copy): original for original, copy, _ in self._copies})
+        for original, copy in changed:
+            items = [nested.unwrapped(self.take_out(item)) for item in nested.children(copy) or ()]
+            original.clear()
+            if isinstance(original, list):
+                original.extend(items)
+            else:
+                original.update(zip(copy, items, strict=True))
+        return bool(changed)
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)

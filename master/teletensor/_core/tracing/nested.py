@@ -1,0 +1,142 @@
+"""Takes tensors and floats out of nested arguments or results, and puts others in their places."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from teletensor._base.symbolic import Symbol, exactly
+from teletensor._core.dense import Dense
+from teletensor._core.tensor import Tensor
+
+_PLAIN = frozenset({int, str, bytes, type(None)})  # None of these equals a value of another.
+_DICTS = (dict, OrderedDict, defaultdict)
+
+
+class _Identity:
+    """Stands for an object that cannot be hashed, and keeps its `id` from being used again."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Identity and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def is_sequence(value: object) -> bool:
+    kind = type(value)
+    return kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
+class Flat(NamedTuple):
+    key: list[Hashable]  # Equal for arguments that one trace serves.
+    tensors: list[Tensor]  # Each object once.
+    floats: list[float]
+    places: dict[int, int]  # In `tensors`, by `id`.
+
+
+def flatten(value: object) -> Flat:
+    flat = Flat([], [], [], {})
+    _flatten((value,), *flat)
+    return flat
+
+
+def _flatten(
+    items: Any,
+    key: list[Hashable],
+    tensors: list[Tensor],
+    floats: list[float],
+    places: dict[int, int],
+) -> None:
+    for item in items:
+        kind = type(item)
+        if kind is Tensor:
+            if id(item) in places:
+                key.append((Tensor, places[id(item)]))
+                continue
+            places[id(item)] = len(tensors)
+            tensors.append(item)
+            data = item._data
+            dtype, _, shape, strides = data.layout
+            if type(data) is Dense:
+                key.append((data.storage.session, dtype, shape, strides))
+            else:
+                parts = cast("tuple[Dense, ...]", () if data.is_sparse else data.parts)
+                own = [(p.storage.session, p.layout.shape, p.layout.strides) for p in parts]
+                key.append((data.device, data.sharded_dim, dtype, shape, strides, *own))
+        elif kind is float:
+            key.append(float)
+            floats.append(item)
+        elif kind in _PLAIN:
+            key.append(item)
+        elif is_sequence(item):
+            key.append((kind, len(item)))
+            _flatten(item, key, tensors, floats, places)
+        elif kind in _DICTS:
+            key.append((kind, *map(exactly, item)))
+            _flatten(item.values(), key, tensors, floats, places)
+        else:
+            key.append(by_value(item))
+
+
+def by_value(item: Any) -> Hashable:
+    """Or by identity, if it has no value that we can compare."""
+    if isinstance(item, np.ndarray):
+        return type(item), item.dtype, item.shape, hashlib.blake2b(item.tobytes()).digest()
+    if type(item) is slice:
+        return slice, *map(by_value, (item.start, item.stop, item.step))
+    if type(item) in (set, frozenset):
+        return type(item), frozenset(map(exactly, item))
+    try:
+        hash(item)
+    except TypeError:
+        if hasattr(item, "__dataclass_fields__"):
+            return _Identity(item), *map(_shallow, vars(item).values())
+        return _Identity(item)
+    return exactly(item)
+
+
+def _shallow(item: Any) -> Hashable:
+    return exactly(item) if isinstance(item, int | float | str | None) else _Identity(item)
+
+
+def rebuilt(value: Any, items: list[Any]) -> Any:
+    """A container like `value`, with other items."""
+    kind = type(value)
+    if kind in _DICTS:
+        result = value.copy()
+        result.update(zip(value, items, strict=True))
+        return result
+    return kind(items) if kind is tuple or kind is list else kind(*items)
+
+
+def children(value: Any) -> list[Any] | None:
+    """None unless it is a container."""
+    if type(value) in _DICTS:
+        return list(value.values())
+    return list(value) if is_sequence(value) else None
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if (items := children(value)) is None:
+        yield value
+    else:
+        for item in items:
+            yield from leaves(item)
+
+
+def replaced(value: Any, new_leaves: Iterator[Any]) -> Any:
+    if (items := children(value)) is None:
+        return next(new_leaves)
+    return rebuilt(value, [replaced(item, new_leaves) for item in items])
+
+
+def unwrapped(value: Any) -> Any:
+    return value.tape.values[value.place] if type(value) is Symbol else value

@@ -1,0 +1,120 @@
+"""Runs a function under a recorder, and then has the workers do what it asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from teletensor._base.symbolic import Real
+from teletensor._client import recording
+from teletensor._core.backing import Backing
+from teletensor._core.dense import Dense
+from teletensor._core.tensor import Tensor
+from teletensor._core.tracing.events import Called
+from teletensor._core.tracing.recorder import Break, Recorder, real
+from teletensor._core.tracing.traces import Result, Trace
+
+Function: TypeAlias = Callable[[list[Tensor], list[Any]], Sequence[Tensor]]
+
+
+class Traced(NamedTuple):
+    results: list[Tensor]
+    trace: Trace | None  # It takes and gives the parts of sharded tensors one by one.
+    broken: Break | None
+    # It left behind tensors that look like state set up on first use, which a second trace would
+    # find in place.
+    is_provisional: bool = False
+
+
+def trace(
+    function: Function, tensors: Sequence[Tensor], numbers: Sequence[Real]
+) -> tuple[list[Tensor], Trace | None]:
+    """Runs `function` once. There is no trace if it has to run plainly."""
+    results, made, _, _ = trace_fully(function, tensors, numbers)
+    return results, made
+
+
+def trace_fully(
+    function: Function,
+    tensors: Sequence[Tensor],
+    numbers: Sequence[Real],
+    *,
+    keeps_uploads: bool = True,
+) -> Traced:
+    if recording.current() or any(tensor.is_sparse for tensor in tensors):
+        why = "it is inside another trace" if recording.current() else "an argument is sparse"
+        return Traced(list(function(list(tensors), list(numbers))), None, Break(why))
+    recorder = Recorder(_send_alive, keeps_uploads=keeps_uploads)
+    given = [
+        each._data.with_parts([recorder.argument(part) for part in _parts(each)])
+        for each in tensors
+    ]
+    proxies = [Tensor._wrap(data) for data in given]
+    try:
+        with recording.using(recorder):
+            results = list(function(proxies.copy(), recorder.tape.given(numbers)))
+            if any(proxy._data is not data for proxy, data in zip(proxies, given, strict=True)):
+                recorder.interrupt("it changes the shape or the storage of an argument")
+            if any(result.is_sparse for result in results):
+                recorder.interrupt("a result is sparse")
+            if not recorder.tape.is_repeatable:
+                recorder.interrupt("it computes with a random seed")
+            parts = [] if recorder.broken else [p for each in results for p in _parts(each)]
+            located = [_result(recorder, part) for part in parts]
+    except Exception:
+        recorder.interrupt("it raised")  # What came before takes effect, as it would plainly.
+        raise
+    finally:
+        recorder.tape.is_open = False
+        for tensor, proxy, data in zip(tensors, proxies, given, strict=True):
+            if proxy._data is not data:
+                tensor._data = _real(proxy._data)
+            proxy._data = tensor._data
+    originals = {id(proxy): tensor for proxy, tensor in zip(proxies, tensors, strict=True)}
+    results = [originals.get(id(result), result) for result in results]
+    for result in results:
+        result._data = _real(result._data)
+    if recorder.broken:
+        return Traced(results, None, recorder.broken)
+    made = Trace(recorder, located)
+    escaped = recorder.alive().keys() - {result.slot for result in located}
+    _send_alive(recorder, None if escaped else made)
+    return Traced(results, made, None, bool(escaped) and _looks_like_state(recorder, escaped))
+
+
+def _parts(tensor: Tensor) -> Sequence[Dense]:
+    return cast("Sequence[Dense]", tensor._data.parts)
+
+
+def _result(recorder: Recorder, part: Dense) -> Result:
+    slot, _ = recorder.locate(part)
+    return Result(part.device, slot, part.layout, slot if slot < len(recorder.arguments) else None)
+
+
+def _real(data: Backing) -> Backing:
+    parts = cast("Sequence[Dense]", () if data.is_sparse else data.parts)
+    if all(real(part.storage) is part.storage for part in parts):
+        return data
+    return data.with_parts([Dense(p.device, real(p.storage), p.layout) for p in parts])
+
+
+def _send_alive(recorder: Recorder, made: Trace | None = None) -> None:
+    """Fills the very storages that the function was handed."""
+    alive = recorder.alive()
+    (made or Trace(recorder, (), alive)).send(
+        [each.storage for each in recorder.arguments],
+        [each.layout.offset for each in recorder.arguments],
+        recorder.tape.values,
+        alive,
+    )
+
+
+def _looks_like_state(recorder: Recorder, escaped: set[int]) -> bool:
+    """Whether one of them was changed in place, or owes nothing to the arguments."""
+    dependent = set(range(len(recorder.arguments)))
+    for event in recorder.events:
+        if isinstance(event, Called) and any(
+            type(each) is int and each in dependent for each in event.inputs
+        ):
+            dependent.update(event.outputs)
+    return bool(escaped & recorder.written or escaped - dependent)

@@ -1,0 +1,186 @@
+"""Decides where each value lies: in an input, in a result, or in the arena that temporaries share.
+
+A value takes over the place of one that is read for the last time, wherever its task allows that.
+This is what turns values back into writes in place.
+"""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import Family, elementwise
+from teletensor_worker.executor.programs.values import Values, is_harmless
+from teletensor_worker.ops.graph import Fused, Node, View
+
+Task: TypeAlias = Node | Fused
+Pairs: TypeAlias = Sequence[tuple[int, int]]
+
+_GRAIN = 256  # What cuBLAS and cuDNN like their operands aligned to.
+
+
+class Placement(NamedTuple):
+    """Places are numbered: the inputs, then the results, then the parts of the arena."""
+
+    tasks: list[Task]  # With the copies that it needs.
+    places: dict[int, int]  # By value.
+    offsets: list[int]  # Of the parts of the arena.
+    arena: int  # Its bytes.
+
+
+def _patches(task: Task) -> Pairs:
+    if isinstance(task, Fused):
+        return task.patches
+    return () if task.base is None else ((task.outputs[0].value, task.base),)
+
+
+def _may_share(task: Task) -> Pairs:
+    if isinstance(task, Fused):
+        return task.may_share
+    if not task.op.in_place:
+        return ()
+    ((new, layout),) = task.outputs
+    views = [(at, each) for at, each in enumerate(task.inputs) if type(each) is View]
+    if task.base is not None:
+        olds = [task.base]
+    elif task.op.family is Family.ELEMENTWISE:
+        olds = [view.value for _, view in views]
+    else:  # Such as a scatter, which in place touches only what it is asked to.
+        olds = [view.value for at, view in views if at == 0 and view.layout == layout]
+    harmed = {view.value for at, view in views if not is_harmless(task, at, view.layout, layout)}
+    return [(new, old) for old in olds if old not in harmed]
+
+
+def _whole_copy(new: int, old: int, nbytes: int) -> Node:
+    words = (dtypes.int64, dtypes.int32, dtypes.int16, dtypes.uint8)
+    dtype = next(each for each in words if not nbytes % each.itemsize)
+    layout = Layout.contiguous(dtype, (nbytes // dtype.itemsize,))
+    attrs = {"shape": layout.shape, "dtype": dtype}
+    return Node(elementwise.copy, (View(old, layout),), attrs, (View(new, layout),))
+
+
+class _Chains:
+    """Joins values into chains, each of which has one place. A chain is named by its first."""
+
+    def __init__(self, values: Values, tasks: Sequence[Task]) -> None:
+        self._values = values
+        self._graph = graph = values.graph
+        self._last_read = {value: at for at, task in enumerate(tasks) for value in task.reads}
+        for at, task in enumerate(tasks):
+            for _, old in _patches(task):
+                self._last_read[old] = max(self._last_read.get(old, at), at)
+        self._last_read.update(dict.fromkeys((*graph.results, *graph.updates), len(tasks)))
+        self.chains = {value: value for value in range(graph.inputs)}
+        self._occupants = dict(self.chains)  # The latest value of each chain.
+        self.tasks: list[Task] = []
+        for at, task in enumerate(tasks):
+            self._add(at, task)
+        for value, home in graph.updates.items():
+            if self.chains[value] != home:
+                self.tasks.append(_whole_copy(home, value, graph.sizes[home]))
+
+    def _add(self, at: int, task: Task) -> None:
+        patches = dict(_patches(task))
+        sharers = defaultdict(list)
+        for new, old in _may_share(task):
+            sharers[new].append(old)
+        for new in task.writes:
+            self._last_read.setdefault(new, at)
+            chain = self._choose(at, new, patches.get(new), sharers[new])
+            self.chains[new], self._occupants[chain] = chain, new
+            if new in patches and self.chains[patches[new]] != chain:
+                self.tasks.append(_whole_copy(new, patches[new], self._graph.sizes[new]))
+        self.tasks.append(task)
+
+    def _choose(self, at: int, new: int, patched: int | None, sharers: list[int]) -> int:
+        graph = self._graph
+        home = graph.updates.get(new, self._values.versions.get(new))
+        if home is not None and new not in graph.results:
+            occupant = self._occupants[home]
+            last_read = self._last_read.get(occupant, -1)
+            shares = occupant in sharers and patched in (None, occupant)
+            if last_read < at or (last_read == at and shares):
+                return home
+        for old in sharers:
+            chain = self.chains[old]
+            if (
+                patched in (None, old)
+                and chain >= graph.inputs
+                and self._occupants[chain] == old
+                and self._last_read[old] == at
+                and graph.sizes[old] == graph.sizes[new]
+            ):
+                return chain
+        return new
+
+
+class _Arena:
+    """Best fit, with neighbouring holes joined."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._holes: list[tuple[int, int]] = []  # Size and start, in order.
+        self._stops: dict[int, int] = {}  # By start.
+        self._starts: dict[int, int] = {}  # By stop.
+
+    def take(self, nbytes: int) -> int:
+        at = bisect.bisect_left(self._holes, (nbytes, 0))
+        if at < len(self._holes):
+            size, start = self._holes[at]
+            self._remove(start)
+            if size > nbytes:
+                self._insert(start + nbytes, start + size)
+            return start
+        start = self._starts.get(self.size, self.size)
+        if start < self.size:
+            self._remove(start)
+        self.size = start + nbytes
+        return start
+
+    def give_back(self, start: int, stop: int) -> None:
+        if stop in self._stops:
+            stop = self._remove(stop)
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        self._insert(start, stop)
+
+    def _insert(self, start: int, stop: int) -> None:
+        bisect.insort(self._holes, (stop - start, start))
+        self._stops[start], self._starts[stop] = stop, start
+
+    def _remove(self, start: int) -> int:
+        stop = self._stops.pop(start)
+        del self._starts[stop], self._holes[bisect.bisect_left(self._holes, (stop - start, start))]
+        return stop
+
+
+def rounded(nbytes: int) -> int:
+    return -(-max(nbytes, 1) // _GRAIN) * _GRAIN
+
+
+def place(values: Values, tasks: Sequence[Task]) -> Placement:
+    graph, joined = values.graph, _Chains(values, tasks)
+    chains = joined.chains
+    numbers = {value: value for value in range(graph.inputs)}
+    numbers |= {chains[value]: graph.inputs + at for at, value in enumerate(values.outputs)}
+    fixed = len(numbers)
+    last_use = {
+        chains[value]: at
+        for at, task in enumerate(joined.tasks)
+        for value in (*task.reads, *task.writes)
+    }
+    arena = _Arena()
+    offsets: list[int] = []
+    ending = defaultdict(list)
+    for at, task in enumerate(joined.tasks):
+        for value in task.writes:
+            if (chain := chains[value]) not in numbers:
+                numbers[chain], size = fixed + len(offsets), rounded(graph.sizes[chain])
+                offsets.append(start := arena.take(size))
+                ending[last_use[chain]].append((start, start + size))
+        for start, stop in ending.pop(at, ()):
+            arena.give_back(start, stop)
+    places = {value: numbers[chain] for value, chain in chains.items()}
+    return Placement(joined.tasks, places, offsets, arena.size)

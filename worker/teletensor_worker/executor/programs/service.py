@@ -1,0 +1,192 @@
+"""One client's programs, and the running of them.
+
+A run takes all the memory that it will need before its first step, so that a shortage changes
+nothing. A step that fails spoils the results, and stalls the inputs that the program writes.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeAlias
+
+from teletensor_protocol import limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.messages import programs as pm
+from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError, SpoiledError
+from teletensor_worker.executor.programs.arrangement import Arrangement, arrange
+from teletensor_worker.executor.programs.compiler import TURN_SECONDS, Compiler, Schedule, Turns
+from teletensor_worker.executor.programs.definition import Definition
+from teletensor_worker.executor.programs.placement import Placement
+from teletensor_worker.executor.programs.schedule import Frame, Launch
+from teletensor_worker.runtime.memory import Storage
+from teletensor_worker.runtime.storages import Storages
+
+# Makes an error into a failure, given the command, the op's name and the user's line.
+Fail: TypeAlias = Callable[[m.Command, str, Exception, int], m.Failure]
+
+_FUSED_ARRANGEMENTS = 8  # For each program. In any others it runs step by step.
+_DONE = m.Done()
+
+
+class _Program:
+    __slots__ = ("definition", "schedules", "weight")
+
+    def __init__(self, definition: Definition | m.Failure, weight: int) -> None:
+        self.definition = definition
+        self.weight = weight
+        self.schedules: dict[Arrangement, Schedule] = {}
+
+
+class Programs:
+    def __init__(self, compiler: Compiler, storages: Storages, fail: Fail) -> None:
+        self.by_id: dict[int, _Program] = {}
+        self.paused: Turns[m.Result] | None = None  # The command that is to go on at its next turn.
+        self.awaited: Future[Placement] | None = None
+        self._compiler = compiler
+        self._storages = storages
+        self._allocator = storages.allocator
+        self._is_gpu = compiler.planner.backend.gpu is not None
+        self._fail = fail
+        self._weight = 0
+
+    def drop(self, number: int) -> None:
+        if program := self.by_id.pop(number, None):
+            self._weight -= program.weight
+
+    def close(self) -> None:
+        if self.paused:
+            self.paused.close()
+        if self.awaited:
+            self.awaited.cancel()
+        self.by_id.clear()
+
+    def serve(self, command: m.Command) -> m.Result | None:
+        """None if it has paused: call again when `awaited` is done."""
+        turns, self.paused, self.awaited = self.paused, None, None
+        if turns is None:
+            request = command.request
+            if type(request) is pm.RunProgram:
+                turns = self._run(command, request)
+            elif type(request) is pm.ExplainProgram:
+                turns = self._explain(request)
+            else:
+                return self._define(command)
+        try:
+            self.awaited = next(turns)
+        except StopIteration as end:
+            result: m.Result = end.value
+            return result
+        self.paused = turns
+        return None
+
+    def _define(self, command: m.Command) -> m.Result:
+        request = command.request
+        assert isinstance(request, pm.DefineProgram | pm.ExtendProgram)
+        if isinstance(request, pm.ExtendProgram):
+            definition = self._definition(request.program)
+            program, steps = self.by_id[request.program], request.steps
+        elif request.program in self.by_id:
+            raise InvalidError("the program's id is in use")
+        else:
+            self._charge(weight := pm.header_weight(request))
+            program, steps = _Program(Definition.__new__(Definition), weight), request.first
+            self.by_id[request.program] = program
+        try:
+            self._charge(weight := sum(map(pm.step_weight, steps)))
+            program.weight += weight
+            if isinstance(request, pm.ExtendProgram):
+                definition.extend(steps)
+            else:
+                program.definition = Definition(request)
+        except RefusedError as error:
+            program.definition = self._fail(command, "defineprogram", error, 0)
+            return program.definition
+        return _DONE
+
+    def _charge(self, weight: int) -> None:
+        if self._weight + weight > limits.MAX_CLIENT_STEPS:
+            raise NoRoomError(f"a client's programs have at most {limits.MAX_CLIENT_STEPS} steps")
+        self._weight += weight
+
+    def _definition(self, number: int) -> Definition:
+        program = self.by_id.get(number)
+        if program is None:
+            raise InvalidError(f"this client has no program {number}")
+        if isinstance(program.definition, m.Failure):
+            raise SpoiledError(program.definition)
+        return program.definition
+
+    def _schedule(self, number: int, arrangement: Arrangement) -> Turns[Schedule]:
+        definition, schedules = self._definition(number), self.by_id[number].schedules
+        if not definition.is_whole:
+            raise InvalidError("the program lacks some of its steps")
+        if arrangement in schedules:
+            return schedules[arrangement]
+        is_kept = len(schedules) < _FUSED_ARRANGEMENTS
+        schedule = yield from self._compiler.compile(definition, arrangement, fuses=is_kept)
+        if is_kept:
+            schedules[arrangement] = schedule
+        return schedule
+
+    def _explain(self, request: pm.ExplainProgram) -> Turns[m.Result]:
+        known = self.by_id[request.program].schedules if request.program in self.by_id else {}
+        schedule = yield from self._schedule(request.program, next(iter(known), ()))
+        return pm.Explanation("\n".join(launch.name for launch in schedule.launches)[:500_000])
+
+    def _run(self, command: m.Command, request: pm.RunProgram) -> Turns[m.Result]:
+        number, ids, offsets, bits, seed, outputs, site = request
+        storages, allocator = self._storages, self._allocator
+        written: list[int] = []
+        made: list[Storage] = []
+        launch: Launch | None = None
+        try:
+            definition = self._definition(number)
+            sizes, offsets = definition.input_sizes, offsets or (0,) * len(ids)
+            if not len(ids) == len(offsets) == len(sizes):
+                raise InvalidError(f"the program takes {len(sizes)} inputs")
+            written = [ids[at] for at in definition.written]
+            if len(outputs) != len(definition.outputs) or min(offsets, default=0) < 0:
+                raise InvalidError("the outputs are not as many as said, or an offset is negative")
+            numbers = definition.numbers(bits, seed)
+            storages.check_unused(outputs)
+            arrangement, starts = arrange(definition, ids, offsets)
+            schedule = self.by_id[number].schedules.get(arrangement) or (
+                yield from self._schedule(number, arrangement)
+            )
+            inputs = [
+                storages.usable(each, offset + size if size else 0)
+                for each, offset, size in zip(ids, offsets, sizes, strict=True)
+            ]
+            for each in written:
+                storages.writable(each, 0)
+            for value in definition.outputs:
+                made.append(allocator.allocate(definition.sizes[value], zeroed=False))
+            made.append(allocator.allocate(schedule.arena, zeroed=False))
+            buffers = [storage.buffer for storage in (*inputs, *made)]
+            starts += [0] * len(made)
+            addresses = []
+            if self._is_gpu:
+                addresses = [each.ptr + start for each, start in zip(buffers, starts, strict=True)]
+            frame = Frame(buffers, starts, addresses, numbers)
+            deadline = time.monotonic() + TURN_SECONDS
+            for launch in schedule.launches:
+                if time.monotonic() > deadline:
+                    yield None
+                    deadline = time.monotonic() + TURN_SECONDS
+                launch.run(frame)
+            storages.by_id.update(zip(outputs, made, strict=False))
+            del made[:-1]
+            return _DONE
+        except Exception as error:
+            name, site = (launch.name, launch.site or site) if launch else ("program", site)
+            failure = self._fail(command, name, error, site)
+            for each in outputs:
+                storages.spoil(each, failure, intact=True)
+            is_torn = launch is not None and not isinstance(error, RefusedError)
+            torn = {ids[at] for at in launch.writes if at < len(ids)} if launch and is_torn else ()
+            for each in written:
+                storages.spoil(each, failure, intact=each not in torn)
+            return failure
+        finally:
+            for storage in made:
+                allocator.release(storage)
