@@ -21,9 +21,10 @@ _REQUIRED = frozenset(
 REQUESTS: dict[str, type] = {
     tag(request): request for request in typing.get_args(m.Request) if request is not m.Unknown
 }
-OPTIONAL = tuple(name for name in REQUESTS if name not in _REQUIRED)
+_KNOWN = REQUESTS | {tag(m.Absent): m.Absent}  # It is no request, but is announced like one.
+OPTIONAL = tuple(name for name in _KNOWN if name not in _REQUIRED)
 
 
 def lacking(welcome: m.Welcome) -> frozenset[type]:
     """The requests that we know and the worker does not."""
-    return frozenset(REQUESTS[name] for name in OPTIONAL if name not in welcome.requests)
+    return frozenset(_KNOWN[name] for name in OPTIONAL if name not in welcome.requests)

@@ -24,6 +24,7 @@ MAX_SECRET_BYTES = 255
 # acknowledged, so the window bounds the number of small frames too.
 WINDOW_BYTES = 32 << 20
 FRAME_COST = 256
+PULLED_CHUNKS = 8  # How many a worker asks another for at a time.
 
 _UNITS = {"": 1} | {
     prefix + suffix: base ** (power + 1)

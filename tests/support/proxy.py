@@ -15,8 +15,8 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class Proxy:
     """Forwards connections from its own `address` to a worker's."""
 
-    def __init__(self, target):
-        self._target = tuple(Address.parse(target))
+    def __init__(self, target=None):
+        self.target = target
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self.drops = 0  # Those that broke at least one connection.
@@ -77,7 +77,8 @@ class Proxy:
 
     def _join(self, near):
         self._flowing.wait()
-        with contextlib.suppress(OSError), near, socket.create_connection(self._target) as far:
+        target = Address.parse(self.target)
+        with contextlib.suppress(OSError), near, socket.create_connection(target) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

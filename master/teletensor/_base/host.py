@@ -1,6 +1,7 @@
 """Python numbers, lists and foreign arrays, as NumPy values of a dtype that we have."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ def as_dtype(dtype: Any) -> DType:
 
 def as_array(data: Any, dtype: DType | None) -> tuple[HostArray, DType]:
     """An array that may share `data`'s memory, and the dtype that its tensor should have."""
-    if isinstance(data, np.ma.MaskedArray):
+    # `np.ma` is imported on first use, and a child that is forked meanwhile would hang in it.
+    if isinstance(data, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError("a tensor has no mask; pass array.filled(value)")
     if not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__"):
         data = dlpack.as_array(data)

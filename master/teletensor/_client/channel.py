@@ -29,7 +29,7 @@ from teletensor._base.errors import (
 from teletensor._client.connection import Connection
 from teletensor._client.session import Attachment, Pending, Session
 from teletensor._client.shared import SharedMemory, Slot
-from teletensor_protocol import capabilities, codec, limits
+from teletensor_protocol import auth, capabilities, codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Frame, Packet
@@ -148,6 +148,17 @@ class Channel:
             self.post(m.Noop(), None, None)
         elif self.welcomed and self.session.unacknowledged_cost:
             self._acknowledge()
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether the worker has been out of reach for longer than a call would wait."""
+        overdue_at = max(self._heard_at + self.target.timeout, self._down_at) + _GRACE
+        return not self.welcomed and self.clock >= overdue_at
+
+    def report_absence(self, other: "Channel") -> None:
+        """Our worker may be waiting for a chunk whose offer has never reached the other."""
+        if self.welcomed and self.session.cost_in_flight and m.Absent not in self.lacks:
+            self._send(codec.encode(m.Absent(auth.public_name(other.session.key))))
 
     def reason_to_give_up(self, started: float) -> Exception | None:
         """Why a call that has wanted a welcome since `started` should give up, if it should."""

@@ -5,9 +5,11 @@ The master only hands out tickets; the worker's `transfers` module tells the res
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import secrets
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Sequence
@@ -16,16 +18,21 @@ from typing import TYPE_CHECKING
 from teletensor._base import sites, striding
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
+from teletensor._client.link import REENTERED
+from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
 from teletensor_protocol import auth, limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.layout import Layout
 
 if TYPE_CHECKING:
     from teletensor._client.session import Session
     from teletensor._client.worker import RemoteWorker
 
 _CHUNK_BYTES = 2 << 20
+_WATCHED_BYTES = 512 << 20  # A longer copy is cut short if it turns out to be in vain.
 _PROBE_SECONDS = 2.0
+_PAUSE_SECONDS = 0.5  # A worker that takes longer over nothing may have slept through a probe.
 
 
 class Exchange:
@@ -33,8 +40,13 @@ class Exchange:
 
     def __init__(self, devices: Sequence[RemoteWorker]) -> None:
         self.devices = tuple(devices)
+        links = [device._link for device in devices]
+        for link in links:
+            link.neighbours = [other.channel for other in links if other is not link]
         # Workers rely on tickets rising, and on each offer being followed at once by its take.
-        self._lock = threading.Lock()
+        # Nobody holds this while waiting. It is an RLock only because that knows its owner.
+        self._lock = threading.RLock()
+        self._owned = [self._lock._is_owned, *(link.is_locked_by_us for link in links)]  # type: ignore[attr-defined]
         self._numbers = itertools.count(1)
         self._sources: weakref.WeakKeyDictionary[
             Session, weakref.WeakKeyDictionary[Session, m.Source | None]
@@ -62,18 +74,37 @@ class Exchange:
         ):
             return
         dtype, _, shape, _ = tensor.layout
+        is_watched, answers = tensor.layout.nbytes > _WATCHED_BYTES, []
+        if is_watched:  # A tensor whose allocation has failed can be of any size.
+            nothing = m.Read(place.storage.id, Layout.contiguous(dtype, (0,)))
+            answers.append(place.device._send(place.storage.session, nothing))
         for key in striding.blocks(shape, _CHUNK_BYTES // dtype.itemsize):
-            self._send(tensor.index(key), place.index(key), source)
+            if answer := self._send(tensor.index(key), place.index(key), source, is_watched):
+                is_watched = False
+                answers.append(answer)
+            if any(map(_has_failed, answers)):
+                break
 
-    def _send(self, chunk: StorageView, place: StorageView, source: m.Source) -> None:
-        with self._lock:
-            ticket = m.Ticket(next(self._numbers), secrets.token_bytes(limits.SECRET_BYTES))
-            offer = m.Offer(
-                chunk.storage.id, chunk.layout, ticket, source.receiver, source.patience
-            )
-            chunk.device._link.submit(chunk.storage.session, offer)
-            take = m.Take(place.storage.id, place.layout, ticket, source, sites.current())
-            place.device._link.submit(place.storage.session, take)
+    def _send(
+        self, chunk: StorageView, place: StorageView, source: m.Source, wants_reply: bool = False
+    ) -> Pending | None:
+        """Returns the offer's reply. An offer that gets no take is dropped with a later one."""
+        if any(is_owned() for is_owned in self._owned):
+            raise RuntimeError(REENTERED)
+        sender, receiver, site = chunk.device._link, place.device._link, sites.current()
+        while True:
+            sender.wait_for_room(chunk.storage.session)
+            receiver.wait_for_room(place.storage.session)
+            reply = sender.expect() if wants_reply else None
+            with self._lock:
+                ticket = m.Ticket(next(self._numbers), secrets.token_bytes(limits.SECRET_BYTES))
+                offer = m.Offer(
+                    chunk.storage.id, chunk.layout, ticket, source.receiver, source.patience
+                )
+                take = m.Take(place.storage.id, place.layout, ticket, source, site)
+                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply)
+                if is_offered and receiver.try_submit(place.storage.session, take):
+                    return reply
 
     def _find_way(
         self, origin: RemoteWorker, session: Session, device: RemoteWorker
@@ -90,7 +121,7 @@ class Exchange:
             patience=target.timeout,
             refusal_is_final=is_local,
         )
-        if is_local or self._reaches(origin, session, device, source):
+        if is_local or self._reaches(origin, device, source):
             return source
         if not self._warned:
             self._warned = True
@@ -103,22 +134,31 @@ class Exchange:
             )
         return None
 
-    def _reaches(
-        self, origin: RemoteWorker, session: Session, device: RemoteWorker, source: m.Source
-    ) -> bool:
+    def _reaches(self, origin: RemoteWorker, device: RemoteWorker, source: m.Source) -> bool:
         """Tries one byte. Behind a tunnel, the address may lead nowhere or to another worker."""
-        probe = source._replace(
-            receiver=secrets.token_bytes(limits.SECRET_BYTES),
-            patience=min(source.patience, _PROBE_SECONDS),
-            refusal_is_final=True,
-        )
-        there, here = zero_byte(origin), zero_byte(device)
-        self._send(there, here, probe)
-        try:
-            transfers.read_small(here)
-        except WorkerLostError:
+        for _ in range(2):
+            probe = source._replace(
+                receiver=secrets.token_bytes(limits.SECRET_BYTES),
+                patience=min(source.patience, _PROBE_SECONDS),
+                refusal_is_final=True,
+            )
+            answers = origin._link.expect(), device._link.expect()  # The timeout runs from here.
+            there, here = zero_byte(origin), zero_byte(device)
+            self._send(there, here, probe)
+            with contextlib.suppress(WorkerLostError):
+                transfers.read_small(here)
+                return True
             # Raises again, unless both workers are well and only the way between them is not.
-            origin._ask(session, m.Noop(), m.Done)
-            device._ask(here.storage.session, m.Noop(), m.Done)
-            return False
-        return True
+            asked_at = time.monotonic()
+            for end, answer in zip((there, here), answers, strict=True):
+                end.device._link.submit(end.storage.session, m.Noop(), None, answer)
+                end.device._receive(end.storage.session, answer, m.Done)
+            if time.monotonic() - asked_at < _PAUSE_SECONDS:
+                break
+        return False
+
+
+def _has_failed(reply: Pending) -> bool:
+    """Whether it shows a failure that lasts. One that is due to a lost worker may not."""
+    result = reply.answer and reply.answer[0]
+    return type(result) is m.Failure and result.kind != "lost"

@@ -14,7 +14,7 @@ import contextlib
 import copy
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import zmq
 
@@ -29,7 +29,7 @@ from teletensor_protocol.schema import tag
 
 _LONGEST_TICK = 0.5  # A longer one means that this process was not running.
 _BATCH_SECONDS = 0.005
-_REENTERED = (
+REENTERED = (
     "a signal handler or a finalizer used teletensor in the middle of another teletensor call; "
     "let it set a flag or raise instead"
 )
@@ -40,6 +40,7 @@ class Link:
         self.target = target
         self.channel = Channel(target)
         self.round_trips = 0
+        self.neighbours: Sequence[Channel] = ()  # Those of the cluster's other workers.
         self._make_lock()
         self._waiters: set[Waker | TaskWaker] = set()
         self._tasks: set[TaskWaker] = set()
@@ -85,8 +86,20 @@ class Link:
 
         A `batched` one goes with the next that is not, or within _BATCH_SECONDS.
         """
-        if self._is_locked_by_us():
-            raise RuntimeError(_REENTERED)
+        while not self.try_submit(session, request, attachment, reply, batched):
+            self._wait(session, reply.since if reply else self.channel.clock, session.has_room)
+
+    def try_submit(
+        self,
+        session: Session,
+        request: m.Request,
+        attachment: Attachment = None,
+        reply: Pending | None = None,
+        batched: bool = False,
+    ) -> bool:
+        """Never waits. Returns False if the window is full or the session is lost."""
+        if self.is_locked_by_us():
+            raise RuntimeError(REENTERED)
         if recording.active and (recorder := recording.current()):
             recorder.notice(request)
         channel = self.channel
@@ -95,30 +108,32 @@ class Link:
                 f"the worker at {self.target.endpoint} has no {tag(type(request))} request; "
                 "upgrade teletensor on that worker"
             )
-        while True:
-            with self._lock:
-                if not session.lost:
-                    channel.begin()
-                    posted = channel.post(request, attachment, reply)
-                    if batched and posted:
-                        if not self._short_naps:
-                            self._background_waker.wake()
-                        self._short_naps = 2  # One for this batch, and one in case more follow.
-                    else:
-                        channel.flush()
-                    if self._waiters:
-                        self._pump()
-                    channel.in_use = False
-                    if posted:
-                        return
-            self._wait(session, reply.since if reply else channel.clock, session.has_room)
+        with self._lock:
+            if session.lost:
+                return False
+            channel.begin()
+            posted = channel.post(request, attachment, reply)
+            if batched and posted:
+                if not self._short_naps:
+                    self._background_waker.wake()
+                self._short_naps = 2  # One for this batch, and one in case more follow.
+            else:
+                channel.flush()
+            if self._waiters:
+                self._pump()
+            channel.in_use = False
+        return posted
 
     def submit_if_room(self, request: m.Request) -> None:
         """For a command that must neither wait nor raise, whatever has become of the worker."""
         session = self.channel.session
-        if session.incarnation and session.has_room():
+        if session.incarnation:
             with contextlib.suppress(Error, ValueError):
-                self.submit(session, request)
+                self.try_submit(session, request)
+
+    def wait_for_room(self, session: Session) -> None:
+        if not session.has_room():
+            self._wait(session, self.channel.clock, session.has_room)
 
     def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
         if reply.answer is None:
@@ -147,8 +162,8 @@ class Link:
         """Starts to end the session, so that the worker frees its tensors at once."""
         if self.channel.closed:
             return
-        if self._is_locked_by_us():
-            raise RuntimeError(_REENTERED)
+        if self.is_locked_by_us():
+            raise RuntimeError(REENTERED)
         with self._lock:
             self.channel.closed = True
             self.channel.last_lost = None
@@ -175,11 +190,11 @@ class Link:
     def _make_lock(self) -> None:
         """An RLock only because it knows its owner, who would otherwise wait for itself."""
         self._lock = threading.RLock()
-        self._is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self.is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
 
     def _wait(self, session: Session | None, started: float, ready: Callable[[], bool]) -> None:
-        if self._is_locked_by_us():
-            raise RuntimeError(_REENTERED)
+        if self.is_locked_by_us():
+            raise RuntimeError(REENTERED)
         channel, waker = self.channel, own_waker()
         try:
             self._waiters.add(waker)
@@ -244,6 +259,9 @@ class Link:
                         due = now + TICK / 2
                         self._pump()
                         channel.maintain()
+                        for other in self.neighbours:
+                            if other.is_absent:
+                                channel.report_absence(other)
                     channel.flush()
                     if self._waiters:
                         self._pump()

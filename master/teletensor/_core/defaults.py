@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from teletensor._cluster.cluster import Cluster
 
 _open: list[Cluster] = []  # Oldest first.
-_starting_default = threading.Lock()
+_starting_default = threading.RLock()  # Or a signal handler could wait for the code under it.
 _open_default: Callable[[], Cluster]
 
 
@@ -61,7 +61,7 @@ def _close_all() -> None:
 
 def _forget_all() -> None:
     global _starting_default
-    _starting_default = threading.Lock()
+    _starting_default = threading.RLock()
     while _open:
         for device in _open.pop()._devices:
             device._link.abandon()

@@ -228,9 +228,17 @@ class Pull(NamedTuple):
     taken: int
     wanted: tuple[Ticket, ...]
     patience: float
+    can_wait: bool = False  # Understands `Absent`, and wants that in place of failures.
+    is_held_up: bool = False  # Will take nothing for now, since it waits for a worker that is away.
 
 
-ToWorker: TypeAlias = Hello | Command | Batch | Ack | Bye | Pull
+class Absent(NamedTuple):
+    """A source and its master are out of touch. Either tells the destination, while it lasts."""
+
+    session: bytes  # The public name of the session on the source.
+
+
+ToWorker: TypeAlias = Hello | Command | Batch | Ack | Bye | Pull | Absent
 
 
 # From worker to master.
@@ -285,4 +293,4 @@ class Chunk(NamedTuple):
     result: Data | Failure
 
 
-ToMaster: TypeAlias = Welcome | Reply | Progress | Closed | Chunk
+ToMaster: TypeAlias = Welcome | Reply | Progress | Closed | Chunk | Absent

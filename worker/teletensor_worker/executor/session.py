@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from teletensor_protocol import auth, codec, limits
@@ -12,6 +12,8 @@ from teletensor_protocol.schema import MalformedError
 from teletensor_worker.executor.workspace import Outcome, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
+_AWAITED = (m.Offer, m.SharedWrite)  # By another worker, and for its place in the window.
+_TRANSFERS = (m.Offer, m.Take)
 
 
 @dataclass(slots=True)
@@ -30,15 +32,16 @@ class Job:
 class Transfers(Protocol):
     """What a session's order needs of its copies to and from other workers."""
 
+    has_late_takes: bool
+
     def expect(self, take: m.Take) -> None:
         """The command has been accepted."""
 
-    def arrived(self, take: m.Take) -> Frame | m.Failure | None:
-        """Its bytes, or why there will be none, or None if they are still to come."""
+    def admit(self, job: Job) -> Job | None:
+        """What to run for an offer or a take, or for any command while takes are late."""
 
-    def taken(self, take: m.Take) -> None: ...
-    def has_room(self) -> bool: ...
-    def hold(self, offer: m.Offer, chunk: Packet) -> None: ...
+    def finish(self, command: m.Command, ran: m.Request, outcome: Outcome) -> Outcome:
+        """Turns the outcome of what `admit` chose into that of the offer or the take."""
 
 
 class Session:
@@ -57,6 +60,7 @@ class Session:
         self.outbox: deque[Packet] = deque()  # Not yet taken by the current connection.
         self.queue: deque[Job] = deque()  # The first stays here while it runs.
         self._transfers = transfers
+        self._awaited = 0
         self._queued_cost = 0
         self._unannounced_cost = 0
         self._replies: deque[tuple[int, Packet]] = deque()
@@ -82,6 +86,8 @@ class Session:
                 raise MalformedError("more commands are unacknowledged than the window allows")
             if type(request := message.request) is m.Take:
                 self._transfers.expect(request)
+            if message.wants_reply or type(request) in _AWAITED:
+                self._awaited = message.seq
             cost, nbytes = nbytes + limits.FRAME_COST, 0
             self.queue.append(Job(self, message, payload, cost))
             self._queued_cost += cost
@@ -98,13 +104,14 @@ class Session:
         if (awaited := self.workspace.programs.awaited) and not awaited.done():
             return None
         job = self.queue[0]
-        request = job.command.request
-        if type(request) is m.Take:
-            chunk = self._transfers.arrived(request)
-            return None if chunk is None else replace(job, payload=chunk)
-        if type(request) is m.Offer and not self._transfers.has_room():
-            return None
+        if type(job.command.request) in _TRANSFERS or self._transfers.has_late_takes:
+            return self._transfers.admit(job)
         return job
+
+    @property
+    def awaited(self) -> int:
+        """The last command that somebody may be waiting for, if only for room in the window."""
+        return self.received if self._queued_cost >= limits.WINDOW_BYTES // 2 else self._awaited
 
     @property
     def is_vacant(self) -> bool:
@@ -114,18 +121,14 @@ class Session:
             self.gone_since is not None and not self.queue and not any(s.nbytes for s in list(held))
         )
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, ran: Job, outcome: Outcome) -> None:
         job = self.queue.popleft()
         seq, _, wants_reply, _, request = job.command
         self._queued_cost -= job.cost
         self._unannounced_cost += job.cost
         self.done = seq
-        if type(request) is m.Take:
-            self._transfers.taken(request)
-        elif type(request) is m.Offer:
-            chunk = codec.encode(m.Chunk(request.ticket.number, outcome.result))  # type: ignore[arg-type]
-            self._transfers.hold(request, codec.attach(chunk, outcome.payload))
-            outcome = outcome if type(outcome.result) is m.Failure else Outcome(m.Done())
+        if type(request) in _TRANSFERS:
+            outcome = self._transfers.finish(job.command, ran.command.request, outcome)
         elif type(request) is m.SharedWrite:
             self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
         if wants_reply:

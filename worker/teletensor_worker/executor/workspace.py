@@ -94,6 +94,10 @@ class Workspace:
                     self.storages.spoil(number, failure, intact=False)
             return Outcome(failure)
 
+    def dismiss(self, origin: int) -> None:
+        self._unreported.pop(origin, None)
+        self.storages.dismiss(origin)
+
     def _written(self, request: m.Request) -> tuple[int, ...]:
         if isinstance(request, m.Write | m.SharedWrite | m.Take):
             return (request.storage,)
@@ -135,8 +139,7 @@ class Workspace:
                 for failure in self._unreported.values():
                     return Outcome(failure)
             case m.Dismiss(origin):
-                self._unreported.pop(origin, None)
-                storages.dismiss(origin)
+                self.dismiss(origin)
             case m.Memory():
                 return Outcome(m.Usage(self._allocator.worker.used, self._allocator.worker.limit))
             case m.Unknown(name):
@@ -312,16 +315,16 @@ class Workspace:
         failure = new_failure(op, kind, message, site or getattr(command.request, "site", 0))
         level = logging.ERROR if kind == "internal" else logging.DEBUG
         log.log(level, "%s failed: %r", op, failure.message)
-        return self._keep_for_synchronize(command, failure)
+        return self.keep_for_synchronize(command, failure)
 
     def _adopt(self, command: m.Command, failure: m.Failure) -> m.Failure:
         """Takes one in place of a chunk. Any but a failed transfer is the source's to report."""
         if failure.kind != "lost" or failure.site:
             return failure
         site = getattr(command.request, "site", 0)
-        return self._keep_for_synchronize(command, failure._replace(site=site))
+        return self.keep_for_synchronize(command, failure._replace(site=site))
 
-    def _keep_for_synchronize(self, command: m.Command, failure: m.Failure) -> m.Failure:
+    def keep_for_synchronize(self, command: m.Command, failure: m.Failure) -> m.Failure:
         if not command.wants_reply and len(self._unreported) < _MAX_UNREPORTED:
             self._unreported[failure.origin] = failure
         return failure

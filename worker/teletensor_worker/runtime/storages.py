@@ -30,6 +30,7 @@ class Storages:
         self.allocator = allocator
         self.by_id: dict[int, Storage] = {}
         self.doubts = Doubts(backend, self._spoil)
+        self.incomplete: set[Storage] = set()  # Spoiled only until late chunks have landed.
         self._stalled: set[Storage] = set()
 
     def usable(self, number: int, needs: int) -> Storage:
@@ -86,6 +87,7 @@ class Storages:
             self._stalled.discard(storage)
             if self.doubts.open:
                 self.doubts.forget(storage)
+            self.incomplete.discard(storage)
             self.allocator.release(storage)
 
     def spoil(self, number: int, failure: m.Failure, *, intact: bool) -> None:
@@ -97,6 +99,7 @@ class Storages:
             self.by_id[number] = Storage(None, 0, failure)
 
     def _spoil(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
+        self.incomplete.discard(storage)
         if not intact and storage.block is None:  # While it is shared, nothing has touched it.
             self._stalled.discard(storage)
         elif storage.failure is None:

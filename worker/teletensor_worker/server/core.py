@@ -28,7 +28,7 @@ from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.services.files import DataDir, FileService
 from teletensor_worker.services.published import Catalog, PublishService
 from teletensor_worker.services.status import Monitor
-from teletensor_worker.services.transfers import AHEAD, Dial, SessionTransfers, undeliverable
+from teletensor_worker.services.transfers import Dial, SessionTransfers, refuse_pull
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,8 @@ class Core:
         self._transfers: dict[Session, SessionTransfers] = {}
         self._turns: dict[Session, None] = {}  # Those with queued commands, next in turn first.
         self.backed_up: set[Session] = set()  # Those whose connections were full.
-        self._ended: list[Session] = []
+        self._behind: set[SessionTransfers] = set()  # Those that have to catch up.
+        self._ended: list[tuple[Session, SessionTransfers]] = []
         self._data_dir = DataDir(policy.data_dir)
         self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
         self.monitor = Monitor(
@@ -101,6 +102,8 @@ class Core:
                 self._accept(session, message.messages, b"", nbytes)
             elif isinstance(message, m.Command | m.Ack):
                 self._accept(session, (message,), payload, len(packet))
+            elif type(message) is m.Absent:
+                self._transfers[session].note_absence(message.session)
             else:
                 self._end(session, "bye", "the client closed it")
         except MalformedError as error:
@@ -113,6 +116,8 @@ class Core:
         """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
         if self._ended:
             self.release_ended()
+        if self._behind:
+            self._catch_up()
         for session in self._turns:
             if job := session.next_job():
                 return job
@@ -126,7 +131,9 @@ class Core:
     def release_ended(self) -> None:
         """Frees what ended sessions held. No job may be running."""
         while self._ended:
-            self._ended.pop().workspace.close()
+            session, transfers = self._ended.pop()
+            transfers.outlet.close()
+            session.workspace.close()
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         session = job.session
@@ -140,9 +147,10 @@ class Core:
         self._totals.commands += type(job.command.request) is not Status
         if type(outcome.result) is m.Failure:
             self._totals.failures[outcome.result.kind] += 1
-        session.finish(outcome)
-        if type(request := job.command.request) is m.Offer:
-            self._transfers[session].outlet.flush(request.receiver, self._sent)
+        request = session.queue[0].command.request
+        session.finish(job, outcome)
+        if type(request) is m.Offer or type(request) is m.Take:
+            self._note_if_behind(self._transfers[session])
         if session.queue:
             self._turns[session] = None
         if session.outbox:
@@ -171,8 +179,10 @@ class Core:
         """Finds out who is still connected, and ends the sessions whose lease has run out."""
         self._now = now
         for session in list(self._by_key.values()):
-            for route in self._transfers[session].tick(now):
-                self._send(route, codec.encode(m.Progress(session.done)))
+            transfers = self._transfers[session]
+            transfers.tick(now, session.done, session.awaited)
+            transfers.outlet.tick(now, session.lease, m.Progress(session.done))
+            self._note_if_behind(transfers)
             if not session.outbox:
                 session.announce_progress()
             if self._flush(session) is not Delivery.GONE:
@@ -204,15 +214,24 @@ class Core:
     def _pull(self, route: bytes, pull: m.Pull) -> None:
         session = self._by_public_name.get(pull.session)
         if session is None:
-            reason = "the session there has ended"
-        elif session.gone_since is not None and self._now - session.gone_since > pull.patience:
-            reason = "it has lost its connection to the master"
-        else:
-            self._transfers[session].outlet.pull(route, pull)
-            self._transfers[session].outlet.flush(pull.receiver, self._sent)
+            refuse_pull(route, pull, "the session there has ended", self._sent)
             return
-        for ticket in pull.wanted[:AHEAD]:
-            self._send(route, undeliverable(ticket, reason))
+        if session.gone_since is not None and self._now - session.gone_since > pull.patience:
+            if not pull.can_wait:
+                refuse_pull(route, pull, "it has lost its connection to the master", self._sent)
+                return
+            self._send(route, codec.encode(m.Absent(pull.session)))
+        self._transfers[session].outlet.pull(route, pull)
+        self._note_if_behind(self._transfers[session])
+
+    def _note_if_behind(self, transfers: SessionTransfers) -> None:
+        if transfers.is_behind:
+            self._behind.add(transfers)
+
+    def _catch_up(self) -> None:
+        for transfers in self._behind:
+            transfers.catch_up()
+        self._behind = {transfers for transfers in self._behind if transfers.is_behind}
 
     def _send(self, route: bytes, packet: Packet) -> Delivery:
         delivery = self._deliver(route, packet)
@@ -293,7 +312,7 @@ class Core:
         workspace = Workspace(
             self._planner, self._compiler, storages, services, self._policy.shared
         )
-        transfers = SessionTransfers(self._dial)
+        transfers = SessionTransfers(workspace, self._planner, self._dial, self._sent)
         session = Session(key, next(self._names), workspace, transfers)
         self._transfers[session] = transfers
         self._by_key[key] = self._by_public_name[session.public_name] = session
@@ -304,10 +323,12 @@ class Core:
         log.info("the session of %s ended: %r", session.name, reason)
         del self._by_key[session.key], self._by_route[session.route]
         del self._by_public_name[session.public_name]
-        self._transfers.pop(session).close()
+        transfers = self._transfers.pop(session)
+        transfers.hang_up()
+        self._behind.discard(transfers)
         self._turns.pop(session, None)
         self.backed_up.discard(session)
-        self._ended.append(session)
+        self._ended.append((session, transfers))
         self._send(session.route, codec.encode(m.Closed(session.key, code, reason)))
 
     def _flush(self, session: Session) -> Delivery:

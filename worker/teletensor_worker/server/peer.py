@@ -11,7 +11,7 @@ from teletensor_protocol import limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Bulk, Frame, Packet
 
-_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
 _GRACE_SECONDS = 0.6  # For a reconnect, whenever it starts.
 
 
@@ -33,7 +33,11 @@ class Peer:
     def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", source: m.Source) -> None:
         self._source = source
         self._down_at: float | None = time.monotonic()
-        self._refused = False
+        self.is_refused = False
+        # A local worker that is only frozen still accepts connections. Over TCP, a probe also
+        # takes a failed handshake for a refusal.
+        is_local = source.endpoint.startswith("ipc://")
+        self._refusal = zmq.EVENT_CLOSED if is_local else zmq.EVENT_CONNECT_RETRIED
         milliseconds = int(min(max(0.5, source.patience), 86_400) * 1000)
         options: dict[int, int | bytes] = {
             zmq.LINGER: 0,
@@ -55,7 +59,8 @@ class Peer:
             for option, value in options.items():
                 self.socket.set(option, value)
             address = f"inproc://monitor-{secrets.token_hex(8)}"
-            self._monitor = undo.enter_context(self.socket.get_monitor_socket(_EVENTS, address))
+            monitor = self.socket.get_monitor_socket(_EVENTS | self._refusal, address)
+            self._monitor = undo.enter_context(monitor)
             self.socket.connect(source.endpoint)
             undo.pop_all()
 
@@ -73,16 +78,15 @@ class Peer:
         """A worker that is connected may be as slow as it likes. Call this now and then."""
         while self._monitor.poll(0):
             (event,) = struct.unpack_from("=H", self._monitor.recv_multipart()[0])
-            self._refused = event == zmq.EVENT_CONNECT_RETRIED
+            self.is_refused |= event == self._refusal and self._source.refusal_is_final
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                self._down_at = None
+                self._down_at, self.is_refused = None, False
             elif self._down_at is None:
                 self._down_at = time.monotonic()
         if self._down_at is None:
             return False
         overdue = time.monotonic() - self._down_at > _GRACE_SECONDS
-        gave_up = self._refused and self._source.refusal_is_final
-        return gave_up or (overdue and silent_seconds > self._source.patience)
+        return overdue and silent_seconds > self._source.patience
 
     def close(self) -> None:
         self.socket.disable_monitor()

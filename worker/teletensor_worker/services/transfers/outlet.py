@@ -1,0 +1,167 @@
+"""The source's end of a copy between workers."""
+
+import hmac
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from teletensor_protocol import codec, limits
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Packet
+from teletensor_protocol.layout import Layout
+from teletensor_worker.errors import new_failure
+from teletensor_worker.runtime.memory import Block
+
+_MAX_RECEIVERS = 1024
+_MAX_CHUNKS = 1 << 17  # For each receiver.
+
+# Takes a route, and returns whether the packet has gone.
+Send: TypeAlias = Callable[[bytes, Packet], bool]
+
+
+class Postponed(NamedTuple):
+    """A chunk that is still in its tensor. That costs nothing until the tensor is written to."""
+
+    block: Block
+    layout: Layout
+
+
+def _undeliverable(ticket: m.Ticket, reason: str) -> Packet:
+    return codec.encode(m.Chunk(ticket.number, new_failure("transfer", "lost", reason)))
+
+
+def refuse_pull(route: bytes, pull: m.Pull, reason: str, send: Send) -> None:
+    for ticket in pull.wanted[: limits.PULLED_CHUNKS]:
+        send(route, _undeliverable(ticket, reason))
+
+
+def _cost(chunk: Packet | Postponed) -> int:
+    return 0 if isinstance(chunk, Postponed) else len(chunk) + limits.FRAME_COST
+
+
+@dataclass
+class _Receiver:
+    patience: float
+    heard_at: float | None = None  # None until the next tick, which has a clock.
+    is_stalled: bool = False  # It is silent, or waits for a worker that is.
+    route: bytes = b""
+    wanted: tuple[m.Ticket, ...] = ()
+    sent: set[int] = field(default_factory=set)  # Over `route`.
+    held: dict[int, tuple[bytes, Packet | Postponed]] = field(default_factory=dict)  # With secrets.
+    cost: int = 0
+
+
+class Outlet:
+    """What one session has offered to other workers, until they have taken it."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._cost = 0
+        self._latest = 0
+        self._receivers: dict[bytes, _Receiver] = {}
+        # Work for `catch_up`, since memory may be touched only between commands.
+        self._behind: set[bytes] = set()
+        self._spent: list[Block] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self._cost >= limits.WINDOW_BYTES
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether waiting for room would be waiting for a worker that may never come back."""
+        stuck = sum(receiver.cost for receiver in self._receivers.values() if receiver.is_stalled)
+        return stuck >= limits.WINDOW_BYTES // 2
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._behind or self._spent)
+
+    def hold(self, offer: m.Offer, chunk: Packet | Postponed) -> None:
+        self._latest = max(self._latest, offer.ticket.number)
+        receiver = self._receiver(offer.receiver, offer.patience)
+        if offer.ticket.number not in receiver.held and len(receiver.held) < _MAX_CHUNKS:
+            receiver.held[offer.ticket.number] = offer.ticket.secret, chunk
+            self._charge(receiver, _cost(chunk))
+            if isinstance(chunk, Postponed):
+                chunk.block.hold()
+        self._flush(offer.receiver)
+
+    def pull(self, route: bytes, pull: m.Pull) -> None:
+        receiver = self._receiver(pull.receiver, pull.patience)
+        receiver.wanted, receiver.heard_at = pull.wanted[: limits.PULLED_CHUNKS], None
+        receiver.is_stalled = pull.is_held_up
+        numbers = {ticket.number for ticket in receiver.wanted}
+        receiver.sent = receiver.sent & numbers if route == receiver.route else set()
+        receiver.route = route
+        self._drop(receiver, list(itertools.takewhile(lambda n: n <= pull.taken, receiver.held)))
+        self._flush(pull.receiver)
+
+    def catch_up(self, read: Callable[[int, Postponed], Packet]) -> None:
+        """Sends the postponed chunks that are wanted. `read` takes one's ticket number too."""
+        while self._spent:
+            self._spent.pop().drop()
+        while self._behind:
+            if (name := self._behind.pop()) in self._receivers:
+                self._flush(name, read)
+
+    def tick(self, now: float, lease: float, progress: m.Progress) -> None:
+        """Shows those who wait that we are alive, and forgets those who have been gone too long."""
+        for name, receiver in list(self._receivers.items()):
+            if receiver.heard_at is None:
+                receiver.heard_at = now
+            overdue = now - receiver.heard_at - receiver.patience
+            if overdue <= 0:
+                if receiver.wanted:
+                    self._send(receiver.route, codec.encode(progress))
+            elif receiver.held and overdue <= lease:
+                receiver.is_stalled = True
+            else:
+                self._forget(name)
+
+    def close(self) -> None:
+        for name in list(self._receivers):
+            self._forget(name)
+        while self._spent:
+            self._spent.pop().drop()
+
+    def _flush(self, name: bytes, read: Callable[[int, Postponed], Packet] | None = None) -> None:
+        """Sends a receiver what it wants and we have. What fails to go is sent on its next pull."""
+        receiver = self._receivers[name]
+        for ticket in receiver.wanted:
+            if ticket.number > self._latest or ticket.number in receiver.sent:
+                continue
+            secret, chunk = receiver.held.get(ticket.number, (None, b""))
+            if secret is None or not hmac.compare_digest(secret, ticket.secret):
+                chunk = _undeliverable(ticket, "the ticket is wrong, used or expired")
+            if isinstance(chunk, Postponed):
+                if read is None:
+                    self._behind.add(name)
+                    return
+                chunk = read(ticket.number, chunk)
+            if not self._send(receiver.route, chunk):
+                return
+            receiver.sent.add(ticket.number)
+
+    def _receiver(self, name: bytes, patience: float) -> _Receiver:
+        if name not in self._receivers:
+            if len(self._receivers) >= _MAX_RECEIVERS:
+                self._forget(next(iter(self._receivers)))
+            self._receivers[name] = _Receiver(patience)
+        return self._receivers[name]
+
+    def _forget(self, name: bytes) -> None:
+        receiver = self._receivers.pop(name)
+        self._drop(receiver, list(receiver.held))
+
+    def _drop(self, receiver: _Receiver, numbers: list[int]) -> None:
+        for number in numbers:
+            _, chunk = receiver.held.pop(number)
+            self._charge(receiver, -_cost(chunk))
+            if isinstance(chunk, Postponed):
+                self._spent.append(chunk.block)
+
+    def _charge(self, receiver: _Receiver, cost: int) -> None:
+        receiver.cost += cost
+        self._cost += cost

@@ -1,0 +1,147 @@
+"""Fits one session's offers and takes into the order of its commands."""
+
+from collections import deque
+from dataclasses import replace
+
+from teletensor_protocol import codec
+from teletensor_protocol import messages as m
+from teletensor_protocol.codec import Packet
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages.programs import RunProgram
+from teletensor_protocol.schema import MalformedError
+from teletensor_worker.errors import InvalidError, new_failure
+from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.session import Job
+from teletensor_worker.executor.workspace import Outcome, Workspace
+from teletensor_worker.services.transfers.inlet import Dial, Inlet
+from teletensor_worker.services.transfers.late import LateTakes
+from teletensor_worker.services.transfers.outlet import Outlet, Postponed, Send
+
+_MAX_INLETS = 256
+_IDLE_INLET_SECONDS = 60.0
+
+
+class SessionTransfers:
+    """One session's outlet and inlets."""
+
+    def __init__(self, workspace: Workspace, planner: Planner, dial: Dial, send: Send) -> None:
+        self.outlet = Outlet(send)
+        self.has_late_takes = False
+        self._storages = workspace.storages
+        self._planner = planner
+        self._dial = dial
+        self._inlets: dict[m.Source, Inlet] = {}
+        self._late = LateTakes(workspace)
+        self._now = 0.0
+        self._waits: deque[tuple[int, float]] = deque()  # Who waits for which command, since when.
+        self._blocker: Inlet | None = None  # What the first command waits for.
+
+    def expect(self, take: m.Take) -> None:
+        source = take.source
+        if source not in self._inlets:
+            if len(self._inlets) >= _MAX_INLETS or not source.patience >= 0:
+                raise MalformedError(f"at most {_MAX_INLETS} sources, none of negative patience")
+            self._inlets[source] = Inlet(source, self._dial(source))
+        self._inlets[source].want(take.ticket)
+
+    def admit(self, job: Job) -> Job | None:
+        command, self._blocker = job.command, None
+        request = command.request
+        if type(request) is m.Take:
+            inlet = self._inlets[request.source]
+            chunk = inlet.peek(request.ticket)
+            if chunk is None and self._must_wait(command, inlet):
+                return None
+            if chunk is None or self._late.affects([request.storage]):
+                return replace(job, command=command._replace(request=m.Noop()))
+            return replace(job, payload=chunk)
+        is_affected = self.has_late_takes and self._needs_late_takes(request)
+        if is_affected and any(self._must_wait(command, each) for each in self._late.by_inlet):
+            return None
+        if type(request) is m.Offer and self.outlet.is_full:
+            if not self.outlet.is_stalled:
+                return None
+            # Reading nothing still finds out whether the storage is spoiled.
+            nothing = request._replace(layout=Layout.contiguous(request.layout.dtype, (0,)))
+            return replace(job, command=command._replace(request=nothing))
+        return job
+
+    def finish(self, command: m.Command, ran: m.Request, outcome: Outcome) -> Outcome:
+        request, result = command.request, outcome.result
+        if type(request) is m.Take:
+            inlet = self._inlets[request.source]
+            if ran is request:
+                inlet.done(request.ticket)
+                return outcome
+            self.has_late_takes = True
+            return Outcome(self._late.add(inlet, command, request))
+        assert type(request) is m.Offer and isinstance(result, m.Data | m.Failure)
+        if ran is request or type(result) is m.Failure:
+            chunk = codec.encode(m.Chunk(request.ticket.number, result))
+            self.outlet.hold(request, codec.attach(chunk, outcome.payload))
+        else:
+            block = self._storages.allocator.share(self._storages.by_id[request.storage])
+            self.outlet.hold(request, Postponed(block, request.layout))
+            block.drop()
+        return outcome if type(result) is m.Failure else Outcome(m.Done())
+
+    @property
+    def is_behind(self) -> bool:
+        return self.has_late_takes or self.outlet.is_behind
+
+    def catch_up(self) -> None:
+        """Goes on with late takes and postponed offers. No job may be running."""
+        self._late.catch_up()
+        self.has_late_takes = bool(self._late.by_inlet)
+        self.outlet.catch_up(self._read)
+
+    def note_absence(self, session: bytes) -> None:
+        for source, inlet in self._inlets.items():
+            if source.session == session:
+                inlet.note_absence()
+
+    def receive(self) -> None:
+        for inlet in self._inlets.values():
+            inlet.receive()
+
+    def tick(self, now: float, done: int, awaited: int) -> None:
+        """Somebody waits for the command numbered `awaited`, unless it is `done`."""
+        self._now, waits = now, self._waits
+        while waits and waits[0][0] <= done:
+            waits.popleft()
+        if awaited > (waits[-1][0] if waits else done):
+            waits.append((awaited, now))
+        for source, inlet in list(self._inlets.items()):
+            inlet.is_held_up = self._blocker is not None and self._blocker.is_away
+            inlet.tick(now)
+            if inlet.idle_since is not None and now - inlet.idle_since > _IDLE_INLET_SECONDS:
+                self._inlets.pop(source).close()
+
+    def hang_up(self) -> None:
+        for inlet in self._inlets.values():
+            inlet.close()
+
+    def _must_wait(self, command: m.Command, inlet: Inlet) -> bool:
+        """Going on spoils what depends on the chunk. So a caller must be out of patience."""
+        since = next((since for seq, since in self._waits if seq >= command.seq), None)
+        if inlet.is_away and since is not None and self._now - since >= inlet.source.patience:
+            return False
+        self._blocker = inlet
+        return True
+
+    def _needs_late_takes(self, request: m.Request) -> bool:
+        if isinstance(request, m.Call | RunProgram):
+            return self._late.affects((*request.inputs, *request.outputs))
+        named = getattr(request, "storage", None)
+        return type(request) is m.Synchronize or self._late.affects([named])
+
+    def _read(self, number: int, chunk: Postponed) -> Packet:
+        try:
+            view = self._planner.chunk_view(chunk.layout)
+            if view.needs > chunk.block.nbytes:
+                raise InvalidError("the view reaches beyond its storage")
+            payload = self._planner.backend.snapshot(view.over(chunk.block.buffer))
+        except (InvalidError, MemoryError) as error:
+            kind: m.FailureKind = "invalid" if isinstance(error, InvalidError) else "memory"
+            return codec.encode(m.Chunk(number, new_failure("offer", kind, str(error))))
+        return codec.attach(codec.encode(m.Chunk(number, m.Data(chunk.layout.dtype))), payload)
