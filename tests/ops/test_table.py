@@ -18,6 +18,8 @@ from tests.support.arrays import LAYOUTS, Maker, assert_same, place
 
 DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 
+SHARDED_ROWS = {"scan_from"}  # Only sharded tensors use it, and tests/sharded covers it.
+
 IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 
 
@@ -54,7 +56,9 @@ def check_samples(case, dtype, layout):
 
 
 def test_every_row_has_samples_and_an_implementation():
-    assert {case.row for case in CASES} - {None} | RANDOM_ROWS | ATTENTION_ROWS == set(TABLE)
+    assert {case.row for case in CASES} - {
+        None
+    } | RANDOM_ROWS | SHARDED_ROWS | ATTENTION_ROWS == set(TABLE)
     assert set(PREPARERS) == set(TABLE.values())
 
 

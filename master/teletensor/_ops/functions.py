@@ -6,6 +6,7 @@ from teletensor._base.dtype_names import *
 from teletensor._ops.arithmetic import *
 from teletensor._ops.comparison import *
 from teletensor._ops.creation import *
+from teletensor._ops.distributions import *
 from teletensor._ops.indexing import *
 from teletensor._ops.lapack import *
 from teletensor._ops.linalg import *
@@ -16,8 +17,11 @@ from teletensor._ops.padding import *
 from teletensor._ops.pooling import *
 from teletensor._ops.random import *
 from teletensor._ops.reduction import *
+from teletensor._ops.running import *
 from teletensor._ops.scan import *
 from teletensor._ops.scatter import *
+from teletensor._ops.selection import *
+from teletensor._ops.sets import *
 from teletensor._ops.shaping import *
 from teletensor._ops.sparse import *
 from teletensor._ops.statistics import *

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from teletensor._base import host
 from teletensor._base.args import as_bool, as_dim, as_int, public
 from teletensor._core.dispatch import Value, call, deliver
-from teletensor._ops.creation import arange, full
+from teletensor._ops.creation import full
 from teletensor._ops.indexing import with_dim
-from teletensor._ops.views import reshape
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import order
@@ -19,7 +18,7 @@ from teletensor_protocol.ops import order
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
-__all__ = ["argsort", "kthvalue", "median", "mode", "searchsorted", "sort", "topk"]
+__all__ = ["argsort", "searchsorted", "sort", "topk"]
 
 
 class Selection(NamedTuple):
@@ -71,88 +70,6 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
     return sort(input, dim, descending, stable).indices
 
 
-def _with_choice(input: Tensor, dim: int) -> tuple[Tensor, int]:
-    input, dim = with_dim(input, dim)
-    if input.shape[dim] == 0:
-        raise ValueError("an empty dimension has no element to pick")
-    return input, dim
-
-
-def _chosen(
-    input: Tensor, dim: int, indices: Tensor, keepdim: bool, out: tuple[Tensor, Tensor] | None
-) -> Selection:
-    """The elements at `indices`, which has size 1 along `dim`."""
-    results = [input.gather(dim, indices), indices]
-    if not (as_bool(keepdim, "keepdim") and input.ndim):
-        results = [each.squeeze(dim) for each in results]
-    return Selection(*deliver(results, out))
-
-
-def _kth_index(input: Tensor, k: int, dim: int) -> Tensor:
-    return topk(input, k, dim, largest=False).indices.narrow(dim, k - 1, 1)
-
-
-@public
-def kthvalue(
-    input: Tensor,
-    k: int,
-    dim: int = -1,
-    keepdim: bool = False,
-    *,
-    out: tuple[Tensor, Tensor] | None = None,
-) -> Selection:
-    """The element that `sort` would put in place `k` along `dim`, counting from 1."""
-    lifted, dim = _with_choice(input, dim)
-    if not 1 <= (k := as_int(k, "k")) <= lifted.shape[dim]:
-        raise ValueError(f"k must be from 1 to {lifted.shape[dim]}, the size of dim {dim}, not {k}")
-    return _chosen(input, dim, _kth_index(lifted, k, dim).clone(), keepdim, out)
-
-
-@overload
-def median(input: Tensor) -> Tensor: ...
-@overload
-def median(
-    input: Tensor, dim: int, keepdim: bool = False, *, out: tuple[Tensor, Tensor] | None = None
-) -> Selection: ...
-@public
-def median(
-    input: Tensor,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    out: tuple[Tensor, Tensor] | None = None,
-) -> Any:
-    """The middle element, or the lower of two; along a `dim`, (values, indices). NaN wins."""
-    if dim is None:
-        if out is not None or keepdim:
-            raise TypeError("keepdim and out go with a dim")
-        flat = reshape(input, -1)
-        if flat.size == 0 and flat.dtype in dtypes.FLOATING:
-            return flat.mean()  # NaN
-        return median(flat, 0).values
-    lifted, dim = _with_choice(input, dim)
-    indices = _kth_index(lifted, (lifted.shape[dim] + 1) // 2, dim)
-    peak, first = lifted.max(dim, keepdim=True)
-    return _chosen(input, dim, indices.where(peak == peak, first), keepdim, out)
-
-
-@public
-def mode(
-    input: Tensor,
-    dim: int = -1,
-    keepdim: bool = False,
-    *,
-    out: tuple[Tensor, Tensor] | None = None,
-) -> Selection:
-    """The least of the most frequent values along `dim`, at its last index. NaNs all differ."""
-    lifted, dim = _with_choice(input, dim)
-    values, indices = sort(lifted.transpose(dim, -1))
-    # How many equal values come before each. That first peaks at the end of the first longest run.
-    repeats = arange(values.shape[-1], device=input.device) - searchsorted(values, values)
-    best = (repeats * (values == values)).argmax(-1, keepdim=True)
-    return _chosen(input, dim, indices.gather(-1, best).transpose(dim, -1), keepdim, out)
-
-
 @public
 def searchsorted(
     sorted_sequence: Tensor,
@@ -192,8 +109,5 @@ class Methods:
     __slots__ = ()
 
     argsort = argsort
-    kthvalue = kthvalue
-    median = median
-    mode = mode
     sort = sort
     topk = topk

@@ -19,6 +19,7 @@ from teletensor_protocol.ops import (
     linalg,
     order,
     random,
+    selection,
 )
 
 Labels: TypeAlias = list[int | None]
@@ -111,6 +112,10 @@ def _attention(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Lab
     return [each[: len(shape)] for each, shape in zip(labels, inputs, strict=True)]
 
 
+def _isin(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    return [[*range(len(result))], [None]]
+
+
 def _unsplittable(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
     return [[None] * len(shape) for shape in inputs]
 
@@ -125,6 +130,10 @@ _BY_FAMILY: dict[Family, Rule] = {
 _BY_OP: dict[Op, Rule] = {
     order.topk: _along_dim,
     order.searchsorted: _searchsorted,
+    selection.sort_values: _batch(1),
+    selection.kth: _batch(1),
+    selection.mode: _batch(1),
+    selection.isin: _isin,
     indexing.index_select: _index,
     indexing.index: _index,
     indexing.index_put: _index_put,

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 from teletensor._base.args import as_dim, as_int, as_ints, public
 from teletensor._core import defaults
 from teletensor._core.dense import Dense
-from teletensor._core.dispatch import wrap
-from teletensor._sharded import across_indexing, across_neighbours, across_reductions, cuts  # noqa: F401
+from teletensor._core.dispatch import call, wrap
+from teletensor._sharded import (  # noqa: F401
+    across_indexing,
+    across_neighbours,
+    across_reductions,
+    across_search,
+    cuts,
+)
 from teletensor._sharded.backing import Sharded
 from teletensor._sharded.placement import ShardedDevice
-from teletensor_protocol.ops import Spec, indexing
+from teletensor_protocol.ops import Spec, indexing, selection
 
 if TYPE_CHECKING:
     from teletensor._core.device import Device
@@ -50,3 +56,27 @@ def from_shards(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
         if devices.issubset(cluster.devices):
             return wrap(Sharded.of(tuple(cluster.devices), cuts.Pieces(dim, parts)))
     raise ValueError("the parts must be on the workers of one open cluster")
+
+
+def in_any_order(x: Tensor) -> Tensor:
+    """All elements as a vector, for an op to which their order is nothing. None changes worker."""
+    data = x._data
+    if not isinstance(data, Sharded) or x.sharded_dim is None:
+        return x.reshape(-1)
+    return wrap(Sharded.of(data.workers, cuts.Pieces(0, [each.reshape(-1) for each in x.shards])))
+
+
+def sorted_shards(vector: Tensor) -> Tensor:
+    """A sharded vector in which each shard is sorted by itself."""
+    assert isinstance(vector._data, Sharded)
+    runs = [call(selection.sort_values, [shard])[0] for shard in vector.shards]
+    return wrap(Sharded.of(vector._data.workers, cuts.Pieces(0, runs)))
+
+
+def balanced(x: Tensor) -> Tensor:
+    """`x`, cut evenly if it is sharded."""
+    data, dim = x._data, x.sharded_dim
+    if not isinstance(data, Sharded) or dim is None:
+        return x
+    cut = cuts.even_cut(cuts.reachable(data.workers), x.shape[dim])
+    return wrap(Sharded.of(data.workers, cuts.Pieces(dim, cuts.recut(x, dim, cut))))

@@ -187,9 +187,9 @@ CASES = [
     ranked("sort", "topk", sort_samples, sort, sort_bad),
     ranked("argsort", "topk", sort_samples, argsort, sort_bad),
     ranked(
-        "kthvalue", "topk", kthvalue_samples, kthvalue, kthvalue_bad, pytorch=kthvalue_in_pytorch
+        "kthvalue", "kth", kthvalue_samples, kthvalue, kthvalue_bad, pytorch=kthvalue_in_pytorch
     ),
-    ranked("median", "topk", median_samples, median, pick_bad),
-    ranked("mode", "topk", mode_samples, mode, pick_bad, pytorch=mode_in_pytorch),
+    ranked("median", "kth", median_samples, median, pick_bad),
+    ranked("mode", "mode", mode_samples, mode, pick_bad, pytorch=mode_in_pytorch),
     ranked("searchsorted", "searchsorted", searchsorted_samples, searchsorted, searchsorted_bad),
 ]

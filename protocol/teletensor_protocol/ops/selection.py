@@ -1,0 +1,66 @@
+"""Order statistics and sets, along the last dimension. They rank as `topk` does."""
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops.rules import common_dtype, require
+from teletensor_protocol.ops.table import Family, Spec, row
+
+
+def _require_lines(x: Spec, least: int = 0) -> None:
+    require(x.dtype, dtypes.REAL)
+    if not x.shape:
+        raise ValueError("the input must have a dimension to rank along")
+    if x.shape[-1] < least:
+        raise ValueError("an empty dimension has no element to pick")
+
+
+@row(Family.ORDER)
+def sort_values(x: Spec) -> Spec:
+    """A sort with no indices. A zero may lose its sign."""
+    _require_lines(x)
+    return x
+
+
+@row(Family.ORDER)
+def kth(x: Spec, ranks: Spec, *, indices: bool) -> tuple[Spec, ...]:
+    """What a stable sort puts in the places `ranks`, which count from 0 and are clamped.
+
+    Without `indices`, a zero may lose its sign.
+    """
+    _require_lines(x, 1)
+    require(ranks.dtype, (dtypes.int64,), "the ranks")
+    if not ranks.shape or ranks.shape[:-1] != x.shape[:-1]:
+        raise ValueError(
+            f"shapes {x.shape} and {ranks.shape} differ in more than the last dimension"
+        )
+    values = Spec(ranks.shape, x.dtype)
+    return (values, Spec(ranks.shape, dtypes.int64)) if indices else (values,)
+
+
+@row(Family.ORDER)
+def mode(x: Spec) -> tuple[Spec, Spec]:
+    """The least of the most frequent values, and its last index. NaNs all differ."""
+    _require_lines(x, 1)
+    shape = (*x.shape[:-1], 1)
+    return Spec(shape, x.dtype), Spec(shape, dtypes.int64)
+
+
+@row(Family.ORDER)
+def isin(x: Spec, members: Spec) -> Spec:
+    require(common_dtype([x, members]), dtypes.REAL)
+    if len(members.shape) != 1:
+        raise ValueError(f"the members must be a vector, not of shape {members.shape}")
+    return Spec(x.shape, dtypes.bool_)
+
+
+@row(Family.HISTOGRAM)
+def histogram(x: Spec, edges: Spec, weights: Spec | None = None) -> Spec:
+    """The count or the weight from each of the rising `edges` to the next. The last is included."""
+    require(x.dtype, dtypes.FLOATING)
+    require(edges.dtype, (x.dtype,), "the edges")
+    if len(edges.shape) != 1 or edges.shape[0] < 2:
+        raise ValueError(f"the edges must be a vector of 2 or more, not of shape {edges.shape}")
+    if weights is not None:
+        require(weights.dtype, dtypes.REAL, "the weights")
+        if weights.shape != x.shape:
+            raise ValueError(f"the weights must have shape {x.shape}, not {weights.shape}")
+    return Spec((edges.shape[0] - 1,), dtypes.float64)
