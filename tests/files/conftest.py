@@ -3,14 +3,17 @@
 import contextlib
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 import teletensor as tt
 from teletensor._files import local, parts, pipeline, progress, remote_save
 from teletensor._sharded.joining import sharded
+from teletensor_protocol.formats.common import LIBRARIES
 from tests.support.leaks import leaving_nothing
 from tests.support.workers import TOKEN, Workers, eventually
 
@@ -79,7 +82,9 @@ def running_site(backend, tmp_path_factory):
     other_folder.mkdir()
     with Workers(root) as workers:
         folders = (folder, folder, folder, other_folder)
-        started = [workers.start("--data-dir", each, backend=backend) for each in folders]
+        formats = [each.name for each in LIBRARIES.values() if find_spec(each.module)]
+        flags = ["--data-formats", ",".join(formats)]
+        started = [workers.start("--data-dir", each, *flags, backend=backend) for each in folders]
         with tt.connect(*(worker.address for worker in started), token=TOKEN) as everyone:
             a, b, c, d = everyone.devices
             yield Site(started, everyone, Group([a, b, c]), Group([a, d]), folder, other_folder)
@@ -94,6 +99,7 @@ def site(running_site):
     with leaving_nothing(site.everyone):
         yield site
     eventually(lambda: not site.open_files())
+    eventually(lambda: not any(psutil.Process(w.process.pid).children() for w in site.workers))
     assert not list(site.folder.parent.rglob("*.tmp"))
 
 

@@ -40,12 +40,15 @@ class DataVandal(Vandal):
         path = (rng.choice([*NAMES * 4, "../secret"]) + suffix).encode()
         name = "" if suffix == common.NPY else "x"
         yield files.CreateFile(handle, path, 0, rng.choice([b"", rng.randbytes(16)]))
-        for member, offset, content in draft.plan(suffix, {name: layout}):
+        for member, offset, content in draft.plan(suffix, {name: layout}, None):
             if isinstance(content, bytes):
                 yield files.WriteFileHeader(handle, member, offset, content)
             else:
                 yield files.WriteFile(handle, member, offset, storage, layout)
-        yield files.CommitFile(handle)
+        if rng.random() < 0.5:
+            yield files.CommitFile(handle)
+        else:
+            yield from [files.CommitFile(handle, 60.0)] * 2
         if rng.random() < 0.3:
             self.damage_file(self.rig.folder / "data" / os.path.basename(path.decode()))
         yield files.FindFiles(b"**/*" + suffix.encode(), b"")

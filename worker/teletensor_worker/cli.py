@@ -21,6 +21,7 @@ from teletensor_worker.server import metrics
 from teletensor_worker.server.core import Policy
 from teletensor_worker.server.daemon import Server
 from teletensor_worker.server.router import Router
+from teletensor_worker.services.files import parse_formats
 
 log = logging.getLogger("teletensor_worker")
 
@@ -103,6 +104,13 @@ def _parser() -> argparse.ArgumentParser:
         help="lets clients load and save files in this folder, and nowhere else",
     )
     add(
+        "--data-formats",
+        type=_argument(parse_formats),
+        default=(),
+        metavar="NAMES",
+        help="also serves these from --data-dir: any of hdf5,zarr,parquet,arrow",
+    )
+    add(
         "--state-dir",
         type=Path,
         metavar="DIR",
@@ -181,6 +189,7 @@ def _serve(args: argparse.Namespace) -> int:
         advertised=str(args.advertise or ""),
         guest_key=router.guest_key,
         data_dir=args.data_dir,
+        data_formats=args.data_formats,
         state_dir=args.state_dir,
         shared=shared,
     )
@@ -206,6 +215,8 @@ def main() -> NoReturn:
     args = parser.parse_args()
     if args.backend == "numpy" and args.gpu is not None:
         parser.error("--gpu cannot go with --backend numpy")
+    if args.data_formats and args.data_dir is None:
+        parser.error("--data-formats needs --data-dir")
     logging.basicConfig(
         level=args.log_level.upper(), format="%(asctime)s %(levelname)s %(message)s"
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 import teletensor as tt
 from teletensor._cli import options, source
-from teletensor_protocol.formats import common
+from teletensor_protocol.formats import common, draft
 
 _DEFAULT_K = 10
 _ROWS_FETCHED = 1 << 16
@@ -64,7 +64,7 @@ def _command(commands: options.Commands, name: str, op: Op, what: str) -> Callab
 def _output(path: str, *, holds_one: bool) -> str:
     """Refuses now what would otherwise be refused after all of the work."""
     try:
-        suffix = common.suffix_of(path)
+        suffix = draft.format_to_write(path)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     if suffix == common.NPY and not holds_one:
@@ -81,7 +81,7 @@ def _run(op: Op, args: argparse.Namespace) -> int:
             if sys.stdout.isatty():
                 print(*headings, sep="\t")
             sys.stdout.writelines("\t".join(map(str, row)) + "\n" for row in rows)
-        elif common.suffix_of(args.output) == common.NPY:
+        elif common.format_of(args.output) == common.NPY:
             (lone,) = tensors.values()
             tt.save(lone, args.output)
         else:

@@ -21,7 +21,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a .npy, .npz or .safetensors file, part files to join on dim 0, or a published name",
+        help="a file that tt.load reads, part files to join on dim 0, or a published name",
     )
     add("--name", help="which tensor, where there are several")
     add(
@@ -55,8 +55,11 @@ def opened(args: argparse.Namespace) -> Iterator[tt.Tensor]:
 
 
 def _looks_like_a_file(text: str) -> bool:
-    has_suffix = text.lower().endswith(common.SUFFIXES)
-    return has_suffix or patterns.is_pattern(text) or os.path.isfile(text)
+    """A published name may end like a file of any format but the first three."""
+    if text.lower().endswith(common.SUFFIXES) or patterns.is_pattern(text):
+        return True
+    path = os.path.expanduser(text)
+    return os.path.isfile(path) or (common.format_of(path) is not None and os.path.exists(path))
 
 
 def _get(cluster: tt.Cluster, args: argparse.Namespace) -> tt.Tensor:
@@ -78,8 +81,11 @@ def _load(cluster: tt.Cluster, args: argparse.Namespace) -> tt.Tensor:
     with contextlib.closing(
         remote_load.FileSource(device) if args.remote else local.FileSource()
     ) as file_source:
-        path, tensors, *_ = file_source.describe(args.files[:1])[0]
-    name = _pick(path, None if common.suffix_of(path) == common.NPY else tensors, args.name)
+        file = file_source.describe(args.files[:1])[0]
+    names = [
+        name for name, each in file.tensors.items() if name == args.name or not each.is_optional
+    ]
+    name = _pick(file.path, None if file.is_nameless else names, args.name)
     found = tt.load(args.files, name=name or None, device=device, remote=args.remote)
     return found[name] if isinstance(found, dict) else found
 

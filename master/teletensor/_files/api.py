@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,12 +17,13 @@ from teletensor._core.tensor import Tensor
 from teletensor._files import local, parts, remote_load, remote_save
 from teletensor._files.pipeline import Pipeline, check_usable
 from teletensor._files.progress import Progress
+from teletensor_protocol.codec import HostArray
 from teletensor_protocol.formats import common, draft, patterns
 from teletensor_protocol.ops import creation
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_LONE_NAMES = {common.NPY: "", common.NPZ: "arr_0", common.SAFETENSORS: "tensor"}
+_LONE_NAMES = {common.NPY: "", common.ZARR: "", common.NPZ: "arr_0"}
 
 
 @overload
@@ -46,15 +46,17 @@ def load(
     device: Placement | None = None,
     remote: bool = False,
 ) -> Tensor | dict[str, Tensor]:
-    """Loads a .npy file as a tensor, or a .npz or .safetensors file as a dict of them.
+    """Loads a file as a tensor, or as a dict of them if its tensors have names.
 
-    It streams, so the file may be far larger than this machine's memory. Nothing is unpickled.
+    It reads .npy, .npz, .safetensors, HDF5, Zarr, Parquet, Arrow and .pt files, and a Hugging Face
+    checkpoint's folder or index. It streams, so a file may be far larger than this machine's
+    memory. No code in a file is run.
 
     Args:
         path: A file, or a glob or a list of part files, which are joined on dim 0. Parts are
             always sorted by path, even those of a list, and naturally: part2 comes before part10.
             For another order, load each and use `tt.cat`.
-        name: Loads this one tensor of a .npz or .safetensors file.
+        name: Loads this one tensor, dataset or column. Otherwise all numeric ones are loaded.
         device: A worker, or a sharded placement.
         remote: The path is under the workers' --data-dir, and they read it themselves. Only the
             workers of `device` are asked, so a glob finds no part that is only on others.
@@ -67,6 +69,8 @@ def load(
     with contextlib.closing(file_source), _failing_as("load"):
         files = file_source.describe(given)
         files.sort(key=lambda file: patterns.natural_key(file.path))
+        if name is not None and name not in files[0].tensors and name[1:] in files[0].tensors:
+            name = name.removeprefix("/")  # As h5py and Zarr spell it.
         tensors = {}
         for key, (dtype, shape) in parts.join(files, name).items():
             with parts.naming(files[0].path, key, IndexError | ValueError):
@@ -75,7 +79,7 @@ def load(
         check_usable(tensors.values())
         with _progress("load", given, tensors) as progress, Pipeline(progress) as pipeline:
             file_source.fill(parts.assign(files, tensors), pipeline)
-    if name is not None or common.suffix_of(files[0].path) == common.NPY:
+    if name is not None or files[0].is_nameless:
         return wrap(tensors[name or ""])
     return {key: wrap(data) for key, data in tensors.items()}
 
@@ -84,10 +88,11 @@ def load(
 def save(
     tensor_or_dict: Tensor | Mapping[str, Tensor], path: Path, *, remote: bool = False
 ) -> None:
-    """Saves a tensor as .npy, or a dict of them as .npz or .safetensors.
+    """Saves a tensor as .npy, or it or a dict as .npz, .safetensors, .h5, .zarr or .parquet.
 
     It streams, and returns once the file is safely on disk. If it fails or is interrupted, the old
-    file stays. A lone tensor is named "arr_0" in a .npz file and "tensor" in a .safetensors file.
+    file stays. A lone tensor is named "arr_0" in a .npz file and "tensor" where else
+    it needs a name.
 
     Args:
         remote: The path is under the workers' --data-dir, and they write it themselves. Tensors on
@@ -97,12 +102,19 @@ def save(
         raise TypeError("the tensor comes first, and then the path")
     where = _as_path(path)
     with parts.naming(where):
-        suffix = common.suffix_of(where)
-        tensors = _as_named(tensor_or_dict, suffix)
-        sections = draft.plan(suffix, {name: data.layout for name, data in tensors.items()})
+        format = draft.format_to_write(where)
+        tensors = _as_named(tensor_or_dict, format)
+        progress = _progress("save", [where], tensors)
+
+        def fetch(part: common.Part) -> HostArray:
+            array = wrap(parts.content_of(part, tensors)).numpy()
+            progress.advance(array.nbytes)
+            return array
+
+        sections = draft.plan(format, {name: data.layout for name, data in tensors.items()}, fetch)
     check_usable(tensors.values())
-    with _progress("save", [where], tensors) as progress, _failing_as("save"):
-        (remote_save.save if remote else local.save)(where, sections, tensors, progress)
+    with progress, _failing_as("save"):
+        (remote_save.save if remote else local.save)(where, format, sections, tensors, progress)
 
 
 def _as_path(path: object) -> str:
@@ -117,19 +129,18 @@ def _as_paths(value: object) -> list[str]:
     paths = [_as_path(each) for each in value]
     if not paths:
         raise ValueError("the list of files is empty")
-    for path in itertools.filterfalse(patterns.is_pattern, paths):
-        with parts.naming(path):
-            common.suffix_of(path)
     return paths
 
 
-def _as_named(value: object, suffix: str) -> dict[str, Backing]:
+def _as_named(value: object, format: str) -> dict[str, Backing]:
     if not isinstance(value, Mapping):
-        value = {_LONE_NAMES[suffix]: value}
-    elif suffix == common.NPY:
+        value = {_LONE_NAMES.get(format, "tensor"): value}
+    elif format == common.NPY:
         raise common.FormatError(
             "a .npy file holds one tensor; save a dict as .npz or .safetensors"
         )
+    elif format == common.ZARR and "" in value:
+        raise common.FormatError("Zarr cannot hold the name ''")
     named = {}
     for name, tensor in value.items():
         if not isinstance(name, str):

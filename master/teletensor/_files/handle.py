@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from teletensor._client.session import Session
 from teletensor._core.device import Device
 from teletensor_protocol import messages as m
+from teletensor_protocol.formats import common
 from teletensor_protocol.messages import files
 
 R = TypeVar("R", bound=m.Result)
 
 _numbers = itertools.count(1)
+
+
+def is_first_release(device: Device) -> bool:
+    return not device._welcome.requests
+
+
+def check_format(devices: Iterable[Device], path: str) -> None:
+    """Workers of the first release have three formats, and would blame the file's name."""
+    if common.format_of(path) not in common.SUFFIXES:
+        for device in devices:
+            if is_first_release(device):
+                raise ValueError(
+                    f"{path}: {device.address} serves only names that end in .npy, .npz or "
+                    ".safetensors; upgrade teletensor there for other formats"
+                )
 
 
 class Handle:

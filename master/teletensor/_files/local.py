@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from teletensor._base import striding
 from teletensor._client import transfers
 from teletensor._core.backing import Backing
-from teletensor._files.parts import BLOCK_BYTES, File, Task, naming
+from teletensor._files.parts import BLOCK_BYTES, File, Task, content_of, naming, no_match
 from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
+from teletensor._files.pytorch import PyTorchFile
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.codec import HostArray
-from teletensor_protocol.formats import common, patterns, reader
-from teletensor_protocol.formats.common import Section
-from teletensor_protocol.formats.draft import Draft
+from teletensor_protocol.formats import patterns, reader
+from teletensor_protocol.formats.common import Container, Section
+from teletensor_protocol.formats.disk import Disk, check_regular
+from teletensor_protocol.formats.store_draft import new_draft
 
 _UNDER_WAY_BYTES = 2 * BLOCK_BYTES
 _MAX_BATCH = 1024
+
+
+class LocalDisk(Disk):
+    def open(self, path: str) -> io.FileIO:
+        check_regular(os.stat(path))
+        return io.FileIO(path)
+
+    def names_in(self, folder: str) -> dict[str, bool]:
+        return patterns.names_in(folder)
+
+    def open_pytorch(self, path: str) -> Container:
+        return PyTorchFile(path)
 
 
 class FileSource:
@@ -40,7 +55,7 @@ class FileSource:
         for path in (path for each in given for path in _expand(os.path.expanduser(each))):
             with naming(path):
                 opened = self._open(path, None)
-                tensors = {name: opened.describe(name) for name in opened.names}
+                tensors = {each.name: each for each in opened.describe_some(0, opened.count)}
             files.append(File(path, tensors, {None: opened.stamp}))
         return files
 
@@ -54,12 +69,14 @@ class FileSource:
                 transfers.write(pairs)
                 for target, _ in pairs:
                     pipeline.follow(target)
+                del array, pairs  # They may be views of a large chunk.
                 pipeline.limit(_UNDER_WAY_BYTES)
 
     def _open(self, path: str, stamp: bytes | None) -> reader.Reader:
         if self._reader is None or (self._reader.path, self._reader.stamp) != (path, stamp):
             self.close()
-            self._reader = reader.Reader(reader.open_file(path), path, stamp)
+            disk = LocalDisk()
+            self._reader = reader.Reader(disk, disk.identify(path), stamp)
         return self._reader
 
 
@@ -68,53 +85,57 @@ def _expand(path: str) -> Iterable[str]:
         return [path]
     if paths := patterns.expand(path, patterns.names_in):
         return sorted(paths)
-    raise FileNotFoundError(errno.ENOENT, "No .npy, .npz or .safetensors file matches", path)
+    raise FileNotFoundError(errno.ENOENT, no_match(path).capitalize(), path)
 
 
 def save(
-    path: str, sections: Sequence[Section], tensors: Mapping[str, Backing], progress: Progress
+    path: str,
+    format: str,
+    sections: Iterable[Section],
+    tensors: Mapping[str, Backing],
+    progress: Progress,
 ) -> None:
     path = os.path.expanduser(path)
-    folder, name = os.path.split(os.path.realpath(path))  # A link stays, and its target changes.
-    with naming(path):
-        draft = Draft(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), name, common.suffix_of(path))
-        with contextlib.closing(draft):
-            draft.create(0)
-            for member, offset, data in _fetched(_blocks(sections, tensors)):
-                draft.write(member, offset, data)
-                progress.advance(0 if isinstance(data, bytes) else data.nbytes)
-            draft.commit()
+    target = os.path.realpath(path)  # A link stays, and its target changes.
+    with naming(path), contextlib.closing(new_draft(target, format)) as draft:
+        draft.create(0)
+        for member, offset, data in _fetched(_blocks(sections, tensors)):
+            draft.write(member, offset, data)
+            progress.advance(0 if isinstance(data, bytes) else data.nbytes)
+        draft.finish()
+        draft.commit()
 
 
 def _blocks(
-    sections: Sequence[Section], tensors: Mapping[str, Backing]
+    sections: Iterable[Section], tensors: Mapping[str, Backing]
 ) -> Iterator[tuple[str, int, bytes | Backing]]:
     for member, offset, content in sections:
         if isinstance(content, bytes):
             yield member, offset, content
             continue
-        dtype, _, shape, _ = tensors[content].layout
-        for key in striding.blocks(shape, BLOCK_BYTES // dtype.itemsize):
-            block = tensors[content].index(key)
+        data = content_of(content, tensors)
+        for key in blocks(data.layout.shape, BLOCK_BYTES // data.layout.dtype.itemsize):
+            block = data.index(key)
             yield member, offset, block
             offset += block.nbytes
 
 
 def _fetched(
-    blocks: Iterator[tuple[str, int, bytes | Backing]],
+    pieces: Iterator[tuple[str, int, bytes | Backing]],
 ) -> Iterator[tuple[str, int, bytes | HostArray]]:
     """Downloads several blocks at once, so that small tensors share a round trip."""
     while True:
         batch: list[tuple[str, int, bytes | HostArray]] = []
         pairs, nbytes = [], 0
-        for member, offset, block in blocks:
+        for member, offset, block in pieces:
             if isinstance(block, bytes):
                 batch.append((member, offset, block))
-                continue
-            array = np.empty(block.layout.shape, block.layout.dtype)
-            batch.append((member, offset, array))
-            pairs += block.destinations(array)
-            nbytes += array.nbytes
+                nbytes += len(block)
+            else:
+                array = np.empty(block.layout.shape, block.layout.dtype)
+                batch.append((member, offset, array))
+                pairs += block.destinations(array)
+                nbytes += array.nbytes
             if nbytes > _UNDER_WAY_BYTES - BLOCK_BYTES or len(batch) >= _MAX_BATCH:
                 break
         if not batch:

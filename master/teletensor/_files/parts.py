@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import types
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -12,9 +13,10 @@ from teletensor._base.errors import Error
 from teletensor._core.backing import Backing
 from teletensor._core.dense import Dense
 from teletensor._core.device import Device
+from teletensor_protocol import blocks
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.formats import common
-from teletensor_protocol.formats.common import FormatError
+from teletensor_protocol.formats.common import FormatError, Part
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.messages.files import StoredTensor
 
@@ -26,6 +28,17 @@ class File(NamedTuple):
     path: str
     tensors: dict[str, StoredTensor]
     stamps: dict[Device | None, bytes]  # By who has the file: workers, or None for this machine.
+
+    @property
+    def is_nameless(self) -> bool:
+        """It holds one tensor, which has no name."""
+        has_no_names = common.format_of(self.path) in (
+            None,
+            common.NPY,
+            common.ZARR,
+            common.PYTORCH,
+        )
+        return has_no_names and list(self.tensors) == [""]
 
 
 class Share(NamedTuple):
@@ -41,15 +54,16 @@ class Task(NamedTuple):
     shares: list[Share]
 
     def blocks(self) -> Iterator[tuple[Layout, list[tuple[Dense, striding.Key] | None]]]:
-        """Runs of the file's elements, in order, and where each share meets each of them."""
+        """Blocks of the file's elements, in a good order, and where each share meets each."""
         _, dtype, shape, fortran_order, *_ = self.stored
         whole = Layout.contiguous(dtype, shape[::-1] if fortran_order else shape)
-        for key in striding.blocks(whole.shape, BLOCK_BYTES // dtype.itemsize):
-            box = tuple(slice(at, at + 1) if isinstance(at, int) else at for at in key)
-            spans = [
-                range(size)[cast(slice, at)] for size, at in zip(whole.shape, box, strict=True)
-            ]
-            yield striding.index(whole, box), [_meet(share, spans) for share in self.shares]
+        for tile in blocks.tiles(whole.shape, self.stored.tile or whole.shape):
+            for inner in blocks.blocks(blocks.shape_of(tile), BLOCK_BYTES // dtype.itemsize):
+                block = blocks.moved(inner, (at.start for at in tile))
+                spans = [range(at.start, at.stop) for at in block]
+                meetings = [_meet(share, spans) for share in self.shares]
+                if any(meetings) or self.stored.compressed:
+                    yield striding.index(whole, block), meetings
 
 
 def _meet(share: Share, spans: list[range]) -> tuple[Dense, striding.Key] | None:
@@ -84,29 +98,57 @@ def naming(
         raise kind(f"{name!r} in {path}: {error}" if name else f"{path}: {error}") from None
 
 
+def no_match(pattern: str) -> str:
+    is_open = common.format_of(pattern) is None
+    return f"no {'.npy, .npz or .safetensors ' if is_open else ''}file matches"
+
+
+def content_of(content: str | Part, tensors: Mapping[str, Backing]) -> Backing:
+    if isinstance(content, str):
+        return tensors[content]
+    return tensors[content.name].index(content.block)
+
+
 def join(files: Sequence[File], name: str | None) -> dict[str, tuple[DType, Shape]]:
     """What the files make together. It raises unless all that is wanted can be loaded."""
     first = files[0]
+    left_out = {
+        key
+        for file in files
+        for key, stored in file.tensors.items()
+        if stored.is_optional and not file.is_nameless
+    }
     for file in files:
-        if name is not None and _is_nameless(file):
+        if name is not None and file.is_nameless:
             raise ValueError(f"{file.path} holds one tensor, which has no name; leave out name=")
         if name is not None and name not in file.tensors:
             raise ValueError(f"{file.path} has no tensor {name!r}; it has {_contents(file)}")
-        same = file.tensors.keys() == first.tensors.keys()
-        if name is None and not (same and _is_nameless(file) == _is_nameless(first)):
+        same = file.tensors.keys() - left_out == first.tensors.keys() - left_out
+        if name is None and not (same and file.is_nameless == first.is_nameless):
             raise ValueError(
                 f"part files must hold the same tensors, but {first.path} has {_contents(first)} "
                 f"and {file.path} has {_contents(file)}"
             )
-    return {key: _joined(files, key) for key in (first.tensors if name is None else [name])}
+    keys = [key for key in first.tensors if key not in left_out] if name is None else [name]
+    joined = {key: _joined(files, key) for key in keys}
+    _warn(files, name)
+    return joined
 
 
-def _is_nameless(file: File) -> bool:
-    return common.suffix_of(file.path) == common.NPY
+def _warn(files: Sequence[File], name: str | None) -> None:
+    """Once for each name, however many parts there are."""
+    messages: dict[str, str] = {}
+    for file in files:
+        for key, stored in file.tensors.items():
+            if stored.warning and name in (None, key):
+                what = f"{key!r} in {file.path} is left out" if stored.refusal else file.path
+                messages.setdefault(key, f"{what}: {stored.warning}")
+    for message in messages.values():
+        warnings.warn(message, stacklevel=5)
 
 
 def _contents(file: File) -> str:
-    if _is_nameless(file):
+    if file.is_nameless:
         return "one without a name"
     names = [repr(name) for name in file.tensors]
     if len(names) > _NAMES_SHOWN:
@@ -115,7 +157,9 @@ def _contents(file: File) -> str:
 
 
 def _joined(files: Sequence[File], name: str) -> tuple[DType, Shape]:
-    first = files[0].tensors[name]
+    # A table with no rows cannot tell how long its lists are.
+    shaped = [file for file in files if set(file.tensors[name].shape) != {0}] or files[:1]
+    first = shaped[0].tensors[name]
     for file in files:
         stored = file.tensors[name]
         with naming(file.path, name):
@@ -124,10 +168,13 @@ def _joined(files: Sequence[File], name: str) -> tuple[DType, Shape]:
                 raise FormatError(stored.refusal + hint)
             if len(files) > 1 and not stored.shape:
                 raise FormatError("a tensor of rank 0 has no dim 0 to be joined on")
-            if (stored.dtype, stored.shape[1:]) != (first.dtype, first.shape[1:]):
+            is_blank = stored.shape == (0,) * len(first.shape)
+            if stored.dtype != first.dtype or (
+                stored.shape[1:] != first.shape[1:] and not is_blank
+            ):
                 raise FormatError(
                     f"its {stored.dtype} {stored.shape} cannot be joined on dim 0 with the "
-                    f"{first.dtype} {first.shape} of {files[0].path}"
+                    f"{first.dtype} {first.shape} of {shaped[0].path}"
                 )
     if len(files) == 1:
         return first.dtype, first.shape
@@ -140,7 +187,7 @@ def assign(files: Sequence[File], tensors: Mapping[str, Backing]) -> list[Task]:
     for file in files:
         for name, data in tensors.items():
             stored = file.tensors[name]
-            shares = _shares(data, rows[name], stored.shape)
+            shares = [] if 0 in stored.shape else _shares(data, rows[name], stored.shape)
             if stored.fortran_order:
                 backwards = tuple(reversed(range(len(stored.shape))))
                 shares = [Share(part.permute(backwards), corner[::-1]) for part, corner in shares]

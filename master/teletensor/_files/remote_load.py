@@ -6,23 +6,25 @@ a block at a time, and hands them over as in any copy between workers.
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from teletensor._base import striding
 from teletensor._base.errors import RemoteFileNotFoundError
+from teletensor._client import transfers
 from teletensor._core import dense
 from teletensor._core.backing import Placement
 from teletensor._core.dense import Dense
 from teletensor._core.device import Device
 from teletensor._core.dispatch import wrap
-from teletensor._files.handle import Handle
-from teletensor._files.parts import File, Task
+from teletensor._files.handle import Handle, check_format
+from teletensor._files.parts import File, Task, no_match
 from teletensor._files.pipeline import Pipeline
 from teletensor._sharded.placement import ShardedDevice
-from teletensor_protocol.formats import patterns
+from teletensor_protocol.formats import common, patterns
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import files
 
@@ -67,7 +69,7 @@ class FileSource:
                 found = self._handle(device, device).ask(request, files.FoundFiles)
                 paths.update(map(os.fsdecode, found.paths))
         if not paths:
-            raise self._missing(f"no .npy, .npz or .safetensors file matches {pattern!r}")
+            raise self._missing(f"{no_match(pattern)} {pattern!r}")
         return [pattern] if pattern in paths else sorted(paths)
 
     def _missing(self, what: str) -> Exception:
@@ -75,6 +77,7 @@ class FileSource:
         return RemoteFileNotFoundError(f"load: {what} under the --data-dir of {workers}")
 
     def _describe(self, path: str) -> File:
+        check_format(self._devices, path)
         handles = [self._handle(device, device) for device in self._devices]
         asked = [
             handle.send(
@@ -82,12 +85,10 @@ class FileSource:
             )
             for handle in handles
         ]
-        found: dict[Handle, files.FileContents] = {}
-        for handle, answer in zip(handles, asked, strict=True):
-            try:
-                found[handle] = answer()
-            except RemoteFileNotFoundError:
-                continue
+        answers = transfers.wait_for_all(functools.partial(_unless_missing, each) for each in asked)
+        found = {handle: got for handle, got in zip(handles, answers, strict=True) if got}
+        if not found and common.format_of(path) is None:
+            raise ValueError(f"{path}: {common.UNKNOWN_FORMAT}")
         if not found:
             raise self._missing(f"there is no file {path!r}")
         first, (stamp, digest, total, tensors) = next(iter(found.items()))
@@ -133,6 +134,13 @@ class FileSource:
                     yield
                 if not left:
                     break
+
+
+def _unless_missing(answer: Callable[[], files.FileContents]) -> files.FileContents | None:
+    try:
+        return answer()
+    except RemoteFileNotFoundError:
+        return None
 
 
 def _read(handle: Handle, name: str, source: Layout, target: Dense, pipeline: Pipeline) -> None:

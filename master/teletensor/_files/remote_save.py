@@ -9,34 +9,44 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from teletensor._base import striding
 from teletensor._base.errors import Error, RemoteError, RemoteFileNotFoundError, RemoteValueError
 from teletensor._client import transfers
 from teletensor._core.backing import Backing
 from teletensor._core.dense import Dense
 from teletensor._core.device import Device
 from teletensor._core.dispatch import placement, wrap
-from teletensor._files.handle import Handle
-from teletensor._files.parts import BLOCK_BYTES
+from teletensor._files.handle import Handle, check_format, is_first_release
+from teletensor._files.parts import BLOCK_BYTES, content_of
 from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
 from teletensor._sharded import cuts
 from teletensor_protocol import messages as m
+from teletensor_protocol.blocks import blocks
+from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import Section
 from teletensor_protocol.messages import files
 
 _HEADER_BYTES = 1 << 19  # For one message.
+_COMMIT_SECONDS = 0.25
 
 
 def save(
-    path: str, sections: Sequence[Section], tensors: Mapping[str, Backing], progress: Progress
+    path: str,
+    format: str,
+    sections: Iterable[Section],
+    tensors: Mapping[str, Backing],
+    progress: Progress,
 ) -> None:
     parts = [part for data in tensors.values() for part in cast("Sequence[Dense]", data.parts)]
     sessions = {part.device: part.storage.session for part in parts}
     devices = list(sessions) or [cast(Device, placement(None))]
+    if format == common.PARQUET:  # The master encodes it, so one worker will do.
+        del devices[1:]
+    check_format(devices, path)
     handles = {device: Handle(device, sessions.get(device)) for device in devices}
     first, *others = handles.values()
     try:
@@ -46,11 +56,12 @@ def save(
                 if isinstance(section.content, bytes):
                     _write_header(first, section, section.content, pipeline)
                 else:
-                    _write_tensor(handles, section, tensors[section.content], pipeline)
+                    data = content_of(section.content, tensors)
+                    _write_tensor(handles, section, data, format == common.NPZ, pipeline)
         transfers.wait_for_all(
             [each.send(files.CommitFile(each.number), m.Done) for each in others]
         )
-        first.ask(files.CommitFile(first.number), m.Done)
+        _commit(first)
     except BaseException as error:
         for handle in handles.values():
             handle.close()
@@ -60,11 +71,37 @@ def save(
         raise
 
 
-def _size(sections: Sequence[Section], tensors: Mapping[str, Backing]) -> int:
-    if not sections or sections[-1].member:
-        return 0
-    _, offset, last = sections[-1]
-    return offset + (len(last) if isinstance(last, bytes) else tensors[last].nbytes)
+def _commit(creator: Handle) -> None:
+    """Whatever this raises, the file does not change afterwards.
+
+    The worker commits only within some time of its last answer, which was no later than our getting
+    that answer. So once that time has passed here, a request that is still under way is harmless.
+    """
+    device = creator.device
+    if is_first_release(device):
+        creator.ask(files.CommitFile(creator.number), m.Done)
+        return
+    seconds = deadline = 0.0
+    try:
+        while not device._ask_count(creator.session, files.CommitFile(creator.number, seconds)):
+            seconds = max(2 * seconds, _COMMIT_SECONDS)  # The link is slow, or the worker busy.
+            deadline = time.monotonic() + seconds
+    except RemoteError:
+        raise
+    except BaseException:
+        time.sleep(max(deadline - time.monotonic(), 0))
+        raise
+
+
+def _size(sections: Iterable[Section], tensors: Mapping[str, Backing]) -> int:
+    """Of a plain file whose sections are all known beforehand, and otherwise 0."""
+    ends = (
+        offset
+        + (len(content) if isinstance(content, bytes) else content_of(content, tensors).nbytes)
+        for member, offset, content in (sections if isinstance(sections, list) else ())
+        if not member
+    )
+    return max(ends, default=0)
 
 
 def _begin(path: str, size: int, first: Handle, others: Sequence[Handle]) -> None:
@@ -89,14 +126,18 @@ def _write_header(handle: Handle, section: Section, header: bytes, pipeline: Pip
 
 
 def _write_tensor(
-    handles: Mapping[Device, Handle], section: Section, data: Backing, pipeline: Pipeline
+    handles: Mapping[Device, Handle],
+    section: Section,
+    data: Backing,
+    is_zip: bool,
+    pipeline: Pipeline,
 ) -> None:
     def steps(run: Backing, offset: int) -> Iterator[None]:
         dtype, _, shape, _ = run.layout
-        for turn, key in enumerate(striding.blocks(shape, BLOCK_BYTES // dtype.itemsize)):
+        for turn, key in enumerate(blocks(shape, BLOCK_BYTES // dtype.itemsize)):
             block = run.index(key)
             # A zip archive has one writer. Otherwise those who have parts of a block take turns.
-            holders = list(handles)[:1] if section.member else [p.device for p in block.parts]
+            holders = list(handles)[:1] if is_zip else [p.device for p in block.parts]
             handle = handles[cast(Device, holders[turn % len(holders)])]
             whole = cast(Dense, cuts.on(wrap(block), handle.device)._data)
             request = files.WriteFile(
@@ -107,7 +148,7 @@ def _write_tensor(
             yield
 
     streams, offset = [], section.offset
-    for run in data.parts if data.sharded_dim == 0 and not section.member else [data]:
+    for run in data.parts if data.sharded_dim == 0 and not is_zip else [data]:
         streams.append(steps(run, offset))
         offset += run.nbytes
     pipeline.take_turns(streams, len(handles))

@@ -12,7 +12,7 @@ from teletensor._base.args import Size, as_float, as_int, as_ints, public
 from teletensor._core.backing import Placement
 from teletensor._core.dispatch import call, placement, wrap
 from teletensor._core.tensor import Tensor
-from teletensor._ops import sparse
+from teletensor._ops import sliced, sparse
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout, check_shape
@@ -62,13 +62,16 @@ def tensor(data: Any, dtype: DTypeLike | None = None, device: Placement | None =
     """Copies an array, nested lists, a number or a CPU DLPack object to a worker.
 
     Arrays keep their dtype, and Python floats become float32. On return `data` may be changed.
-    A SciPy sparse array or matrix gives a sparse tensor.
+    A SciPy sparse array or matrix gives a sparse tensor. Anything with a shape, a dtype and
+    slicing, such as an h5py dataset, is streamed.
     """
     wanted = None if dtype is None else host.as_dtype(dtype)
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=wanted, copy=True)
     if hasattr(data, "tocoo"):
         return sparse.from_scipy(data, wanted, device)
+    if sliced.is_worth_slicing(data):
+        return sliced.upload(data, wanted, device)
     array, wanted = host.as_array(data, wanted)
     return wrap(placement(device)._upload(array, wanted))
 

@@ -1,12 +1,13 @@
 """One array after a header, which NumPy reads and writes for us. Nothing is unpickled."""
 
 import io
+import math
+import re
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
 import numpy.lib.format
 
-from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import Container, Elements, FormatError, Section
@@ -25,8 +26,10 @@ class Npy(Container):
     def __init__(self, file: io.FileIO) -> None:
         self.names = [""]
         dtype, shape, fortran_order = read_header(file, common.size_of(file))
+        extra = common.size_of(file) - file.tell() - math.prod(shape) * dtype.itemsize
+        warning = f"{extra} bytes after its first array were not loaded" if extra else ""
         fill = common.filler(file, file.tell())
-        self._elements = Elements(dtype, shape, fortran_order, False, fill)
+        self._elements = Elements(dtype, shape, fortran_order, False, fill, warning)
 
     def locate(self, name: str) -> Elements:
         return self._elements
@@ -58,6 +61,8 @@ def read_header(stream: IO[bytes], size: int) -> tuple[DType, Shape, bool]:
     except (FormatError, OSError):
         raise
     except Exception as error:  # The header is a Python literal, and its parser raises all sorts.
+        if re.search(r"'[<>|]f1'", str(error)):  # NumPy writes this, and cannot read it.
+            raise FormatError("it holds float8, which no tensor can; save it as float16") from None
         raise FormatError(f"it is damaged, or not in .npy format: {str(error)[:200]}") from None
     _check_dtype(dtype)
     common.check_fits(dtype, shape, size - stream.tell())
@@ -83,11 +88,7 @@ def _check_dtype(dtype: DType) -> None:
 
 def sections(tensors: Mapping[str, Layout]) -> list[Section]:
     ((name, (dtype, _, shape, _)),) = tensors.items()
-    if dtype == dtypes.bfloat16:
-        raise FormatError(
-            "NumPy's formats cannot hold bfloat16; save it as .safetensors, or convert it with "
-            ".float()"
-        )
+    common.refuse_bfloat16(dtype, "NumPy's formats")
     header = io.BytesIO()
     fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
     numpy.lib.format.write_array_header_1_0(header, fields)

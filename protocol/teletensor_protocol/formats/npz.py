@@ -1,11 +1,10 @@
 """A zip archive of .npy files."""
 
 import contextlib
-import errno
 import io
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import IO
 
 from teletensor_protocol.formats import common, npy
@@ -17,24 +16,12 @@ _MAX_NAME_BYTES = 0xFFFF
 _RESOURCE_FORK = re.compile(r"__MACOSX/(.*/)?\._")  # What macOS adds when it zips a file.
 
 
-@contextlib.contextmanager
-def _unzipping(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # zipfile and each decompressor have errors of their own.
-        # EINVAL is from seeking to a damaged offset. Any other errno is the disk's fault.
-        is_the_disks = getattr(error, "errno", None) not in (None, errno.EINVAL)
-        if is_the_disks or isinstance(error, FormatError | MemoryError):
-            raise
-        raise FormatError(f"{problem}: {str(error)[:200] or 'it ends early'}") from None
-
-
 class Npz(Container):
     def __init__(self, file: io.FileIO) -> None:
         import zipfile
 
         self._file = file
-        with _unzipping("it is truncated, or not a zip archive"):
+        with common.parsing("it is truncated, or not a zip archive"):
             self._archive = zipfile.ZipFile(file)
         self._members = {
             info.filename.removesuffix(NPY): info
@@ -46,10 +33,20 @@ class Npz(Container):
         self.names = list(self._members)
 
     def locate(self, name: str) -> Elements:
+        if name == "format" and {"data", "shape"} <= self._members.keys():
+            with contextlib.suppress(FormatError):
+                return self._locate(name)
+            raise FormatError(
+                "the file is a sparse matrix from scipy.sparse.save_npz; load it with "
+                "tt.tensor(scipy.sparse.load_npz(path))"
+            )
+        return self._locate(name)
+
+    def _locate(self, name: str) -> Elements:
         import zipfile
 
         info = self._members[name]
-        with _unzipping("it is damaged"):
+        with common.parsing():
             stream = self._archive.open(info)
             dtype, shape, fortran_order = npy.read_header(stream, info.file_size)
         start, compressed = stream.tell(), info.compress_type != zipfile.ZIP_STORED
@@ -60,7 +57,7 @@ class Npz(Container):
             if not compressed and stream.tell() != start + offset:
                 fill_directly(offset, out)
                 return
-            with _unzipping("it is damaged"):
+            with common.parsing():
                 stream.seek(start + offset)
                 data = stream.read(len(out))
             if len(data) < len(out):
@@ -70,8 +67,7 @@ class Npz(Container):
         return Elements(dtype, shape, fortran_order, compressed, fill)
 
     def _start_of(self, header_offset: int) -> int:
-        header = bytearray(_LOCAL_HEADER.size)
-        common.filler(self._file, header_offset)(0, memoryview(header))
+        header = common.read_at(self._file, header_offset, _LOCAL_HEADER.size)
         return header_offset + len(header) + int(sum(_LOCAL_HEADER.unpack(header)))
 
 

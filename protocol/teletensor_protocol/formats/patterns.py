@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from teletensor_protocol.formats.common import SUFFIXES
+from teletensor_protocol.formats.common import SUFFIXES, format_of
 
 # The names in a folder, each with whether it is a folder itself, and not just a link to one.
 Lister: TypeAlias = Callable[[str], dict[str, bool]]
@@ -22,7 +22,7 @@ def is_pattern(path: str) -> bool:
 
 def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     """Puts part2 before part10, and one folder's files before the next one's."""
-    steps = (re.split(r"([0-9]{1,255})", step) for step in os.path.normpath(path).split("/"))
+    steps = (re.split(r"([0-9]{1,255})", step) for step in os.path.normpath(path).split(os.sep))
     return [[int(run) if at % 2 else run for at, run in enumerate(runs)] for runs in steps], path
 
 
@@ -32,7 +32,10 @@ def names_in(folder: str | int) -> dict[str, bool]:
 
 
 def expand(pattern: str, lister: Lister) -> set[str]:
-    """The paths that match. Wildcards pass over hidden files, and those of other formats."""
+    """The paths that match. Wildcards pass over hidden files.
+
+    They take only the formats in SUFFIXES, unless the pattern ends in another's suffix.
+    """
 
     def listed(folder: str) -> dict[str, bool]:
         try:
@@ -40,10 +43,11 @@ def expand(pattern: str, lister: Lister) -> set[str]:
         except (FileNotFoundError, NotADirectoryError):
             return {}
 
-    *steps, last = pattern.split("/")
+    drive, rest = os.path.splitdrive(pattern)
+    *steps, last = rest.replace(os.sep, "/").rstrip("/").split("/")
     if last == "**":
         steps, last = [*steps, last], "*"
-    folders = {"/" if pattern.startswith("/") else ""}
+    folders = {drive + os.sep if rest.startswith(("/", os.sep)) else drive}
     for step in filter(None, steps):
         if step == "**":
             folders = {each for folder in folders for each in _tree(folder, listed)}
@@ -52,6 +56,8 @@ def expand(pattern: str, lister: Lister) -> set[str]:
         else:
             folders = {os.path.join(folder, step) for folder in folders}
     paths = (path for folder in folders for path in _matches(folder, last, listed))
+    if format_of(last):
+        return set(paths)
     return {path for path in paths if path == pattern or path.lower().endswith(SUFFIXES)}
 
 

@@ -1,94 +1,111 @@
 """Reads blocks of tensors from a file of any format."""
 
-import errno
 import hashlib
 import io
 import math
-import os
-import stat
 from collections.abc import Callable
 
 import numpy as np
 
-from teletensor_protocol import dtypes
+from teletensor_protocol import blocks, dtypes
+from teletensor_protocol.blocks import Block
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.formats import common
-from teletensor_protocol.formats.common import Container, Elements, FormatError
+from teletensor_protocol.formats.arrow import Arrow
+from teletensor_protocol.formats.checkpoint import Checkpoint
+from teletensor_protocol.formats.common import Container, Elements, FormatError, Tiles
+from teletensor_protocol.formats.disk import Disk, Source, check_not_a_pointer, check_same, stamp_of
+from teletensor_protocol.formats.hdf5 import Hdf5
 from teletensor_protocol.formats.npy import Npy
 from teletensor_protocol.formats.npz import Npz
+from teletensor_protocol.formats.parquet import Parquet
 from teletensor_protocol.formats.safetensors import Safetensors
-from teletensor_protocol.layout import Layout
+from teletensor_protocol.formats.zarr import Zarr
+from teletensor_protocol.layout import Layout, Shape, contiguous_strides
 from teletensor_protocol.messages.files import MAX_BLOCK_BYTES, StoredTensor
 
-_CONTAINERS: dict[str, Callable[[io.FileIO], Container]] = {
+_ONE_FILE: dict[str, Callable[[io.FileIO], Container]] = {
     common.NPY: Npy,
     common.NPZ: Npz,
     common.SAFETENSORS: Safetensors,
+    common.HDF5: Hdf5,
+    common.PARQUET: Parquet,
+    common.ARROW: Arrow,
 }
 _PAGE_BYTES = 4096  # A disk reads a shorter gap anyway.
 _SAMPLES = 8
 
 
-def open_file(path: str, folder: int | None = None, flags: int = 0) -> io.FileIO:
-    """Opens a regular file. Anything else is refused, and a FIFO is not waited for."""
-
-    def opener(name: str, usual: int) -> int:
-        return os.open(name, usual | flags | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
-
-    file = io.FileIO(path, opener=opener)
-    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise OSError(errno.EINVAL, "Not a regular file")
-    return file
-
-
-def stamp_of(file: io.FileIO) -> bytes:
-    """It changes when the file is written to, and differs for one that has taken its name."""
-    status = os.fstat(file.fileno())
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}".encode()
-
-
-def check_unchanged(file: io.FileIO, stamp: bytes) -> None:
-    if stamp_of(file) != stamp:
-        raise OSError(errno.ESTALE, "The file changed while it was being loaded")
+def _container(disk: Disk, source: Source, file: io.FileIO) -> Container:
+    check_not_a_pointer(file)
+    match source.format:
+        case common.ZARR:
+            return Zarr(disk, source.path)
+        case common.CHECKPOINT:
+            return Checkpoint(disk, source.main_file, file)
+        case common.PYTORCH:
+            return disk.open_pytorch(source.main_file)
+    return _ONE_FILE[source.format](file)
 
 
 class Reader:
-    """Takes over `file`. A FormatError blames the file, and any other ValueError the caller."""
+    """A FormatError blames the file, and any other ValueError the caller."""
 
-    def __init__(self, file: io.FileIO, path: str, stamp: bytes | None = None) -> None:
-        self.path = path
-        self._file = file
+    def __init__(self, disk: Disk, source: Source, stamp: bytes | None = None) -> None:
+        self.path = source.path
+        self._disk, self._source = disk, source
+        self._file = file = disk.open(source.main_file)
         try:
-            self.stamp = stamp or stamp_of(file)
-            check_unchanged(file, self.stamp)
-            self._container = _CONTAINERS[common.suffix_of(path)](file)
+            self._file_stamp = stamp_of(file)
+            if stamp:  # First, since a change explains any damage.
+                check_same(self._file_stamp, stamp[: len(self._file_stamp)])
+            self._container = _container(disk, source, file)
+            self.stamp = self._file_stamp + self._container.stamp
+            check_same(self.stamp, stamp or self.stamp)
         except BaseException:
             file.close()
             raise
-        self.names = self._container.names
-        self._known = frozenset(self.names)
-        self._current: tuple[str, Elements] | None = None
+        self.count = len(self._container.names)
+        self._known = frozenset(self._container.names)
+        self._current: tuple[str, Elements | Tiles] | None = None
         self._reached = 0  # In bytes of the current tensor.
+        self._tile: tuple[Block, HostArray] | None = None  # The last that was read of it.
 
     def close(self) -> None:
-        self._file.close()
+        with self._file:
+            self._container.close()
+
+    def check_current(self) -> None:
+        """Raises unless the path still leads to the file that is open."""
+        with self._disk.open(self._source.main_file) as file:
+            check_same(stamp_of(file), self._file_stamp)
 
     def digest(self) -> bytes:
         size = common.size_of(self._file)
         digest = hashlib.sha256(b"%d" % size)
         for at in range(_SAMPLES):
             start = max(size - _PAGE_BYTES, 0) * at // (_SAMPLES - 1)
-            digest.update(os.pread(self._file.fileno(), _PAGE_BYTES, start))
+            digest.update(common.read_at(self._file, start, min(_PAGE_BYTES, size)))
         return digest.digest()
 
-    def describe(self, name: str) -> StoredTensor:
+    def describe_some(self, first: int, count: int) -> tuple[StoredTensor, ...]:
+        return tuple(map(self._describe, self._container.names[first : first + count]))
+
+    def _describe(self, name: str) -> StoredTensor:
         """One that cannot be loaded says why, and does not keep others from being loaded."""
         try:
-            dtype, shape, fortran_order, compressed, _ = self._container.locate(name)
+            found = self._container.locate(name)
         except FormatError as error:
-            return StoredTensor(name, dtypes.uint8, (), False, False, str(error))
-        return StoredTensor(name, common.native(dtype), shape, fortran_order, compressed, "")
+            refused = StoredTensor(name, dtypes.uint8, (), False, False, str(error))
+            warning = str(error) if isinstance(error, common.IncompleteError) else ""
+            is_optional = isinstance(error, common.NotNumericError)
+            return refused._replace(is_optional=is_optional, warning=warning)
+        stored = StoredTensor(name, common.native(found.dtype), found.shape, False, False, "")
+        if isinstance(found, Tiles):
+            return stored._replace(tile=found.tile)
+        return stored._replace(
+            fortran_order=found.fortran_order, compressed=found.compressed, warning=found.warning
+        )
 
     def read(self, name: str, block: Layout) -> HostArray:
         """`block` lies over the tensor's elements in the file's order. The result is native."""
@@ -99,15 +116,19 @@ class Reader:
             raise ValueError(f"the tensor is {elements.dtype.name}, not {block.dtype}")
         if not 0 < stop <= math.prod(elements.shape) * block.dtype.itemsize:
             raise ValueError("the block is empty, or not within the tensor")
-        if max(stop - start, block.nbytes) > MAX_BLOCK_BYTES:
+        spanned = stop - start if isinstance(elements, Elements) else 0
+        if max(spanned, block.nbytes) > MAX_BLOCK_BYTES:
             raise ValueError(f"a block spans at most {MAX_BLOCK_BYTES} bytes")
         skipped = start - self._reached if start >= self._reached else start  # It starts again.
-        if elements.compressed and skipped > MAX_BLOCK_BYTES:
+        if isinstance(elements, Elements) and elements.compressed and skipped > MAX_BLOCK_BYTES:
             raise ValueError("a compressed tensor must be read in order")
         try:
-            array = _gather(elements, block)
+            if isinstance(elements, Elements):
+                array = _gather(elements, block)
+            else:
+                array = self._from_tiles(elements, _as_slices(block, elements.shape))
         finally:  # A change explains any damage that was found, too.
-            check_unchanged(self._file, self.stamp)
+            check_same(stamp_of(self._file), self._file_stamp)
         self._reached = stop
         if block.dtype == dtypes.bool_:  # A file may have any byte for True.
             return np.asarray(array.view(np.uint8) != 0)
@@ -117,13 +138,35 @@ class Reader:
         """Moves past one element, on the way through a compressed tensor."""
         self.read(name, Layout(common.native(self._select(name).dtype), element, (), ()))
 
-    def _select(self, name: str) -> Elements:
+    def _select(self, name: str) -> Elements | Tiles:
         if self._current is None or self._current[0] != name:
             if name not in self._known:
                 raise ValueError(f"the file has no tensor {name!r}")
-            check_unchanged(self._file, self.stamp)
+            check_same(stamp_of(self._file), self._file_stamp)
+            self._current = self._tile = None
             self._current, self._reached = (name, self._container.locate(name)), 0
         return self._current[1]
+
+    def _from_tiles(self, tiles: Tiles, block: Block) -> HostArray:
+        if not tiles.tile:
+            return tiles.read(block)
+        around = tuple(
+            slice(at.start - at.start % step, min(at.stop + -at.stop % step, size))
+            for at, step, size in zip(block, tiles.tile, tiles.shape, strict=True)
+        )
+        if self._tile is None or self._tile[0] != around:
+            self._tile = None  # One at a time.
+            self._tile = around, tiles.read(around)
+        return self._tile[1][blocks.moved(block, (-at.start for at in around))]
+
+
+def _as_slices(block: Layout, shape: Shape) -> Block:
+    if len(block.shape) == len(shape) and block.strides == contiguous_strides(shape):
+        corner = map(int, np.unravel_index(block.offset, shape))
+        slices = blocks.moved(tuple(slice(0, size) for size in block.shape), corner)
+        if all(at.stop <= size for at, size in zip(slices, shape, strict=True)):
+            return slices
+    raise ValueError("in this format, a block must be a slice of the tensor with steps of 1")
 
 
 def _gather(elements: Elements, block: Layout) -> HostArray:

@@ -1,21 +1,22 @@
 """A JSON header, and then the tensors back to back.
 
-The safetensors library judges each file that we read. It does not tell where a tensor lies, and
-writes only what is wholly in memory, so the offsets are read and written here.
+The safetensors library maps what it reads and writes only what is wholly in memory, so the format
+is read and written here. The tests hold it to that library's verdicts.
 """
 
-import contextlib
 import io
+import itertools
 import json
-import os
+import math
+import operator
 import struct
-from collections.abc import Mapping
-from typing import IO, Any
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import Container, Elements, FormatError, Section
-from teletensor_protocol.layout import Layout
+from teletensor_protocol.layout import Layout, Shape
 
 _LENGTH = struct.Struct("<Q")
 _MAX_HEADER_BYTES = 100_000_000  # The library's limit.
@@ -30,6 +31,20 @@ _DTYPES = {
     "C64": dtypes.complex64,
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_BITS = {
+    **{code: 8 * dtype.itemsize for code, dtype in _DTYPES.items()},
+    **{f"F8_{kind}": 8 for kind in ("E5M2", "E4M3", "E8M0", "E5M2FNUZ", "E4M3FNUZ")},
+    "F6_E2M3": 6,
+    "F6_E3M2": 6,
+    "F4": 4,
+}
+
+
+class _Entry(NamedTuple):
+    code: str
+    shape: Shape
+    start: int
+    stop: int
 
 
 class Safetensors(Container):
@@ -39,72 +54,63 @@ class Safetensors(Container):
         header = _read_header(file, size)
         self._start, self._entries = len(header), _parse(header)
         self.names = list(self._entries)
-        try:
-            ends = [int(entry["data_offsets"][1]) for entry in self._entries.values()]
-        except (TypeError, ValueError, LookupError, OverflowError):
-            raise FormatError("its header is damaged: a tensor has no offsets") from None
-        if (needs := self._start + max(ends, default=0)) > size:
+        needs = self._start + _check_layout(self._entries.values())
+        if needs > size:
             raise FormatError(f"it is truncated: it has {size} bytes of {needs}")
-        _ask_library(header, size)
+        if needs < size:
+            raise FormatError(f"it is damaged: {size - needs} bytes belong to no tensor")
 
     def locate(self, name: str) -> Elements:
-        match self._entries[name]:
-            case {"dtype": str(code), "shape": [*sizes], "data_offsets": [int(start), int(stop)]}:
-                if code not in _DTYPES:
-                    raise FormatError(f"it holds {code[:20]!r}, which no tensor can")
-                if start >= 0:
-                    common.check_fits(_DTYPES[code], tuple(sizes), stop - start)
-                    fill = common.filler(self._file, self._start + start)
-                    return Elements(_DTYPES[code], tuple(sizes), False, False, fill)
-        raise FormatError("its entry in the header is damaged")
+        code, shape, start, _ = self._entries[name]
+        if code not in _DTYPES:
+            raise FormatError(f"it holds {code!r} (float{_BITS[code]}), which no tensor can")
+        common.check_fits(_DTYPES[code], shape, None)
+        fill = common.filler(self._file, self._start + start)
+        return Elements(_DTYPES[code], shape, False, False, fill)
 
 
 def _read_header(file: io.FileIO, size: int) -> bytearray:
     """All that comes before the tensors."""
-    fill, prefix = common.filler(file, 0), bytearray(_LENGTH.size)
-    fill(0, memoryview(prefix))
-    (length,) = _LENGTH.unpack(prefix)
+    (length,) = _LENGTH.unpack(common.read_at(file, 0, _LENGTH.size))
     if length > _MAX_HEADER_BYTES:
         raise FormatError("it is damaged, or not in .safetensors format")
-    if len(prefix) + length > size:
+    if _LENGTH.size + length > size:
         raise FormatError("it is truncated: it ends within its header")
-    header = bytearray(len(prefix) + length)
-    fill(0, memoryview(header))
-    return header
+    return common.read_at(file, 0, _LENGTH.size + length)
 
 
-def _parse(header: bytearray) -> dict[str, Any]:
-    try:
+def _parse(header: bytearray) -> dict[str, _Entry]:
+    with common.parsing("its header is damaged"):
         entries = {**json.loads(header[_LENGTH.size :].decode())}
-        "".join(entries).encode()  # JSON can spell a name that is not text.
-    except (ValueError, TypeError, RecursionError) as error:
-        raise FormatError(f"its header is damaged: {error}") from None
-    entries.pop(_METADATA, None)
-    return entries
+        # Python's JSON takes NaN, and spells strings that are not text.
+        json.dumps(entries, ensure_ascii=False, allow_nan=False).encode()
+        metadata = entries.pop(_METADATA, None)
+        if metadata is not None and not all(type(text) is str for text in metadata.values()):
+            raise ValueError("its metadata is not all text")
+        return {name: _entry(name, fields) for name, fields in entries.items()}
 
 
-def _ask_library(header: bytearray, size: int) -> None:
-    """It maps the file, so it gets a stand-in that nobody can cut short: the header and a hole.
-
-    Where that cannot be made, as under `ulimit -v`, our own checks keep each read in the file.
-    """
-    import safetensors
-
-    try:
-        with contextlib.suppress(MemoryError, OSError), _scratch_file() as stand_in:
-            stand_in.write(header)
-            stand_in.truncate(size)
-            safetensors.safe_open(f"/dev/fd/{stand_in.fileno()}", "numpy")
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"it is damaged: {str(error)[:200]}") from None
+def _entry(name: str, fields: object) -> _Entry:
+    match fields:
+        case {"dtype": str(code), "shape": [*sizes], "data_offsets": [start, stop]}:
+            if all(type(each) is int and 0 <= each < 2**64 for each in (*sizes, start, stop)):
+                return _Entry(code, tuple(sizes), start, stop)
+    raise ValueError(f"the entry of {name!r} lacks a dtype, a shape or offsets")
 
 
-def _scratch_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("safetensors"), "wb")
-    import tempfile
-
-    return tempfile.TemporaryFile()
+def _check_layout(entries: Iterable[_Entry]) -> int:
+    """The tensors must neither overlap nor leave gaps. Returns where they end."""
+    end = 0
+    for code, shape, start, stop in sorted(entries, key=lambda entry: (entry.start, entry.stop)):
+        if code not in _BITS:
+            raise FormatError(f"it is damaged, or its dtype {code[:20]!r} is unknown")
+        if start != end:
+            raise FormatError(f"it is damaged: its tensors overlap or leave a gap at byte {end}")
+        counts = itertools.accumulate(shape, operator.mul)
+        if any(n >= 2**64 for n in counts) or math.prod(shape) * _BITS[code] != 8 * (stop - start):
+            raise FormatError(f"it is damaged: the tensor at byte {start} does not fit its shape")
+        end = stop
+    return end
 
 
 def sections(tensors: Mapping[str, Layout]) -> list[Section]:

@@ -1,4 +1,4 @@
-"""Requests for files under a worker's --data-dir, and their results. See docs/files.md.
+"""Requests for files under a worker's --data-dir, and their results. See docs/protocol.md.
 
 A path is bytes, since a file's name need not be text. A handle is a number that the client picks.
 """
@@ -68,6 +68,9 @@ class WriteFile(NamedTuple):
 
 class CommitFile(NamedTuple):
     handle: int
+    # If given, it commits only when the last such request was answered no longer ago than this, and
+    # answers whether it did. So it cannot happen after its client has given up on it.
+    seconds: float | None = None
 
 
 class CloseFile(NamedTuple):
@@ -86,6 +89,9 @@ class StoredTensor(NamedTuple):
     fortran_order: bool
     compressed: bool
     refusal: str  # Unless empty, why it cannot be loaded. Only the name means anything then.
+    tile: Shape = ()  # Unless empty, it is best read a tile of this shape at a time.
+    is_optional: bool = False  # The refusal counts only if it is asked for by name.
+    warning: str = ""  # For whoever loads it, or passes over it.
 
 
 class FileContents(NamedTuple):

@@ -41,6 +41,7 @@ class Policy:
     advertised: str = ""  # Where other workers reach this one, if not where the master does.
     guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
     data_dir: Path | None = None
+    data_formats: tuple[str, ...] = ()  # Those that it serves besides the three plain ones.
     state_dir: Path | None = None
     shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
 
@@ -77,7 +78,7 @@ class Core:
         self.backed_up: set[Session] = set()  # Those whose connections were full.
         self._behind: set[SessionTransfers] = set()  # Those that have to catch up.
         self._ended: list[tuple[Session, SessionTransfers]] = []
-        self._data_dir = DataDir(policy.data_dir)
+        self._data_dir = DataDir(policy.data_dir, policy.data_formats)
         self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
         self.monitor = Monitor(
             backend, self._budget, self._catalog, lambda: list(self._by_key.values())

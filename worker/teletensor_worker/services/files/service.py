@@ -1,7 +1,9 @@
 """One client's open files. A request that fails closes its file, so no half-written one commits."""
 
 import contextlib
+import operator
 import os
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -10,15 +12,17 @@ import numpy as np
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.formats.common import FormatError
+from teletensor_protocol.formats.common import LIBRARIES, FormatError
+from teletensor_protocol.formats.disk import UnknownFormatError
 from teletensor_protocol.formats.draft import Draft
-from teletensor_protocol.formats.reader import Reader, check_unchanged
+from teletensor_protocol.formats.reader import Reader
 from teletensor_protocol.messages import files
 from teletensor_worker.errors import BadValueError, FileError, InvalidError, MissingError
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.service import Service
 from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.services.files.folder import DataDir
+from teletensor_worker.services.files.isolation import IsolatedReader, Parser
 
 T = TypeVar("T")
 
@@ -33,8 +37,9 @@ _SYNC_BYTES = 32 << 20  # So that the last sync does not hold up all clients for
 @dataclass
 class _Open:
     path: str
-    file: Reader | Draft
+    file: Reader | IsolatedReader | Draft
     unsynced: int = 0
+    finished_at: tuple[float, float] | None = None
 
 
 class FileService(Service):
@@ -45,15 +50,24 @@ class FileService(Service):
         self._storages = storages
         self._planner = planner
         self._open: dict[int, _Open] = {}
+        self._parser = Parser(folder)
 
     def written(self, request: files.Request) -> tuple[int, ...]:
         return (request.storage,) if isinstance(request, files.ReadFile) else ()
 
     def close(self) -> None:
+        self._parser.stop()
         for handle in list(self._open):
             self._close(handle)
 
     def serve(self, request: files.Request) -> m.Result:
+        try:
+            return self._serve(request)
+        finally:
+            if not self._parser.open:
+                self._parser.stop()
+
+    def _serve(self, request: files.Request) -> m.Result:
         if isinstance(request, files.FindFiles):
             with _blaming(os.fsdecode(request.pattern)):
                 return self._find(request)
@@ -69,6 +83,11 @@ class FileService(Service):
                 raise InvalidError(f"this client has no file {request.handle}")
             entry = self._open[request.handle]
             with _blaming(entry.path):
+                if isinstance(request, files.CommitFile) and request.seconds is not None:
+                    return m.Scalar.of(
+                        np.int64(self._commit_within(request.handle, request.seconds))
+                    )
+                entry.finished_at = None
                 self._use(request, entry)
             return m.Done()
         except Exception:
@@ -88,9 +107,8 @@ class FileService(Service):
             if request.first < 0:
                 raise InvalidError("the first tensor's number is negative")
             reader = self._reader(request.handle, path, request.stamp)
-            names = reader.names[request.first : request.first + _PAGE_TENSORS]
-            tensors = _page(map(reader.describe, names))
-            return files.FileContents(reader.stamp, reader.digest(), len(reader.names), tensors)
+            tensors = _page(reader.describe_some(request.first, _PAGE_TENSORS))
+            return files.FileContents(reader.stamp, reader.digest(), reader.count, tensors)
         creates = isinstance(request, files.CreateFile)
         if len(request.token) != files.TOKEN_BYTES and (request.token or not creates):
             raise InvalidError(f"a token has {files.TOKEN_BYTES} bytes")
@@ -103,20 +121,25 @@ class FileService(Service):
             draft.join()
         return m.Done()
 
-    def _reader(self, handle: int, path: str, stamp: bytes) -> Reader:
+    def _reader(self, handle: int, path: str, stamp: bytes) -> Reader | IsolatedReader:
         held = self._open[handle].file if handle in self._open else None
-        if isinstance(held, Reader) and (held.path, held.stamp) == (path, stamp):
-            with self._folder.open(path) as file:
-                check_unchanged(file, stamp)
+        if isinstance(held, Reader | IsolatedReader) and (held.path, held.stamp) == (path, stamp):
+            held.check_current()
             return held
         self._make_room(handle)
-        reader = Reader(self._folder.open(path), path, stamp)
+        source = self._folder.identify(path)
+        self._folder.check_served(source.format)
+        reader = (
+            IsolatedReader(self._parser, source, stamp)
+            if source.format in LIBRARIES
+            else Reader(self._folder, source, stamp)
+        )
         self._keep(handle, path, reader)
         return reader
 
     def _use(self, request: files.Request, entry: _Open) -> None:
         match request, entry.file:
-            case files.ReadFile() as read, Reader() as reader:
+            case files.ReadFile() as read, Reader() | IsolatedReader() as reader:
                 self._read(read, reader)
             case files.SkipFile(_, name, element), Reader() as reader:
                 reader.skip(name, element)
@@ -129,12 +152,26 @@ class FileService(Service):
                     entry.unsynced = 0
                     draft.sync()
             case files.CommitFile(handle), Draft() as draft:
+                draft.finish()
                 draft.commit()
                 self._close(handle)
             case _:
                 raise InvalidError("the file is not open for that")
 
-    def _read(self, request: files.ReadFile, reader: Reader) -> None:
+    def _commit_within(self, handle: int, seconds: float) -> bool:
+        entry = self._open[handle]
+        if not isinstance(entry.file, Draft):
+            raise InvalidError("the file is not open for that")
+        since = entry.finished_at
+        if since and max(map(operator.sub, _clocks(), since)) <= seconds:
+            entry.file.commit()
+            self._close(handle)
+            return True
+        entry.file.finish()
+        entry.finished_at = _clocks()
+        return False
+
+    def _read(self, request: files.ReadFile, reader: Reader | IsolatedReader) -> None:
         _, name, source, number, layout = request
         view = self._planner.view(layout)
         storage = self._storages.writable(number, view.needs)
@@ -156,15 +193,20 @@ class FileService(Service):
         if len(self._open) >= _MAX_CLIENT_FILES or self._folder.open_files >= _MAX_WORKER_FILES:
             raise FileError("too many loads and saves are under way on this worker")
 
-    def _keep(self, handle: int, path: str, file: Reader | Draft) -> None:
+    def _keep(self, handle: int, path: str, file: Reader | IsolatedReader | Draft) -> None:
         self._open[handle] = _Open(path, file)
         self._folder.open_files += 1
 
     def _close(self, handle: int) -> None:
         if entry := self._open.pop(handle, None):
             self._folder.open_files -= 1
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 entry.file.close()
+
+
+def _clocks() -> tuple[float, float]:
+    """The first stands still while the machine sleeps, and the second can be set back."""
+    return time.monotonic(), time.time()
 
 
 @contextlib.contextmanager
@@ -174,6 +216,8 @@ def _blaming(path: str) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise MissingError(f"{path!r}: {error.strerror}") from None
+    except UnknownFormatError as error:  # Another worker may have such a folder.
+        raise MissingError(f"{path!r}: {error}") from None
     except OSError as error:
         raise FileError(f"{path!r}: {error.strerror}") from None
     except FormatError as error:
