@@ -71,6 +71,10 @@ class Memory(NamedTuple):
     pass
 
 
+class OwnMemory(NamedTuple):
+    reset: bool  # Once it has been told, the peak starts again from what is allocated.
+
+
 class Noop(NamedTuple):
     pass
 
@@ -127,6 +131,7 @@ TensorRequest: TypeAlias = (
     | Synchronize
     | Dismiss
     | Memory
+    | OwnMemory
     | Noop
     | Offer
     | Take
@@ -162,6 +167,11 @@ class Usage(NamedTuple):
     limit: int
 
 
+class OwnUsage(NamedTuple):
+    allocated: int
+    peak: int
+
+
 FailureKind: TypeAlias = Literal[
     "invalid", "memory", "index", "value", "missing", "file", "lost", "internal"
 ]
@@ -181,6 +191,7 @@ Result: TypeAlias = (
     | Data
     | Scalar
     | Usage
+    | OwnUsage
     | Failure
     | programs.Result
     | files.Result

@@ -142,6 +142,11 @@ class Workspace:
                 self.dismiss(origin)
             case m.Memory():
                 return Outcome(m.Usage(self._allocator.worker.used, self._allocator.worker.limit))
+            case m.OwnMemory(reset):
+                budget = self._allocator.client
+                usage = m.OwnUsage(budget.used, budget.peak)
+                budget.peak = budget.used if reset else budget.peak
+                return Outcome(usage)
             case m.Unknown(name):
                 raise InvalidError(f"this worker has no request {name[:64]!r}; upgrade it")
             case m.Noop() | m.Call():

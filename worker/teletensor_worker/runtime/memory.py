@@ -22,6 +22,7 @@ class Budget:
     owner: str  # As an error message names it.
     limit: int
     used: int = 0
+    peak: int = 0  # Kept for a client's alone.
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +144,8 @@ class Allocator:
     def _charge(self, nbytes: int) -> None:
         self.worker.used += nbytes
         self.client.used += nbytes
+        if self.client.used > self.client.peak:
+            self.client.peak = self.client.used
 
     @staticmethod
     def _shortage(wanted: str, budget: Budget) -> str:
