@@ -175,7 +175,7 @@ def test_scratch_memory_does_not_grow_with_the_corpus(engine):
     rng = np.random.default_rng(0)
     queries = put(engine, rng.normal(size=(256, 16)).astype(np.float32))
     for rows in (50_000, 200_000) if engine.name == "numpy" else (20_000_000, 80_000_000):
-        corpus = engine.random_generator(0).standard_normal((rows, 16), dtype=np.float32)
+        corpus = engine.xp.random.default_rng(0).standard_normal((rows, 16), dtype=np.float32)
         corpus = corpus.astype(np.float16)
         if engine.name == "numpy":
             tracemalloc.start()

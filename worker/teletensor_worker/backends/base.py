@@ -69,8 +69,8 @@ class Backend(abc.ABC):
         """Says that much data will come from and go to `memory`."""
 
     @abc.abstractmethod
-    def random_generator(self, seed: int) -> Any:
-        """Something like `numpy.random.Generator`."""
+    def copy(self, out: Array, source: Array) -> None:
+        """Broadcasts and converts. Only a complex `out` takes a complex source."""
 
     @abc.abstractmethod
     def synchronize(self) -> None:

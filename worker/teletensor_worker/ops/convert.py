@@ -13,7 +13,7 @@ def store(backend: Backend, out: Array, source: Array) -> None:
     """Broadcasts and converts `source` into `out`."""
     if source.dtype.kind == "c" and out.dtype.kind != "c":
         source = source != 0 if out.dtype == dtypes.bool_ else source.real
-    backend.xp.copyto(out, source, casting="unsafe")
+    backend.copy(out, source)
 
 
 def number_as(value: Number, dtype: DType) -> Any:

@@ -1,14 +1,32 @@
-from collections.abc import Iterator
-from typing import Any
+"""Tensors made from numbers. Each element is a formula of its position."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import creation as rows
 from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.ops.convert import number_as, store
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.backends.symbols import Symbol
+from teletensor_worker.ops import fusion
+from teletensor_worker.ops.convert import array_as, store
+from teletensor_worker.ops.lowering import (
+    Builder,
+    NotGeneratedError,
+    Operand,
+    lowers,
+    position,
+    setting,
+)
+from teletensor_worker.ops.registry import implements, launches
 
 _BLOCK = 1 << 22
+
+# Takes the array module, int64 positions, the count and the two numbers, and the dtype.
+Series: TypeAlias = Callable[[Any, Array, Array, Array, Array, DType], Array]
 
 
 def blocks(vector: Array) -> Iterator[tuple[int, Array]]:
@@ -18,31 +36,69 @@ def blocks(vector: Array) -> Iterator[tuple[int, Array]]:
 
 
 @implements(rows.zeros, zeroed=True)
-def zeros(backend: Backend, outputs: list[Array], **attrs: Any) -> None:
+def zeros(backend: Backend, outputs: list[Array], **attrs: object) -> None:
     """Allocating it was all there is to do."""
 
 
-@implements(rows.arange)
-def arange(backend: Backend, outputs: list[Array], start: float, step: float, **attrs: Any) -> None:
-    dtype = dtypes.int64 if isinstance(start + step, int) else dtypes.float64
-    for first, block in blocks(outputs[0]):
-        counts = backend.xp.arange(first, first + block.size, dtype=dtype)
-        store(backend, block, counts * number_as(step, dtype) + number_as(start, dtype))
+@lowers(rows.zeros)
+def _lower_zeros(build: Builder, outputs: Sequence[Operand], **attrs: object) -> None:
+    (out,) = outputs
+    build.write(out.as_real() if out.dtype.kind == "c" else out, setting(dtypes.bool_, False))
 
 
-@implements(rows.linspace)
-def linspace(
-    backend: Backend, outputs: list[Array], start: Number, end: Number, *, count: int, dtype: DType
-) -> None:
+def _series(op: Op) -> Callable[[Series], Series]:
+    def register(series: Series) -> Series:
+        @implements(op)
+        def run(
+            backend: Backend,
+            outputs: list[Array],
+            a: Number,
+            b: Number,
+            *,
+            count: int,
+            dtype: DType,
+        ) -> None:
+            numbers = [array_as(backend, x, np.asarray(x).dtype) for x in (count, a, b)]
+            total, first, second = numbers
+            for start, block in blocks(outputs[0]):
+                at = backend.xp.arange(start, start + block.size, dtype=dtypes.int64)
+                store(backend, block, series(backend.xp, at, total, first, second, dtype))
+
+        @lowers(op)
+        def lower(
+            build: Builder,
+            outputs: Sequence[Operand],
+            a: Symbol,
+            b: Symbol,
+            *,
+            count: int,
+            dtype: DType,
+        ) -> None:
+            if {a.dtype, b.dtype, dtype} & {*dtypes.COMPLEX}:
+                raise NotGeneratedError
+            total = setting(dtypes.int64, count)
+            build.write(outputs[0], series(np, position((count,)), total, a, b, dtype))
+
+        launches(op)(fusion.launcher)
+        return series
+
+    return register
+
+
+@_series(rows.arange)
+def arange(xp: Any, at: Array, count: Array, start: Array, step: Array, dtype: DType) -> Array:
+    wide = dtypes.int64 if {start.dtype, step.dtype} <= {*dtypes.INTEGER} else dtypes.float64
+    return at.astype(wide) * step.astype(wide) + start.astype(wide)
+
+
+@_series(rows.linspace)
+def linspace(xp: Any, at: Array, count: Array, start: Array, end: Array, dtype: DType) -> Array:
     """Measures from the nearer end, so that a symmetric range gives symmetric values."""
-    xp, (out,) = backend.xp, outputs
     wide = dtypes.promote(dtype, dtypes.float64)
-    low, high = number_as(start, wide), number_as(end, wide)
-    step = (high / 2 - low / 2) / max(count - 1, 1) * 2  # Halved, lest the difference overflow.
-    for first, block in blocks(out):
-        at = xp.arange(first, first + block.size, dtype=dtypes.float64)
-        values = xp.where(at < count // 2, low + at * step, high - (count - 1 - at) * step)
-        store(backend, block, values)
+    if wide not in dtypes.COMPLEX:
+        start, end = start.real, end.real
+    low, high, last = start.astype(wide), end.astype(wide), count - 1
+    step = (high / 2 - low / 2) / xp.maximum(last, 1) * 2  # Halved, lest the difference overflow.
+    values = xp.where(2 * at < last, low + at * step, high - (last - at) * step).astype(dtype)
     # A double cannot hold every integer, and a single step is `start`.
-    out[-1:].fill(number_as(end, dtype))
-    out[:1].fill(number_as(start, dtype))
+    return xp.where(at == 0, start.astype(dtype), xp.where(at == last, end.astype(dtype), values))

@@ -1,5 +1,9 @@
-"""Elementwise rows run the ufunc that they name, unless they have a formula."""
+"""Elementwise rows run the ufunc that they name, unless they have a formula.
 
+On a GPU the same goes into a generated kernel, for all but complex numbers.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,10 +16,13 @@ from teletensor_protocol.ops import TABLE, Attrs, Op, Spec
 from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.symbols import Symbol, call
 from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
-from teletensor_worker.ops.formulas import FORMULAS, Formula
-from teletensor_worker.ops.registry import PREPARERS, Kernel, implements
+from teletensor_worker.ops.formulas import FORMULAS, Formula, apply
+from teletensor_worker.ops.lowering import Builder, Input, NotGeneratedError, Operand, lowers, spec
+from teletensor_worker.ops.registry import PREPARERS, Kernel, implements, launches
 
 _DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
 _BOUNDS = (rows.maximum, rows.minimum, rows.clamp)
@@ -116,6 +123,11 @@ def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Conve
     return Kernel(run)
 
 
+def _refuse_zero(divisor: Number) -> None:
+    if not divisor:
+        raise BadValueError("integer division by zero")
+
+
 def _refusing_zero_divisors(backend: Backend, kernel: Kernel, dtype: DType) -> Kernel:
     """No integer can stand for the result, and each processor would make up its own."""
 
@@ -127,8 +139,8 @@ def _refusing_zero_divisors(backend: Backend, kernel: Kernel, dtype: DType) -> K
         return bool(backend.download(verdict))
 
     def run(outputs: list[Array], inputs: list[Any]) -> None:
-        if outputs[0].size and not all_nonzero(inputs[1]):
-            raise BadValueError("integer division by zero")
+        if outputs[0].size:
+            _refuse_zero(all_nonzero(inputs[1]))
         kernel.run(outputs, inputs)
 
     return Kernel(run)
@@ -153,4 +165,63 @@ def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> K
     return kernel
 
 
-PREPARERS.update({op: _prepare for op in TABLE.values() if isinstance(op.rule, Ufunc)})
+def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -> None:
+    """Converts the operands as `_prepare` does."""
+    (out,), rule = outputs, op.rule
+    assert isinstance(rule, Ufunc)
+    dtype = rule.operand_dtype([*map(spec, inputs)])
+    if rule.gives is not Gives.BOOL and op is not rows.nextafter:
+        dtype = dtypes.widen_half(dtype)
+    if op in _DIVISIONS and dtype in dtypes.INTEGER:
+        _forbid_zeros(build, inputs[1], dtype)
+
+    if dtype in dtypes.COMPLEX:
+        raise NotGeneratedError
+
+    def operand(x: Input) -> Symbol:
+        value = build.read(x, out.shape)
+        if isinstance(x, Symbol) and {x.dtype, dtype} <= {*dtypes.INTEGER}:
+            if rule.gives is Gives.BOOL:
+                return value  # Any two integers can be compared as they are.
+            if op in _BOUNDS:
+                own, limits = np.iinfo(x.dtype), np.iinfo(dtype)
+                low, high = max(limits.min, own.min), min(limits.max, own.max)
+                value = apply(np, rows.minimum, apply(np, rows.maximum, value, low), high)
+        value = value.astype(dtype)
+        return value if op is rows.nextafter else value.astype(dtypes.widen_half(dtype))
+
+    build.write(out, apply(np, op, *map(operand, inputs)))
+
+
+def _forbid_zeros(build: Builder, divisor: Input, dtype: DType) -> None:
+    if isinstance(divisor, Symbol):
+        build.check_numbers(lambda number: _refuse_zero(number_as(number, dtype)), divisor)
+    else:
+        values = build.read(divisor, divisor.shape).astype(dtypes.int64)
+        build.forbid(divisor.shape, values == 0, "ZERO_DIVISOR", values)
+
+
+@lowers(rows.copy)
+def _lower_copy(build: Builder, outputs: Sequence[Operand], source: Input, **attrs: object) -> None:
+    build.copy(outputs[0], source)
+
+
+@lowers(rows.where)
+def _lower_where(build: Builder, outputs: Sequence[Operand], *inputs: Input) -> None:
+    (out,) = outputs
+    condition, *choices = (build.read(x, out.shape) for x in inputs)
+    build.write(out, call("where", out.dtype, condition, *(x.astype(out.dtype) for x in choices)))
+
+
+@lowers(rows.masked_fill)
+def _lower_masked_fill(
+    build: Builder, outputs: Sequence[Operand], x: Input, mask: Input, value: Input
+) -> None:
+    _lower_where(build, outputs, mask, value, x)
+
+
+_UFUNCS = [op for op in TABLE.values() if isinstance(op.rule, Ufunc)]
+for _op in _UFUNCS:
+    PREPARERS[_op] = _prepare
+    lowers(_op)(functools.partial(_lower, _op))
+launches(*_UFUNCS, rows.copy, rows.where, rows.masked_fill)(fusion.launcher)

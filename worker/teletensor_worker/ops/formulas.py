@@ -1,6 +1,8 @@
 """Elementwise rows that no ufunc computes, or that NumPy's and CuPy's compute differently.
 
 A formula takes the array module and arrays of one dtype, which broadcast, and returns the result.
+It is written once: a CPU runs it on NumPy's arrays, and a GPU's kernel is generated from a run on
+symbols. So it may use operators, ufuncs, `xp.where`, `astype` and `view`, but not branch on data.
 """
 
 from collections.abc import Callable
@@ -11,6 +13,8 @@ import numpy as np
 from teletensor_protocol.dtypes import ALL, COMPLEX, EXACT, FLOATING, INTEGER, REAL, SIGNED, DType
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as rows
+from teletensor_protocol.ops.elementwise import Ufunc
+from teletensor_worker.backends import symbols
 from teletensor_worker.backends.base import Array
 
 Formula: TypeAlias = Callable[..., Array]
@@ -18,14 +22,31 @@ Formula: TypeAlias = Callable[..., Array]
 FORMULAS: dict[tuple[Op, DType], Formula] = {}
 
 
-def formula(*ops: Op, of: tuple[DType, ...] = ALL) -> Callable[[Formula], Formula]:
-    """Registers a formula for operands whose common dtype is one of those given."""
+def formula(*ops: Op, of: tuple[DType, ...] = ALL, cuda: str = "") -> Callable[[Formula], Formula]:
+    """Registers a formula for operands whose common dtype is one of those given.
+
+    `cuda` names a function of CUDA's math library, which generated kernels then call instead.
+    """
 
     def register(function: Formula) -> Formula:
-        FORMULAS.update({(op, dtype): function for op in ops for dtype in of})
-        return function
+        def either(xp: Any, *operands: Array) -> Array:
+            if isinstance(operands[0], symbols.Symbol):
+                return symbols.call(cuda, operands[0].dtype, *operands)
+            return function(xp, *operands)
+
+        chosen = either if cuda else function
+        FORMULAS.update({(op, dtype): chosen for op in ops for dtype in of})
+        return chosen
 
     return register
+
+
+def apply(xp: Any, op: Op, *operands: Array) -> Array:
+    """Computes a row by its formula, or else by the ufunc that it names."""
+    assert isinstance(op.rule, Ufunc)
+    if found := FORMULAS.get((op, operands[0].dtype)):
+        return found(xp, *operands)
+    return getattr(xp, op.rule.function)(*operands)
 
 
 @formula(rows.ceil, rows.floor, rows.trunc, rows.round_, of=EXACT)
@@ -49,7 +70,7 @@ def direction(xp: Any, x: Array) -> Array:
     return xp.where(x == 0, 0, x / xp.abs(x))
 
 
-@formula(rows.rsqrt)
+@formula(rows.rsqrt, cuda="rsqrt")
 def rsqrt(xp: Any, x: Array) -> Array:
     return xp.reciprocal(xp.sqrt(x))
 
@@ -62,9 +83,16 @@ def complex_expm1(xp: Any, z: Array) -> Array:
     return xp.where((xp.abs(z) < 1) & (z != 0), near, xp.exp(z) - 1)
 
 
-@formula(rows.sigmoid)
+@formula(rows.sigmoid, of=FLOATING)
 def sigmoid(xp: Any, x: Array) -> Array:
-    return xp.reciprocal(1 + xp.exp(-x))
+    """The exponential is never above 1, so it cannot overflow where the result is only tiny."""
+    small = xp.exp(-xp.abs(x))
+    return xp.where(x < 0, small, 1) / (1 + small)
+
+
+@formula(rows.sigmoid, of=COMPLEX)
+def complex_sigmoid(xp: Any, z: Array) -> Array:
+    return xp.reciprocal(1 + xp.exp(-z))
 
 
 # Division. CuPy floors the rounded quotient of floats, so that 1 // 0.1 is 10, and takes the fmod

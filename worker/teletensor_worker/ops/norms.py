@@ -1,108 +1,120 @@
 """Sums of powers and of exponentials, scaled so that they overflow only if their result does."""
 
 import math
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
-from teletensor_protocol.ops import reduction, scan
+from teletensor_protocol.ops import Op, reduction, scan
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import store
-from teletensor_worker.ops.reduction import real_truth, reduced, wide_total
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.groups import ArrayGroups, Groups, SymbolGroups
+from teletensor_worker.ops.lowering import Builder, Operand, lowers, with_dims
+from teletensor_worker.ops.registry import implements, launches
 
 # Up to this order, a number below 2 has a power that float32 holds.
 _MODEST_ORDER = 64
 
-
-def _computable(backend: Backend, x: Array, result: DType) -> Array:
-    """`x` in at least float32 and the precision of `result`, and of at least rank 1."""
-    dtype = dtypes.widen_half(dtypes.promote(x.dtype, result))
-    return backend.xp.atleast_1d(x).astype(dtype, copy=False)
+# Takes the array module, the groups, the input, the dtype to compute in, and the order of a norm.
+GroupFormula: TypeAlias = Callable[[Any, Groups, Array, DType, float], Array]
 
 
-def _euclidean(backend: Backend, x: Array, dims: Shape) -> Array:
-    """The 2-norm with no copy of `x`: the mean square is the variance plus the squared mean.
+def _over_groups(op: Op, *, of_none: float = 0) -> Callable[[GroupFormula], GroupFormula]:
+    """Registers a formula. `of_none` is the result for an empty group."""
 
-    Neither is negative, so nothing cancels, and float64 holds the square of any narrower float.
-    """
-    xp = backend.xp
-    peak = reduced(backend, "amax", x, dims).astype(dtypes.float64)
-    var, mean = xp.empty_like(peak), xp.empty_like(peak)
-    backend.moments(x, var, mean, dims=dims, correction=0.0, root=False)
-    result = xp.sqrt((var + mean * mean) * (x.size // peak.size))
-    # An infinite element also makes the variance NaN, but only a NaN makes the maximum so.
-    return xp.where(xp.isnan(result) & ~xp.isnan(peak), math.inf, result)
+    def register(formula: GroupFormula) -> GroupFormula:
+        @implements(op)
+        def run(
+            backend: Backend, outputs: list[Array], x: Array, p: float = 0, **attrs: Any
+        ) -> None:
+            xp, (out,) = backend.xp, outputs
+            if x.size == 0:
+                out.fill(of_none)
+                return
+            groups = ArrayGroups(backend, _dims(**attrs))
+            result = formula(xp, groups, xp.atleast_1d(x), _precision(x.dtype, out.dtype), p)
+            store(backend, out, result.reshape(out.shape))
+
+        @lowers(op)
+        def lower(
+            build: Builder, outputs: Sequence[Operand], x: Operand, p: float = 0, **attrs: Any
+        ) -> None:
+            groups, (out,) = SymbolGroups(build, x.shape, _dims(**attrs)), outputs
+            result = formula(np, groups, build.read(x, x.shape), _precision(x.dtype, out.dtype), p)
+            build.write(with_dims(out, x.shape, groups.dims), result)
+
+        launches(op)(fusion.launcher)
+        return formula
+
+    return register
 
 
-def _power_norm(backend: Backend, magnitudes: Array, dims: Shape, p: float) -> Array:
-    xp = backend.xp
+def _dims(dims: Shape = (), dim: int | None = None, **others: object) -> Shape:
+    return dims if dim is None else (dim,)
+
+
+def _precision(given: DType, wanted: DType) -> DType:
+    return dtypes.widen_half(dtypes.promote(given, wanted))
+
+
+@_over_groups(reduction.norm)
+def norm(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+    if p == 0:
+        return groups.count_nonzero(x)
+    if p == 2 and x.dtype in (*dtypes.HALF, dtypes.float32):
+        return xp.sqrt(groups.sum_of_squares(x))
+    sizes = xp.abs(x.astype(dtype, copy=False))
     if p == 1:
-        return wide_total(backend, "sum", magnitudes, dims)
+        return groups.sum(sizes)
     if abs(p) < 1:
-        return wide_total(backend, "sum", magnitudes**p, dims) ** (1 / p)
-    peak = reduced(backend, "amax" if p > 0 else "amin", magnitudes, dims)
+        return _root(xp, groups.sum(sizes ** groups.number(p, sizes.dtype)), groups, p)
+    peak = groups.extreme(sizes, largest=p > 0)
     if math.isinf(p):
         return peak
-    if abs(p) <= _MODEST_ORDER:  # Dividing by a power of two rounds nothing.
-        scale = xp.ldexp(xp.ones_like(peak), xp.frexp(peak)[1] - 1)
-    else:
-        scale = xp.where(xp.isfinite(peak) & (peak > 0), peak, xp.ones_like(peak))
-    magnitudes /= scale
-    if p == 2:  # On a GPU, `**` is not exact even for these.
-        return xp.sqrt(wide_total(backend, "sum", xp.square(magnitudes), dims)) * scale
-    magnitudes **= p
-    return wide_total(backend, "sum", magnitudes, dims) ** (1 / p) * scale
+    scale = _leading_power_of_two(xp, peak) if abs(p) <= _MODEST_ORDER else peak
+    scale = xp.where(xp.isfinite(peak) & (peak > 0), scale, 1)
+    sizes /= scale
+    sizes **= groups.number(p, sizes.dtype)
+    return _root(xp, groups.sum(sizes), groups, p) * scale
 
 
-@implements(reduction.norm)
-def norm(
-    backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, p: float, **attrs: Any
-) -> None:
-    (out,) = outputs
-    x = backend.xp.atleast_1d(x)
-    if p == 0 or x.size == 0:
-        result = reduced(backend, "count_nonzero", real_truth(backend, x), dims, dtypes.int64)
-    elif p == 2 and x.dtype in (*dtypes.HALF, dtypes.float32):
-        result = _euclidean(backend, x, dims)
-    else:
-        result = _power_norm(backend, backend.xp.abs(_computable(backend, x, out.dtype)), dims, p)
-    store(backend, out, result.reshape(out.shape))
+def _root(xp: Any, total: Array, groups: Groups, p: float) -> Array:
+    return xp.sqrt(total) if p == 2 else total ** groups.number(1 / p, dtypes.float64)
 
 
-@implements(reduction.logsumexp)
-def logsumexp(
-    backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, keepdim: bool
-) -> None:
-    xp, (out,) = backend.xp, outputs
-    if x.size == 0:
-        store(backend, out, xp.full((), -math.inf))
-        return
-    x = _computable(backend, x, out.dtype)
-    peak = reduced(backend, "amax", x.real, dims)
-    peak = xp.where(xp.isinf(peak), xp.zeros_like(peak), peak)  # inf - inf would be NaN.
+def _leading_power_of_two(xp: Any, x: Array) -> Array:
+    """Dividing by it rounds nothing. A subnormal number is left as it is."""
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    power = (x.view(integer) & x.dtype.type(math.inf).view(integer)).view(x.dtype)
+    return xp.where(power > 0, power, x)
+
+
+@_over_groups(reduction.logsumexp, of_none=-math.inf)
+def logsumexp(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+    x = x.astype(dtype, copy=False)
+    peak = groups.extreme(x.real, largest=True)
+    peak = xp.where(xp.isinf(peak), 0, peak)  # inf - inf would be NaN.
     shifted = x - peak
-    total = wide_total(backend, "sum", xp.exp(shifted, out=shifted), dims)
-    store(backend, out, (xp.log(total) + peak).reshape(out.shape))
+    return xp.log(groups.sum(xp.exp(shifted, out=shifted))) + peak
 
 
-def _softmax(
-    log: bool, backend: Backend, outputs: list[Array], x: Array, *, dim: int, dtype: DType
-) -> None:
-    if x.size == 0:
-        return
-    xp, x = backend.xp, _computable(backend, x, dtype)
-    shifted = x - reduced(backend, "amax", x, (dim,))
-    powers = xp.exp(shifted, out=None if log else shifted)
-    total = wide_total(backend, "sum", powers, (dim,))
-    if log:
-        shifted -= xp.log(total).astype(x.dtype)
-    else:
-        shifted /= total.astype(x.dtype)
-    store(backend, outputs[0], shifted)
+@_over_groups(scan.softmax)
+def softmax(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+    x = x.astype(dtype, copy=False)
+    shifted = x - groups.extreme(x, largest=True)
+    powers = xp.exp(shifted, out=shifted)
+    powers *= 1 / groups.sum(powers).astype(dtype)
+    return powers
 
 
-implements(scan.softmax)(partial(_softmax, False))
-implements(scan.log_softmax)(partial(_softmax, True))
+@_over_groups(scan.log_softmax)
+def log_softmax(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+    x = x.astype(dtype, copy=False)
+    shifted = x - groups.extreme(x, largest=True)
+    shifted -= xp.log(groups.sum(xp.exp(shifted))).astype(dtype)
+    return shifted

@@ -1,109 +1,163 @@
-"""Everything is drawn from uniform, normal and integer variates, which both backends have."""
+"""Random ops. Each distribution is one formula over the variates that `draws.py` supplies."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import random as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.errors import BadValueError
-from teletensor_worker.ops.convert import array_as, store
+from teletensor_worker.ops import fusion
+from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.creation import blocks
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.draws import Draws, HostDraws, KernelDraws
+from teletensor_worker.ops.lowering import Builder, Input, Operand, lowers
+from teletensor_worker.ops.registry import Launch, implements, launches, prepare_launch
 
-# Takes the backend, a generator, a contiguous real vector to fill, and the parameters.
-Sampler: TypeAlias = Callable[..., None]
+_CACHED_LAUNCHES = 64
 
-
-def _generator(backend: Backend, seed: int) -> Any:
-    return backend.random_generator(seed % 2**64)
-
-
-def _fill(backend: Backend, out: Array, seed: int, sampler: Sampler, *parameters: Any) -> None:
-    """In row-major order, so that what a seed gives does not depend on the strides."""
-    generator = _generator(backend, seed)
-    packed = out if out.flags.c_contiguous else backend.xp.empty(out.shape, out.dtype)
-    for _, block in blocks(packed.reshape(-1).view(dtypes.real_part(out.dtype))):
-        sampler(backend, generator, block, *parameters)
-    if packed is not out:
-        store(backend, out, packed)
+# Takes the draws, the dtype of the result and the parameters.
+Sampler: TypeAlias = Callable[..., Array]
 
 
-def _samples(op: Op) -> Callable[[Sampler], Sampler]:
+def _samples(
+    op: Op, check: Callable[[Any, Any], None] | None = None
+) -> Callable[[Sampler], Sampler]:
+    """Draws are in row-major order, so what a seed gives does not depend on the strides."""
+
     def register(sampler: Sampler) -> Sampler:
         @implements(op)
-        def run(backend: Backend, outputs: list[Array], seed: int, *args: Any, **_: Any) -> None:
-            _fill(backend, outputs[0], seed, sampler, *args)
+        def run(
+            backend: Backend, outputs: list[Array], seed: int, *args: Number, **_: object
+        ) -> None:
+            (out,), generator = outputs, np.random.default_rng(seed % 2**64)
+            if not out.size:
+                return
+            if check:
+                check(*args)
+            packed = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+            for _start, block in blocks(packed.reshape(-1).view(dtypes.real_part(out.dtype))):
+                draws = HostDraws(generator, block.size)
+                store(backend, block, sampler(draws, out.dtype, *(np.array(x)[()] for x in args)))
+            if packed is not out:
+                store(backend, out, packed)
 
+        @lowers(op)
+        def lower(
+            build: Builder, outputs: Sequence[Operand], seed: Symbol, *args: Symbol, **_: object
+        ) -> None:
+            (out,) = outputs
+            parts = out.as_real() if out.dtype in dtypes.COMPLEX else out
+            if check:
+                build.check_numbers(check, *args)
+            build.write(parts, sampler(KernelDraws(seed, parts.shape), out.dtype, *args))
+
+        launches(op)(fusion.launcher)
         return sampler
 
     return register
 
 
-def _standard_exponential(xp: Any, generator: Any, size: Any) -> Array:
-    return -xp.log1p(-generator.random(size))
-
-
 @_samples(rows.uniform)
-def uniform(backend: Backend, generator: Any, out: Array, low: float, high: float) -> None:
-    draws = generator.random(out.size, dtype=dtypes.widen_half(out.dtype))
-    store(backend, out, low + draws * (high - low))
+def uniform(draws: Draws, dtype: DType, low: Array, high: Array) -> Array:
+    dtype = dtypes.real_part(dtype)
+    wide = dtypes.widen_half(dtype)
+    values = (low.astype(wide) + draws.uniform(wide) * (high - low).astype(wide)).astype(dtype)
     # Rounding can reach the bound that is left out. Moving those to the other keeps shares even.
-    reached = out >= array_as(backend, high, out.dtype)
-    backend.xp.copyto(out, array_as(backend, low, out.dtype), where=reached)
+    return np.where(values >= high.astype(dtype), low.astype(dtype), values)
 
 
-def _normal(backend: Backend, generator: Any, out: Array, mean: float, std: float) -> None:
-    draws = generator.standard_normal(out.size, dtype=dtypes.widen_half(out.dtype))
-    store(backend, out, draws if (mean, std) == (0, 1) else mean + draws * std)
-
-
-@implements(rows.normal)
-def normal(
-    backend: Backend, outputs: list[Array], seed: int, mean: float, std: float, **attrs: Any
-) -> None:
-    """The parts of a complex number share its variance."""
-    parts = 2 if outputs[0].dtype in dtypes.COMPLEX else 1
-    _fill(backend, outputs[0], seed, _normal, mean, std / math.sqrt(parts))
+@_samples(rows.normal)
+def normal(draws: Draws, dtype: DType, mean: Array, std: Array) -> Array:
+    if dtype in dtypes.COMPLEX:  # Its parts share its variance.
+        std = std / math.sqrt(2)
+    wide = dtypes.widen_half(dtypes.real_part(dtype))
+    return mean.astype(wide) + draws.normal(wide) * std.astype(wide)
 
 
 @_samples(rows.log_normal)
-def log_normal(backend: Backend, generator: Any, out: Array, mean: float, std: float) -> None:
-    store(backend, out, backend.xp.exp(mean + generator.standard_normal(out.size) * std))
+def log_normal(draws: Draws, dtype: DType, mean: Array, std: Array) -> Array:
+    return np.exp(mean + draws.normal(dtypes.float64) * std)
 
 
 @_samples(rows.cauchy)
-def cauchy(backend: Backend, generator: Any, out: Array, median: float, sigma: float) -> None:
-    angles = (generator.random(out.size) - 0.5) * math.pi
-    store(backend, out, median + backend.xp.tan(angles) * sigma)
+def cauchy(draws: Draws, dtype: DType, median: Array, sigma: Array) -> Array:
+    return median + np.tan((draws.uniform(dtypes.float64) - 0.5) * math.pi) * sigma
 
 
 @_samples(rows.exponential)
-def exponential(backend: Backend, generator: Any, out: Array, rate: float) -> None:
-    store(backend, out, _standard_exponential(backend.xp, generator, out.size) / rate)
+def exponential(draws: Draws, dtype: DType, rate: Array) -> Array:
+    return -np.log1p(-draws.uniform(dtypes.float64)) / rate
 
 
 @_samples(rows.geometric)
-def geometric(backend: Backend, generator: Any, out: Array, p: float) -> None:
-    xp = backend.xp
-    trials = xp.floor(_standard_exponential(xp, generator, out.size) / -np.log1p(-p)) + 1
-    if out.dtype in dtypes.INTEGER:  # The last double that does not overflow it.
-        trials = xp.minimum(trials, math.nextafter(np.iinfo(out.dtype).max + 1, 0))
-    store(backend, out, trials)
+def geometric(draws: Draws, dtype: DType, p: Array) -> Array:
+    trials = np.floor(exponential(draws, dtype, -np.log1p(-p))) + 1
+    if dtype in dtypes.INTEGER:  # The last double that does not overflow it.
+        return np.minimum(trials, math.nextafter(np.iinfo(dtype).max + 1, 0))
+    return trials
 
 
-@_samples(rows.randint)
-def randint(backend: Backend, generator: Any, out: Array, lowest: int, highest: int) -> None:
+def _check_range(lowest: int, highest: int) -> None:
     if not 0 <= highest - lowest < 2**64:
         raise BadValueError(f"cannot draw from {lowest} to {highest}")
-    steps = generator.integers(0, highest - lowest, out.size, dtypes.uint64, endpoint=True)
-    values = steps.astype(dtypes.uint64, copy=False) + np.uint64(lowest % 2**64)
-    store(backend, out, values.view(dtypes.int64) if lowest < 0 else values)
+
+
+@_samples(rows.randint, _check_range)
+def randint(draws: Draws, dtype: DType, lowest: Array, highest: Array) -> Array:
+    start, stop = lowest.astype(dtypes.uint64), highest.astype(dtypes.uint64)
+    values = draws.up_to(stop - start) + start
+    if dtype in dtypes.EXACT:
+        return values
+    signed = values.view(dtypes.int64)
+    return np.where(lowest < 0, signed.astype(dtypes.float64), values.astype(dtypes.float64))
+
+
+def _check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise BadValueError(f"a probability must be from 0 to 1, not {p}")
+
+
+@lowers(rows.bernoulli)
+def _lower_bernoulli(
+    build: Builder, outputs: Sequence[Operand], seed: Symbol, p: Input, **attrs: object
+) -> None:
+    (out,) = outputs
+    if isinstance(p, Symbol):
+        build.check_numbers(_check_probability, p)
+    else:
+        each = build.read(p, p.shape)
+        is_bad = ~((each >= 0) & (each <= 1))
+        build.forbid(p.shape, is_bad, "BAD_PROBABILITY", each.astype(dtypes.float64))
+    build.write(out, KernelDraws(seed, out.shape).happens(build.read(p, out.shape)))
+
+
+launches(rows.bernoulli)(fusion.launcher)
+
+
+@functools.lru_cache(_CACHED_LAUNCHES)
+def _uniform_launch(backend: Backend, shape: Shape) -> Launch | None:
+    numbers = [dtypes.uint64, dtypes.float64, dtypes.float64]
+    layout = Layout.contiguous(dtypes.float64, shape)
+    kernel = prepare_launch(rows.uniform, backend, [layout], numbers, {})
+    return kernel.launch if kernel else None
+
+
+def _uniforms(backend: Backend, seed: int, shape: Shape) -> Array:
+    launch = _uniform_launch(backend, shape)
+    if launch is None:
+        return np.random.default_rng(seed % 2**64).random(shape)
+    values = backend.xp.empty(shape, dtypes.float64)
+    launch(values.data.ptr, seed % 2**64, 0.0, 1.0)
+    return values
 
 
 def _extreme(backend: Backend, x: Array, op: str) -> float:
@@ -122,9 +176,8 @@ def bernoulli(
         return
     extremes = [p] if isinstance(p, Number) else [_extreme(backend, p, e) for e in ("amin", "amax")]
     for value in extremes:
-        if not 0 <= value.real <= 1:
-            raise BadValueError(f"a probability must be from 0 to 1, not {value}")
-    store(backend, out, _generator(backend, seed).random(out.size).reshape(out.shape) < p)
+        _check_probability(value.real)
+    store(backend, out, _uniforms(backend, seed, out.shape) < p)
 
 
 def _first_to_arrive(backend: Backend, times: Array, count: int) -> Array:
@@ -140,7 +193,7 @@ def randperm(
     backend: Backend, outputs: list[Array], seed: int, *, count: int, dtype: DType
 ) -> None:
     if count:
-        times = _generator(backend, seed).random(count)
+        times = _uniforms(backend, seed, (count,))
         store(backend, outputs[0], _first_to_arrive(backend, times, count))
 
 
@@ -175,13 +228,12 @@ def multinomial(
     fewest = int(_extreme(backend, possible, "amin"))
     if fewest < (1 if replacement else count):
         raise BadValueError(f"cannot draw {count} samples from {fewest} weights that are not zero")
-    generator, weights = _generator(backend, seed), weights.astype(dtypes.float64)
+    weights = weights.astype(dtypes.float64)
     if replacement:
         totals = xp.cumsum(weights if greatest < 2.0**960 else weights * 2.0**-64, axis=-1)
-        store(
-            backend, out, _first_above(xp, totals, generator.random(out.shape) * totals[..., -1:])
-        )
+        levels = _uniforms(backend, seed, out.shape) * totals[..., -1:]
+        store(backend, out, _first_above(xp, totals, levels))
         return
     # In a race of exponential clocks that run at these rates, the order of arrival is such a draw.
-    times = xp.log(_standard_exponential(xp, generator, weights.shape)) - xp.log(weights)
+    times = xp.log(-xp.log1p(-_uniforms(backend, seed, weights.shape))) - xp.log(weights)
     store(backend, out, _first_to_arrive(backend, times, count))

@@ -68,8 +68,8 @@ class NumpyBackend(Backend):
     def snapshot(self, array: Array) -> Frame:
         return codec.encode_array(array, copy=True)
 
-    def random_generator(self, seed: int) -> "np.random.Generator":
-        return np.random.default_rng(seed)
+    def copy(self, out: Array, source: Array) -> None:
+        np.copyto(out, source, casting="unsafe")
 
     def synchronize(self) -> None:
         """NumPy queues nothing."""

@@ -1,8 +1,7 @@
 """Tensors on one GPU. Everything is queued on one stream, so it runs in order."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
 
 import cupy
 import numpy as np
@@ -12,8 +11,11 @@ from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cuda import nonzero, pooling, reduce, topk
 from teletensor_worker.backends.cuda.copies import Copies
+from teletensor_worker.backends.cuda.generator.mapping import prepare_copy
 from teletensor_worker.backends.cuda.gpu import Gpu
 from teletensor_worker.errors import DeviceLostError
+
+_CACHED_COPIES = 1024
 
 
 class CupyBackend(Backend):
@@ -29,6 +31,7 @@ class CupyBackend(Backend):
         self.total_memory = self._device.mem_info[1]
         self.gpu = gpu = Gpu()
         self._copies = Copies(gpu.stream.ptr)
+        self._prepare_copy = lru_cache(_CACHED_COPIES)(partial(prepare_copy, gpu))
         self.topk = partial(topk.topk, gpu)
         self.nonzero = partial(nonzero.nonzero, gpu)
         self.moments = partial(reduce.moments, gpu)
@@ -75,8 +78,13 @@ class CupyBackend(Backend):
     def share(self, memory: memoryview) -> None:
         self._copies.share(memory)
 
-    def random_generator(self, seed: int) -> Any:
-        return cupy.random.Generator(cupy.random.Philox4x3210(seed))
+    def copy(self, out: Array, source: Array) -> None:
+        is_plain = isinstance(source, cupy.ndarray) and source.ndim <= out.ndim
+        if is_plain and out.dtype.kind != "c" and not cupy.may_share_memory(out, source):
+            launch = self._prepare_copy(self.gpu.layout(out), self.gpu.layout(source))
+            launch(out.data.ptr, source.data.ptr)
+        else:
+            cupy.copyto(out, source, casting="unsafe")
 
     def synchronize(self) -> None:
         try:

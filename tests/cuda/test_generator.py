@@ -1,0 +1,163 @@
+"""Generated kernels against the NumPy backend, on both sides of each choice of geometry."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from teletensor_protocol import dtypes
+from teletensor_worker.ops.fusion import fuse
+from teletensor_worker.ops.graph import Node
+from tests.fusion.programs import Program, assert_close, over, run_node
+from tests.fusion.random_programs import random_program
+
+pytestmark = pytest.mark.gpu
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+    gpu = Gpu()
+    gpu.multiprocessors = 2  # Small inputs then count as large.
+    return gpu
+
+
+def launch_on_copies(gpu, fused, buffers):
+    import cupy
+
+    copies = [cupy.asarray(buffer) for buffer in buffers]
+    fused.prepare()(*map(gpu.address, copies))
+    for buffer, copy in zip(buffers, copies, strict=True):
+        buffer[:] = copy.get()
+
+
+def generated(gpu, program, results):
+    graph = program.graph(results)
+    items = fuse(graph, gpu)
+    memory = program.memory(graph.sizes)
+    for item in items:
+        if isinstance(item, Node):
+            run_node(item, memory)
+            continue
+        for value, base in item.patches:
+            memory[value][:] = memory[base]
+        launch_on_copies(gpu, item, [memory[value] for value in (*item.writes, *item.reads)])
+    return [over(memory, view) for view in results]
+
+
+def check(gpu, program, *results):
+    assert_close(generated(gpu, program, results), program.expected(results))
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs(gpu, seed):
+    program, results = random_program(seed)
+    check(gpu, program, *results)
+
+
+@pytest.mark.parametrize("dtype", ["u1", BFLOAT16, "f4", "f8"], ids=str)
+def test_offsets_and_ragged_ends(gpu, dtype):
+    p = Program(np.abs(normal(70_016) * 9).astype(dtype))
+    parts = [slice(70_003), slice(1, None), slice(2, 10), slice(None, None, -1), slice(0, None, 3)]
+    check(gpu, p, *(p("add", p.view(p.views[0], lambda a, s=s: a[s]), 1) for s in parts))
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, "f4", "f8"], ids=str)
+@pytest.mark.parametrize("shape", [(2, 128, 192), (1, 67, 131), (2, 3, 2000), (1, 1500, 4)])
+def test_transposed_operands(gpu, dtype, shape):
+    p = Program(normal(*shape, dtype=dtype), normal(shape[0], *shape[:0:-1], dtype=dtype))
+    check(gpu, p, p("sub", p.view(p.views[0], lambda a: a.mT), p.views[1]))
+
+
+GROUPS = [
+    ((300, 3), [1]),
+    ((70, 100), [1]),
+    ((9, 768), [1]),
+    ((5, 8192), [1]),
+    ((5, 40_001), [1]),
+    ((100_000,), [0]),
+    ((3, 9000), [0]),
+    ((50, 36), [0]),
+    ((9001, 3), [0]),
+    ((1000, 200), [0]),
+    ((6, 5, 7, 8), [0, 2, 3]),
+    ((6, 50, 8), [1]),
+]
+
+
+@pytest.mark.parametrize(("shape", "dims"), GROUPS, ids=str)
+@pytest.mark.parametrize("dtype", [BFLOAT16, "f4"], ids=str)
+def test_groups(gpu, dtype, shape, dims):
+    p = Program(normal(*shape, dtype=dtype))
+    x = p.cast(p.views[0], "f4")
+    var, mean = p.reduce("var_mean", x, dims)
+    standard = p("div", p("sub", x, mean), p("sqrt", var))
+    check(gpu, p, standard, mean, p.reduce("logsumexp", standard, dims), *p.reduce("max", x, dims))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8"])
+def test_reductions_of_integers(gpu, dtype):
+    p = Program(np.random.default_rng(0).integers(-3, 100, (7, 300)).astype(dtype))
+    totals = [p.reduce(name, p.views[0], [1], dtype=dtypes.int64) for name in ("sum", "prod")]
+    others = [p.reduce(name, p.views[0], [1]) for name in ("amin", "all", "any", "count_nonzero")]
+    results = [*totals, *others, *p.reduce("max", p.views[0], [0])]
+    for ours, theirs in zip(generated(gpu, p, results), p.expected(results), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(3e38, 1e37), (0, 1e-30), (1e6, 1), (5, 0)])
+def test_statistics_neither_overflow_nor_cancel(gpu, centre, spread):
+    x = (centre + spread * normal(3, 4000, dtype="f8").clip(-3, 3)).astype("f4")
+    p = Program(x)
+    results = p.reduce("var_mean", p.views[0], [1], root=True, keepdim=False)
+    norm = p.reduce("norm", p.views[0], [1], p=2.0, dtype=dtypes.float64, keepdim=False)
+    mean = p.reduce("mean", p.views[0], [1], keepdim=False)
+    std, _, norm, mean = generated(gpu, p, [*results, norm, mean])
+    wide = x.astype("f8")
+    np.testing.assert_allclose(std, wide.std(1, ddof=1), 1e-6)
+    np.testing.assert_allclose(norm, np.linalg.norm(wide, axis=1), 1e-6)
+    np.testing.assert_allclose(mean, wide.mean(1), 1e-6, 1e-7 * spread)
+
+
+def test_the_first_nan_is_the_extreme(gpu):
+    x = normal(4, 500)
+    x[1, [77, 300]] = np.nan
+    x[2], x[3, 400:] = -np.inf, np.inf
+    p = Program(x)
+    check(gpu, p, *p.reduce("max", p.views[0], [1]), p.reduce("amin", p.views[0], [1]))
+
+
+def test_a_chain_keeps_subnormals_and_rounds_after_each_step(gpu):
+    p = Program(normal(999) * np.float32(1e-40), normal(999), normal(999, dtype=BFLOAT16))
+    results = [p("add", p("mul", x, 1.7), x) for x in p.views]
+    for ours, theirs in zip(generated(gpu, p, results), p.expected(results), strict=True):
+        assert ours.tobytes() == theirs.tobytes()
+
+
+def philox(key, counter):
+    words, mask = [counter % 2**32, counter >> 32, 0, 0], 2**32 - 1
+    keys = [key & mask, key >> 32]
+    for _ in range(10):
+        (a, b), (c, d) = divmod(0xD2511F53 * words[0], 2**32), divmod(0xCD9E8D57 * words[2], 2**32)
+        words = [c ^ words[1] ^ keys[0], d, a ^ words[3] ^ keys[1], b]
+        keys = [(keys[0] + 0x9E3779B9) & mask, (keys[1] + 0xBB67AE85) & mask]
+    return words
+
+
+@pytest.mark.parametrize("count", [24, 22, 23])
+def test_random_numbers_follow_philox_whatever_the_kernel(gpu, count):
+    assert philox(0, 0) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Its authors' vector.
+    seed = 0x1234_5678_9ABC_DEF0
+    wanted = np.array([philox(seed, block) for block in range(6)]).ravel()[:count]
+    p = Program()
+    uniform = p("uniform", seed, 0.0, 1.0, shape=(count,), dtype=dtypes.float32)
+    (ours,) = generated(gpu, p, [uniform])
+    np.testing.assert_array_equal(ours, (wanted >> 8) * 2.0**-24)
+    (backwards,) = generated(gpu, p, [p("neg", p.view(uniform, lambda a: a[::-1]))])
+    np.testing.assert_array_equal(backwards, -ours[::-1])

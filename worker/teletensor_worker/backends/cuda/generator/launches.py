@@ -1,0 +1,150 @@
+"""The kernels for some loops, and their launches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
+from teletensor_worker.backends import expression as ex
+from teletensor_worker.backends import spaces
+from teletensor_worker.backends.cuda.generator import bodies, geometry
+from teletensor_worker.backends.cuda.generator.geometry import THREADS, Geometry
+from teletensor_worker.backends.cuda.generator.source import Argument, Slots, Source
+from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel
+from teletensor_worker.backends.expression import Loop
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+_STATES = -2  # A slot for what the parts of a reduction leave.
+_MAX_STATE_BYTES = 32  # Of any accumulator.
+_MAX_SECTIONS = 6  # In one kernel.
+_MAX_INT32 = 2**31 - 2**24  # Threads past the end count a little further.
+
+
+class _Call(NamedTuple):
+    kernel: Kernel
+    args: list[Argument]
+    blocks: int
+    threads: int
+    slots: list[int]
+
+
+def split_offset(layout: Layout) -> tuple[Layout, int]:
+    """For an operand that is passed as its first element's address: its layout and its skew."""
+    return layout._replace(offset=0), layout.start % VECTOR_BYTES // layout.dtype.itemsize
+
+
+def _slots_of(loops: Sequence[Loop]) -> Slots:
+    """What the loops write, what they read, and then their numbers."""
+    nodes = ex.walk(root for loop in loops for root in loop.roots)
+    slots: dict[int, DType | None] = {s.access.slot: None for loop in loops for s in loop.stores}
+    slots |= {node.access.slot: None for node in nodes if node.op == ex.LOAD and node.access}
+    return slots | {node.detail: node.dtype for node in nodes if isinstance(node.detail, int)}
+
+
+class Launches:
+    """Stages that run one after another. Each is a reduction, or independent elementwise loops.
+
+    A call supplies `slots`, which are by default all that the loops use. The slots in `scratch`
+    are allocated, with so many bytes. Watched kernels do nothing once a fault has been reported.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Sequence[Loop]],
+        slots: Slots | None,
+        multiprocessors: int,
+        is_watched: bool = False,
+        scratch: Mapping[int, int] | None = None,
+    ) -> None:
+        self.slots = slots or _slots_of([loop for stage in stages for loop in stage])
+        self._is_watched = is_watched
+        self._scratch = dict(scratch or {})
+        self._calls: list[_Call] = []
+        for stage in stages:
+            loops = [spaces.collapsed(loop) for loop in stage]
+            if loops[0].reduced:
+                self._calls += self._reduction(geometry.reduction(loops[0], multiprocessors))
+                continue
+            sections = [s for loop in loops for s in geometry.elementwise(loop, multiprocessors)]
+            flat = [section for section in sections if not section.square]
+            self._calls += [self._elementwise([each]) for each in sections if each.square]
+            for start in range(0, len(flat), _MAX_SECTIONS):
+                self._calls.append(self._elementwise(flat[start : start + _MAX_SECTIONS]))
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [call.kernel for call in self._calls]
+
+    def _elementwise(self, sections: Sequence[Geometry]) -> _Call:
+        """One launch serves them all, each with its own range of blocks."""
+        source = self._source([section.loop for section in sections])
+        for section in sections[:-1]:
+            count = source.size(bodies.blocks(section))
+            with source.scope(f"if (block < {count})"):
+                bodies.elementwise(source, section)
+                source.line("return;")
+            source.line(f"block -= {count};")
+        bodies.elementwise(source, sections[-1])
+        blocks = sum(map(bodies.blocks, sections))
+        return _Call(*source.finish(THREADS), blocks, THREADS, [*source.slots])
+
+    def _reduction(self, first: Geometry) -> Iterator[_Call]:
+        steps = [first]
+        if first.parts > 1:
+            accumulators = sum(node.op == ex.REDUCE for node in ex.walk(first.loop.roots))
+            nbytes = first.groups * first.columns * first.parts * accumulators * _MAX_STATE_BYTES
+            self._scratch[_STATES] = max(nbytes, self._scratch.get(_STATES, 0))
+            lanes = geometry.WARP if first.parts <= THREADS else THREADS
+            steps.append(first._replace(lanes=lanes, across=1, parts=1))
+        for each in steps:
+            source = self._source([first.loop], {_STATES: None} if first.parts > 1 else {})
+            if first.parts > 1:
+                bodies.Groups(source, each).partial(_STATES, first.parts, each is not first)
+            else:
+                bodies.Groups(source, each).whole()
+            yield _Call(
+                *source.finish(each.threads), bodies.blocks(each), each.threads, [*source.slots]
+            )
+
+    def _source(self, loops: Sequence[Loop], more: Slots | None = None) -> Source:
+        """Slots keep the caller's order, so that its values can mostly be passed on as they are."""
+        used = {**_slots_of(loops), **(more or {})}
+        ordered = {slot: dtype for slot, dtype in self.slots.items() if slot in used}
+        return Source(ordered | used, _index_bits(loops), self._is_watched)
+
+    def prepare(self, gpu: "Gpu") -> Callable[..., None]:
+        """Waits for the compiler. Returns a function of an address or a number for each slot."""
+        for kernel in self.kernels:
+            gpu.compile(kernel)
+        launches = [gpu.prepare(c.kernel, c.blocks, c.threads, *c.args) for c in self._calls]
+        is_watched = self._is_watched
+        if [call.slots for call in self._calls] == [list(self.slots)]:
+            (only,) = launches
+            return (lambda *values: only(*values, gpu.watch)) if is_watched else only
+
+        used = {slot for call in self._calls for slot in call.slots}
+        sizes = {slot: nbytes for slot, nbytes in self._scratch.items() if slot in used}
+        places = {slot: at for at, slot in enumerate([*self.slots, *sizes])}
+        picks = [[places[slot] for slot in call.slots] + [-1] * is_watched for call in self._calls]
+        steps, scratch_sizes = list(zip(launches, picks, strict=True)), list(sizes.values())
+
+        def launch(*values: int | float) -> None:
+            scratch = [gpu.empty(nbytes, np.uint8) for nbytes in scratch_sizes]
+            known = (*values, *map(gpu.address, scratch), gpu.watch)
+            for start, wanted in steps:
+                start(*[known[at] for at in wanted])
+
+        return launch
+
+
+def _index_bits(loops: Iterable[Loop]) -> int:
+    for loop in loops:
+        for _, offset, strides, _ in spaces.accesses(loop):
+            reach = sum(abs(step) * size for step, size in zip(strides, loop.shape, strict=True))
+            if max(abs(offset) + reach, loop.size) > _MAX_INT32:
+                return 64
+    return 32

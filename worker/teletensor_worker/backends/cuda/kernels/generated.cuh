@@ -1,0 +1,109 @@
+// All that a generated kernel builds on. cuda/generator/ writes the kernels themselves.
+#pragma once
+
+#include "accumulators.cuh"
+#include "divisor.cuh"
+#include "philox.cuh"
+#include "primitives.cuh"
+#include "watch.cuh"
+
+namespace primitives {
+
+template <class Index, int N>
+struct Sizes {
+  Index at[N];
+};
+
+template <class T, int N>
+struct Loose {
+  T at[N];
+
+  __device__ T operator[](int i) const { return at[i]; }
+};
+
+template <int Bytes> struct Word { using Type = Vector<u32, Bytes / 4>; };
+template <> struct Word<1> { using Type = u8; };
+template <> struct Word<2> { using Type = u16; };
+
+// One load, kept as whole words until it is used. Unpacking narrow elements any earlier would wait
+// for each load before issuing the next.
+template <class T, int N>
+struct Packed {
+  typename Word<sizeof(T) * N>::Type words;
+
+  __device__ T operator[](int i) const {
+    if constexpr (IS_SAME<T, bool>) return reinterpret<Loose<u8, N>>(words)[i] != 0;
+    else return reinterpret<Loose<T, N>>(words)[i];
+  }
+};
+
+template <int N, class T>
+__device__ Packed<T, N> load(const T* address) {
+  return *reinterpret_cast<const Packed<T, N>*>(address);
+}
+
+template <class T, int N>
+__device__ void store(T* address, const Loose<T, N>& elements) {
+  *reinterpret_cast<Packed<T, N>*>(address) = reinterpret<Packed<T, N>>(elements);
+}
+
+template <class T, int N, class Index, class Step, class Element>
+__device__ Loose<T, N> gather(Index start, Step step, Element element) {
+  Loose<T, N> elements;
+#pragma unroll
+  for (int i = 0; i < N; ++i) elements.at[i] = element(start + i * step);
+  return elements;
+}
+
+// N elements of the endless sequence that a seed stands for, from a multiple of N on. Each block of
+// 128 random bits makes as many elements as it has room for, so the sequence does not depend on N.
+template <class T, int N, class Make>
+__device__ Loose<T, N> from_blocks(u64 seed, u64 start, Make make) {
+  constexpr int PER_BLOCK = 16 / sizeof(T);
+  Loose<T, N> elements;
+#pragma unroll
+  for (int i = 0; i < N; i += PER_BLOCK) {
+    const Loose<T, PER_BLOCK> block = make(philox(seed, (start + i) / PER_BLOCK));
+#pragma unroll
+    for (int j = 0; j < PER_BLOCK; ++j) {
+      if constexpr (N >= PER_BLOCK) elements.at[i + j] = block.at[j];
+      else if (j < N || start % PER_BLOCK / N == j / N) elements.at[j % N] = block.at[j];
+    }
+  }
+  return elements;
+}
+
+template <class T, int N>
+__device__ Loose<T, N> random_bits(u64 seed, u64 start) {
+  using Block = Loose<T, 16 / sizeof(T)>;
+  return from_blocks<T, N>(seed, start, [](RandomBits bits) { return reinterpret<Block>(bits); });
+}
+
+// Box and Muller's transform. The radius comes from (0, 1], with all the bits that a word has.
+template <class T, int N>
+__device__ Loose<T, N> random_normal(u64 seed, u64 start) {
+  return from_blocks<T, N>(seed, start, [](RandomBits bits) {
+    Loose<T, 16 / sizeof(T)> block;
+    if constexpr (IS_SAME<T, float>) {
+#pragma unroll
+      for (int i = 0; i < 4; i += 2) {
+        const float radius = sqrt(-2 * log(bits.at[i] * 0x1p-32f + 0x1p-33f));
+        const float angle = i32(bits.at[i + 1]) * 0x1.921fb6p-30f;  // From -pi to pi.
+        block.at[i] = radius * __sinf(angle);
+        block.at[i + 1] = radius * __cosf(angle);
+      }
+    } else {
+      const auto words = reinterpret<Loose<u64, 2>>(bits);
+      const double radius = sqrt(-2 * log(words[0] * 0x1p-64 + 0x1p-65));
+      block = {radius * sinpi(words[1] * 0x1p-63), radius * cospi(words[1] * 0x1p-63)};
+    }
+    return block;
+  });
+}
+
+__device__ inline bool report(bool is_bad, i64 value, const Watch& watch, Fault fault) {
+  if (is_bad) watch.fail(fault, value);
+  return is_bad;
+}
+
+}  // namespace primitives

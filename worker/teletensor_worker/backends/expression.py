@@ -1,0 +1,186 @@
+"""What a generated kernel computes: expressions, and the loops that store them.
+
+A loop visits every coordinate of a shape, in no particular order. An expression has one value at
+each coordinate. Its leaves read memory, or make up a value, at a place that is a linear function
+of the coordinate. So a broadcast, a slice and a transpose are all just strides.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
+
+# Any other op is a function in kernels/primitives.cuh or in CUDA's math library.
+LOAD = "load"  # The element at `access`.
+POSITION = "position"  # The offset that `access` comes to.
+DRAW = "draw"  # The element at `access` of a random sequence. Its argument is the seed.
+NUMBER = "number"  # What each call passes in the slot `detail`.
+SETTING = "setting"  # The bytes in `detail`, which are an argument and so never compiled.
+LITERAL = "literal"  # The bytes in `detail`, which a formula of ours names.
+CAST = "cast"
+REINTERPRET = "reinterpret"
+REDUCE = "reduce"  # Over the loop's reduced dimensions. `detail` is a `Statistic`.
+FAULT = "fault"  # Where its first argument is true, reports the second as the `Fault` in `detail`.
+
+NO_SLOT = -1
+
+
+class Access(NamedTuple):
+    """Where an operand's elements are. A slot stands for an address that each call supplies."""
+
+    slot: int
+    offset: int  # Like the strides, in elements.
+    strides: Shape
+    skew: int = 0  # How many elements the slot's address is past a multiple of 16 bytes.
+
+    def count(self, shape: Shape) -> int:
+        """How many elements it reaches, if it repeats none but by broadcasting."""
+        return math.prod(size for size, stride in zip(shape, self.strides, strict=True) if stride)
+
+
+class Statistic(NamedTuple):
+    accumulator: str  # A template in kernels/accumulators.cuh.
+    result: str = "value"  # One of its methods.
+
+
+class Expr:
+    """A node that never changes. Equal nodes are one object, so common parts are computed once."""
+
+    __slots__ = ("__weakref__", "access", "args", "detail", "dtype", "op", "phase")
+
+    op: str
+    dtype: DType
+    args: tuple["Expr", ...]
+    access: Access | None
+    detail: Hashable
+    phase: int  # How many reductions, one after another, must end before it is known.
+
+    def __new__(
+        cls,
+        op: str,
+        dtype: DType,
+        *args: "Expr",
+        access: Access | None = None,
+        detail: Hashable = None,
+    ) -> "Expr":
+        key = op, dtype, args, access, detail
+        node = _alive.get(key)
+        if node is None:
+            node = super().__new__(cls)
+            node.op, node.dtype, node.args, node.access, node.detail = key
+            node.phase = max([arg.phase for arg in args], default=0) + (op == REDUCE)
+            _alive[key] = node
+        return node
+
+    def at(self, access: Access) -> "Expr":
+        return Expr(self.op, self.dtype, *self.args, access=access, detail=self.detail)
+
+    def cast(self, dtype: DType) -> "Expr":
+        if dtype == self.dtype:
+            return self
+        if self.op == CAST and self.dtype == dtypes.float32 and self.args[0].dtype in dtypes.HALF:
+            return self.args[0].cast(dtype)  # Widening lost nothing.
+        if self.op in (SETTING, LITERAL) and dtype not in dtypes.EXACT:
+            with np.errstate(over="ignore"):
+                return constant(self.op, self.element().astype(dtype))
+        return Expr(CAST, dtype, self)
+
+    def element(self) -> np.generic:
+        """The value of a setting or a literal."""
+        assert isinstance(self.detail, bytes)
+        element: np.generic = np.frombuffer(self.detail, self.dtype)[0]
+        return element
+
+
+_alive = weakref.WeakValueDictionary[Hashable, Expr]()
+
+
+def constant(op: str, element: np.generic) -> Expr:
+    return Expr(op, element.dtype, detail=element.tobytes())
+
+
+def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda node: False) -> list[Expr]:
+    """Each node once, after its arguments. It does not look inside those where `stop` holds."""
+    done: dict[Expr, None] = {}
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        node, has_args = pending.pop()
+        if node in done:
+            continue
+        if has_args or not node.args or stop(node):
+            done[node] = None
+        else:
+            pending.append((node, True))
+            pending += [(arg, False) for arg in reversed(node.args)]
+    return list(done)
+
+
+def varying(nodes: Iterable[Expr], axes: Collection[int]) -> set[Expr]:
+    """Those of a walk that may change along the axes."""
+    found: set[Expr] = set()
+    for node in nodes:
+        moves = node.access is not None and any(node.access.strides[axis] for axis in axes)
+        if moves or (node.op != REDUCE and not found.isdisjoint(node.args)):
+            found.add(node)
+    return found
+
+
+def rewrite(roots: Sequence[Expr], replace: Callable[[Expr, Access], Expr]) -> list[Expr]:
+    """Replaces each node that has an access."""
+    new: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        changed = node
+        if (args := tuple([new[arg] for arg in node.args])) != node.args:
+            if node.op == CAST:
+                changed = args[0].cast(node.dtype)
+            else:
+                changed = Expr(node.op, node.dtype, *args, access=node.access, detail=node.detail)
+        new[node] = changed if node.access is None else replace(changed, node.access)
+    return [new[root] for root in roots]
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Expr
+
+
+class Loop(NamedTuple):
+    """Coordinates that differ only in `reduced` dimensions make a group.
+
+    A store has strides of 0 in all of those dimensions, and writes once for each group, or in none.
+    No size is 0. A slot that is both read and written is read only where the same thread writes.
+    """
+
+    shape: Shape
+    stores: tuple[Store, ...]
+    reduced: frozenset[int] = frozenset()
+    effects: tuple[Expr, ...] = ()  # Computed only to report a fault.
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [*(store.value for store in self.stores), *self.effects]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def is_per_element(self, store: Store) -> bool:
+        """Of a reduction: whether a store writes for each element, and not for each group."""
+        return any(store.access.strides[axis] for axis in self.reduced)
+
+    def rewritten(self, replace: Callable[[Expr, Access], Expr]) -> "Loop":
+        roots = rewrite(self.roots, replace)
+        stores = tuple(map(Store, (store.access for store in self.stores), roots))
+        return self._replace(stores=stores, effects=tuple(roots[len(stores) :]))
+
+
+def broadcast(strides: Shape, own_shape: Shape, shape: Shape) -> Shape:
+    """An operand's strides in a loop over `shape`."""
+    kept = (stride if size > 1 else 0 for size, stride in zip(own_shape, strides, strict=True))
+    return (*[0] * (len(shape) - len(own_shape)), *kept)
