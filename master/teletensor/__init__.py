@@ -21,6 +21,8 @@ from teletensor._cluster.connect import connect as connect
 from teletensor._cluster.dask import on_dask as on_dask
 from teletensor._cluster.default import open_default as _open_default
 from teletensor._cluster.local import local as local
+from teletensor._compile import CompiledFunction as CompiledFunction
+from teletensor._compile import compile as compile
 from teletensor._core.backing import Placement as Placement
 from teletensor._core.defaults import set_opener as _set_opener
 from teletensor._core.device import Device as Device

@@ -41,6 +41,7 @@ class Tape:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self.is_open = True
+        self.draws_seeds = True  # Or makes them up.
         self.is_repeatable = True  # False if a seed was looked at.
         self.derived: dict[int, int] = {}  # For seeds that the worker can work out, which each is.
         self.seed_place: int | None = None  # Of the seed that those follow from.
@@ -52,6 +53,10 @@ class Tape:
         self._known: dict[Hashable, int] = {}
         self._deriving: Draw | None = None
         self._drawn = 0
+
+    @property
+    def has_guards(self) -> bool:
+        return bool(self._guards)
 
     def given(self, values: Sequence[Real]) -> list[Any]:
         self.values, self._given = list(values), len(values)
@@ -70,7 +75,7 @@ class Tape:
 
     def _draw(self, source: Draw) -> int:
         place = len(self.values)
-        self.values.append(source())
+        self.values.append(source() if self.draws_seeds else 0)
         self._draws.append(_Formula(place, source, ()))
         self._random.add(place)
         self._drawn += 1

@@ -43,6 +43,12 @@ def open_clusters() -> list[Cluster]:
     return list(_open)
 
 
+def newest() -> Cluster | None:
+    for cluster in _open[-1:]:
+        return cluster
+    return None
+
+
 def default_cluster() -> Cluster:
     """The newest open cluster. With none, it opens one."""
     for cluster in _open[-1:]:

@@ -169,6 +169,8 @@ class Core:
         """
         self.backend.synchronize()
         self._catalog.tidy()
+        if not self._by_key:
+            self._compiler.stage.release()
         self.backend.trim(self._budget.limit if self._by_key else 0)
 
     def retry_sends(self) -> None:

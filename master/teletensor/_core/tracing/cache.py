@@ -41,6 +41,10 @@ class TraceCache:
                 return entry, result
         return None, None
 
+    def find(self, key: Hashable, flat: Flat) -> TracedCall | Break | None:
+        entries = self._entries.get(key, ())
+        return next((each for each in entries if isinstance(each, Break) or each.fits(flat)), None)
+
     def admits(self, key: Hashable, flat: Flat) -> bool:
         with self._lock:
             if len(self._entries) >= self._capacity or key in self._entries:

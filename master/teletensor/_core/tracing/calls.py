@@ -39,6 +39,7 @@ class TracedCall:
     def __init__(self, trace: Trace, returned: Any, tensors: list[Tensor], flat: Flat) -> None:
         """`tensors` are the distinct ones in `returned`, which is what the function returned."""
         self.trace = trace
+        self.holds: Callable[[], bool] | None = None  # Tests what else the function depends on.
         self._forms = [_form(each._data) for each in tensors]
         self._is_dense = all(type(each._data) is Dense for each in (*tensors, *flat.tensors))
         made = {id(tensor): at for at, tensor in enumerate(tensors)}
@@ -53,7 +54,13 @@ class TracedCall:
         self._leaves = [described(leaf) for leaf in nested.leaves(returned)]
         self._outline = nested.replaced(returned, iter([None] * len(self._leaves)))
 
+    def fits(self, flat: Flat) -> bool:
+        is_current = not self.trace.is_lost and (self.holds is None or self.holds())
+        return is_current and self.trace.tape.replay(flat.floats) is not None
+
     def run(self, flat: Flat) -> Any:
+        if self.holds is not None and not self.holds():
+            return UNFIT
         values = self.trace.admit(flat.floats)
         if values is None:
             return UNFIT
@@ -97,7 +104,8 @@ def trace_call(
     kwargs: dict[str, Any],
     flat: Flat,
     *,
-    keeps_uploads: bool,
+    keeps_uploads: bool = True,
+    is_rehearsal: bool = False,
 ) -> FirstCall:
     """Calls `function` with stand-ins for the tensors and floats in `flat`."""
     returned: list[Any] = []
@@ -109,7 +117,7 @@ def trace_call(
         try:
             result = function(*given_args, **given_kwargs)
         finally:
-            if stand_ins.pass_on_changes() and recorder:
+            if stand_ins.pass_on_changes(is_rehearsal) and recorder:
                 recorder.interrupt("it changes a list or a dict that it was given")
         if recorder and not recorder.broken and (opaque := _opaque(result)):
             recorder.interrupt(f"it returns a {opaque}, which may hide tensors")
@@ -118,9 +126,9 @@ def trace_call(
         return list({id(leaf): leaf for leaf in found if id(leaf) not in flat.places}.values())
 
     tensors, trace, broken, is_provisional = trace_fully(
-        run, flat.tensors, flat.floats, keeps_uploads=keeps_uploads
+        run, flat.tensors, flat.floats, keeps_uploads=keeps_uploads, is_rehearsal=is_rehearsal
     )
-    result = returned.pop()
+    result = returned.pop() if returned else None
     call = cast(Break, broken) if trace is None else TracedCall(trace, result, tensors, flat)
     if any(type(leaf) is Symbol for leaf in nested.leaves(result)):
         result = nested.replaced(result, map(nested.unwrapped, nested.leaves(result)))
@@ -164,7 +172,7 @@ class _StandIns:
         items = nested.children(value)
         return value if items is None else nested.rebuilt(value, [*map(self.take_out, items)])
 
-    def pass_on_changes(self) -> bool:
+    def pass_on_changes(self, is_rehearsal: bool) -> bool:
         """Does to the caller's containers what was done to the copies. Returns if anything was."""
         changed = [
             (original, copy)
@@ -173,7 +181,7 @@ class _StandIns:
         ]
         if changed:
             self._originals.update({id(copy): original for original, copy, _ in self._copies})
-        for original, copy in changed:
+        for original, copy in () if is_rehearsal else changed:
             items = [nested.unwrapped(self.take_out(item)) for item in nested.children(copy) or ()]
             original.clear()
             if isinstance(original, list):

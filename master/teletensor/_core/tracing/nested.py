@@ -86,6 +86,26 @@ def _flatten(
             key.append(by_value(item))
 
 
+def overlaps(tensors: list[Tensor]) -> Hashable:
+    """Which of them reach into each other's bytes."""
+    if len(tensors) < 2:
+        return ()
+    parts = cast(
+        "list[Dense]", [p for t in tensors if not t._data.is_sparse for p in t._data.parts]
+    )
+    if len({part.storage for part in parts}) == len(parts):
+        return ()
+    found, first, reach = [], 0, 0
+    spans = sorted((id(part.storage), *part.layout.span(), at) for at, part in enumerate(parts))
+    for storage, start, stop, at in spans:
+        if storage == id(parts[first].storage) and start < reach:
+            found.append(frozenset((first, at)))
+            reach = max(reach, stop)
+        else:
+            first, reach = at, stop
+    return frozenset(found)
+
+
 def by_value(item: Any) -> Hashable:
     """Or by identity, if it has no value that we can compare."""
     if isinstance(item, np.ndarray):

@@ -40,11 +40,15 @@ def trace_fully(
     numbers: Sequence[Real],
     *,
     keeps_uploads: bool = True,
+    is_rehearsal: bool = False,
 ) -> Traced:
+    """A rehearsal sends no op, draws no seed, and ends at a break."""
     if recording.current() or any(tensor.is_sparse for tensor in tensors):
         why = "it is inside another trace" if recording.current() else "an argument is sparse"
-        return Traced(list(function(list(tensors), list(numbers))), None, Break(why))
-    recorder = Recorder(_send_alive, keeps_uploads=keeps_uploads)
+        results = [] if is_rehearsal else list(function(list(tensors), list(numbers)))
+        return Traced(results, None, Break(why))
+    recorder = Recorder(_stop if is_rehearsal else _send_alive, keeps_uploads=keeps_uploads)
+    recorder.tape.draws_seeds = not is_rehearsal
     given = [
         each._data.with_parts([recorder.argument(part) for part in _parts(each)])
         for each in tensors
@@ -61,13 +65,16 @@ def trace_fully(
                 recorder.interrupt("it computes with a random seed")
             parts = [] if recorder.broken else [p for each in results for p in _parts(each)]
             located = [_result(recorder, part) for part in parts]
+    except _Stop:
+        return Traced([], None, recorder.broken)
     except Exception:
-        recorder.interrupt("it raised")  # What came before takes effect, as it would plainly.
+        if not is_rehearsal:
+            recorder.interrupt("it raised")  # What came before takes effect, as it would plainly.
         raise
     finally:
         recorder.tape.is_open = False
         for tensor, proxy, data in zip(tensors, proxies, given, strict=True):
-            if proxy._data is not data:
+            if proxy._data is not data and not is_rehearsal:
                 tensor._data = _real(proxy._data)
             proxy._data = tensor._data
     originals = {id(proxy): tensor for proxy, tensor in zip(proxies, tensors, strict=True)}
@@ -77,9 +84,19 @@ def trace_fully(
     if recorder.broken:
         return Traced(results, None, recorder.broken)
     made = Trace(recorder, located)
+    if is_rehearsal:
+        return Traced(results, made, None)
     escaped = recorder.alive().keys() - {result.slot for result in located}
     _send_alive(recorder, None if escaped else made)
     return Traced(results, made, None, bool(escaped) and _looks_like_state(recorder, escaped))
+
+
+class _Stop(BaseException):
+    """Ends a rehearsal, whatever the function catches."""
+
+
+def _stop(recorder: Recorder) -> None:
+    raise _Stop
 
 
 def _parts(tensor: Tensor) -> Sequence[Dense]:

@@ -1,18 +1,25 @@
 """Takes a definition through the passes, without holding up the worker's other clients."""
 
+import itertools
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from teletensor_protocol.limits import format_size
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.programs.arrangement import Arrangement
 from teletensor_worker.executor.programs.definition import Definition
 from teletensor_worker.executor.programs.placement import Placement, Task, place
+from teletensor_worker.executor.programs.replay import Replayer, Stage, is_worth_replaying
 from teletensor_worker.executor.programs.schedule import Binder, Launch
 from teletensor_worker.executor.programs.values import to_values
+from teletensor_worker.ops.fusion import fuse
 from teletensor_worker.ops.graph import Fused
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
 T = TypeVar("T")
 
@@ -20,17 +27,52 @@ T = TypeVar("T")
 Turns: TypeAlias = Generator[Future[Placement] | None, None, T]
 
 TURN_SECONDS = 0.005
+_MAX_EXPLAINED_CHARS = 500_000
 _INLINE_STEPS = 64  # The passes over so few take less than a turn.
 
 
-class Schedule(NamedTuple):
-    launches: list[Launch]
-    arena: int  # Its bytes.
+class Schedule:
+    def __init__(
+        self,
+        gpu: "Gpu | None",
+        definition: Definition,
+        placement: Placement,
+        launches: list[Launch],
+    ) -> None:
+        self.inputs = definition.inputs
+        self.written = tuple(definition.written)
+        self.arena = placement.arena
+        self.can_fail = False
+        self.is_guarded = True  # Each of its writes to an input tests the error flags.
+        is_in_doubt = False
+        for at, launch in enumerate(launches):
+            if not launch.guarded and any(buffer < self.inputs for buffer in launch.writes):
+                self.is_guarded = False
+                if is_in_doubt:
+                    launches[at] = launch._replace(settles_first=True, capturable=False)
+                    is_in_doubt = False
+            is_in_doubt |= launch.can_fail
+            self.can_fail |= launch.can_fail
+        self.launches = launches
+        self.steps = [(launch, launch.run) for launch in launches]
+        self.replayer = None
+        if gpu is not None and is_worth_replaying(launches, self.arena):
+            self.replayer = Replayer(gpu, launches, placement.sizes, self.inputs, self.arena)
+
+    def explain(self) -> str:
+        lines = [f"{len(self.launches)} launches, {format_size(self.arena)} of temporaries"]
+        if self.replayer:
+            lines[0] += ", replayed as CUDA graphs from the second run on"
+        for summary, group in itertools.groupby(launch.summary for launch in self.launches):
+            count = len(list(group))
+            lines.append(f"  {summary}" + (f", {count} times" if count > 1 else ""))
+        return "\n".join(lines)[:_MAX_EXPLAINED_CHARS]
 
 
 class Compiler:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
+        self.stage = Stage(planner.backend)
         self._threads = ThreadPoolExecutor(4, "passes")
 
     def compile(
@@ -45,16 +87,17 @@ class Compiler:
         binder = Binder(self.planner, placement, definition.inputs, len(definition.outputs))
         launches = []
         deadline = time.monotonic() + TURN_SECONDS
-        for task in placement.tasks:
-            launches.append(binder.bind(task))
+        for number, task in enumerate(placement.tasks):
+            launches.append(binder.bind(task, number))
             if time.monotonic() > deadline:
                 yield None
                 deadline = time.monotonic() + TURN_SECONDS
-        return Schedule(launches, placement.arena)
+        return Schedule(self.planner.backend.gpu, definition, placement, launches)
 
     def _passes(self, definition: Definition, arrangement: Arrangement, fuses: bool) -> Placement:
         values = to_values(definition, arrangement)
-        tasks: list[Task] = list(values.graph.nodes)
+        gpu = self.planner.backend.gpu
+        tasks: Sequence[Task] = fuse(values.graph, gpu) if gpu and fuses else values.graph.nodes
         placement = place(values, tasks)
         futures.wait([each for task in tasks if type(task) is Fused for each in task.compiling])
         return placement

@@ -28,6 +28,7 @@ class Placement(NamedTuple):
     places: dict[int, int]  # By value.
     offsets: list[int]  # Of the parts of the arena.
     arena: int  # Its bytes.
+    sizes: list[int]  # Of the inputs and the results.
 
 
 def _patches(task: Task) -> Pairs:
@@ -183,4 +184,5 @@ def place(values: Values, tasks: Sequence[Task]) -> Placement:
         for start, stop in ending.pop(at, ()):
             arena.give_back(start, stop)
     places = {value: numbers[chain] for value, chain in chains.items()}
-    return Placement(joined.tasks, places, offsets, arena.size)
+    sizes = [graph.sizes[value] for value in (*range(graph.inputs), *values.outputs)]
+    return Placement(joined.tasks, places, offsets, arena.size, sizes)

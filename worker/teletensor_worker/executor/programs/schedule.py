@@ -1,7 +1,7 @@
 """A compiled program: launches in order, each of which knows where its operands lie."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from teletensor_protocol import codec, dtypes
 from teletensor_protocol import messages as m
@@ -13,6 +13,9 @@ from teletensor_worker.executor.plan import Plan, Planner
 from teletensor_worker.executor.programs.placement import Placement, Task
 from teletensor_worker.ops.graph import Constant, Fused, Node, Parameter, View
 from teletensor_worker.runtime import headroom
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
 
 class Frame(NamedTuple):
@@ -35,6 +38,10 @@ class Launch(NamedTuple):
     writes: tuple[int, ...]
     parameters: tuple[int, ...]
     capturable: bool
+    can_fail: bool  # By raising a flag on the device.
+    guarded: bool
+    summary: str  # For `explain`.
+    settles_first: bool = False  # It writes to an input, unguarded, after a launch that can fail.
 
 
 class Binder:
@@ -46,7 +53,13 @@ class Binder:
         self._placement = placement
         self._arena = inputs + results
 
-    def bind(self, task: Task) -> Launch:
+    def bind(self, task: Task, number: int) -> Launch:
+        launch = self._bind(task)
+        if launch.can_fail and self._backend.gpu is not None:
+            launch = launch._replace(run=_naming_step(self._backend.gpu, number, launch.run))
+        return launch
+
+    def _bind(self, task: Task) -> Launch:
         reads, writes = (
             tuple({self._where(value)[0] for value in values})
             for values in (task.reads, task.writes)
@@ -55,7 +68,8 @@ class Binder:
             places = [self._where(value) for value in (*task.writes, *task.reads)]
             operands = [*places, *(Parameter(dtypes.int64, at) for at in task.parameters)]
             run = _by_address(task.prepare(), operands)
-            return Launch(run, task.label, task.site, reads, writes, task.parameters, True)
+            traits = True, task.can_fail, task.guarded, task.label
+            return Launch(run, "fused ops", task.site, reads, writes, task.parameters, *traits)
         plan = self._plan(task)
         kernel = plan.kernel
         run = self._launched(task, plan) if kernel.launch else self._over_arrays(task, plan)
@@ -64,7 +78,9 @@ class Binder:
         if plan.heavy and self._backend.gpu is None:
             run = _within_headroom(self._backend, run)
         parameters = tuple(each.position for each in task.inputs if type(each) is Parameter)
-        return Launch(run, task.op.name, task.site, reads, writes, parameters, kernel.capturable)
+        shapes = ", ".join(f"{dtypes.NAMES[out.dtype]} {out.shape}" for _, out in task.outputs)
+        traits = kernel.capturable, kernel.can_fail, kernel.guarded, f"{task.op.name} -> {shapes}"
+        return Launch(run, task.op.name, task.site, reads, writes, parameters, *traits)
 
     def _where(self, value: int, start: int = 0) -> tuple[int, int]:
         """Which buffer, and how far into it."""
@@ -159,6 +175,16 @@ def _by_address(launch: Callable[..., None], operands: Sequence[Any]) -> Run:
         launch(*values)
 
     return run
+
+
+def _naming_step(gpu: "Gpu", number: int, run: Run) -> Run:
+    from teletensor_worker.backends.cuda.flags import name_step
+
+    def named(frame: Frame) -> None:
+        name_step(gpu, number)
+        run(frame)
+
+    return named
 
 
 def _within_headroom(backend: Backend, run: Run) -> Run:

@@ -1,10 +1,8 @@
 """One client's programs, and the running of them.
 
-A run takes all the memory that it will need before its first step, so that a shortage changes
-nothing. A step that fails spoils the results, and stalls the inputs that the program writes.
+A step that fails spoils the run's results, and stalls the inputs that the program writes.
 """
 
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeAlias
@@ -14,11 +12,10 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.messages import programs as pm
 from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError, SpoiledError
 from teletensor_worker.executor.programs.arrangement import Arrangement, arrange
-from teletensor_worker.executor.programs.compiler import TURN_SECONDS, Compiler, Schedule, Turns
+from teletensor_worker.executor.programs.compiler import Compiler, Schedule, Turns
 from teletensor_worker.executor.programs.definition import Definition
 from teletensor_worker.executor.programs.placement import Placement
-from teletensor_worker.executor.programs.schedule import Frame, Launch
-from teletensor_worker.runtime.memory import Storage
+from teletensor_worker.executor.programs.running import Running
 from teletensor_worker.runtime.storages import Storages
 
 # Makes an error into a failure, given the command, the op's name and the user's line.
@@ -31,8 +28,8 @@ _DONE = m.Done()
 class _Program:
     __slots__ = ("definition", "schedules", "weight")
 
-    def __init__(self, definition: Definition | m.Failure, weight: int) -> None:
-        self.definition = definition
+    def __init__(self, weight: int) -> None:
+        self.definition: Definition | m.Failure
         self.weight = weight
         self.schedules: dict[Arrangement, Schedule] = {}
 
@@ -44,8 +41,7 @@ class Programs:
         self.awaited: Future[Placement] | None = None
         self._compiler = compiler
         self._storages = storages
-        self._allocator = storages.allocator
-        self._is_gpu = compiler.planner.backend.gpu is not None
+        self._running = Running(compiler.planner.backend, compiler.stage, storages)
         self._fail = fail
         self._weight = 0
 
@@ -89,7 +85,7 @@ class Programs:
             raise InvalidError("the program's id is in use")
         else:
             self._charge(weight := pm.header_weight(request))
-            program, steps = _Program(Definition.__new__(Definition), weight), request.first
+            program, steps = _Program(weight), request.first
             self.by_id[request.program] = program
         try:
             self._charge(weight := sum(map(pm.step_weight, steps)))
@@ -131,14 +127,14 @@ class Programs:
     def _explain(self, request: pm.ExplainProgram) -> Turns[m.Result]:
         known = self.by_id[request.program].schedules if request.program in self.by_id else {}
         schedule = yield from self._schedule(request.program, next(iter(known), ()))
-        return pm.Explanation("\n".join(launch.name for launch in schedule.launches)[:500_000])
+        return pm.Explanation(schedule.explain())
 
     def _run(self, command: m.Command, request: pm.RunProgram) -> Turns[m.Result]:
         number, ids, offsets, bits, seed, outputs, site = request
-        storages, allocator = self._storages, self._allocator
+        storages, running = self._storages, self._running
         written: list[int] = []
-        made: list[Storage] = []
-        launch: Launch | None = None
+        made: tuple[int, ...] = ()
+        running.launch, mask = None, 0
         try:
             definition = self._definition(number)
             sizes, offsets = definition.input_sizes, offsets or (0,) * len(ids)
@@ -153,40 +149,46 @@ class Programs:
             schedule = self.by_id[number].schedules.get(arrangement) or (
                 yield from self._schedule(number, arrangement)
             )
-            inputs = [
-                storages.usable(each, offset + size if size else 0)
+
+            def blame(error: Exception, step: int) -> m.Failure:
+                launch = schedule.launches[step]
+                return self._fail(command, launch.name, error, launch.site)
+
+            mask = running.watch(schedule, ids, blame)
+            held = [
+                storages.operand(each, size and offset + size)
                 for each, offset, size in zip(ids, offsets, sizes, strict=True)
             ]
             for each in written:
-                storages.writable(each, 0)
-            for value in definition.outputs:
-                made.append(allocator.allocate(definition.sizes[value], zeroed=False))
-            made.append(allocator.allocate(schedule.arena, zeroed=False))
-            buffers = [storage.buffer for storage in (*inputs, *made)]
-            starts += [0] * len(made)
-            addresses = []
-            if self._is_gpu:
-                addresses = [each.ptr + start for each, start in zip(buffers, starts, strict=True)]
-            frame = Frame(buffers, starts, addresses, numbers)
-            deadline = time.monotonic() + TURN_SECONDS
-            for launch in schedule.launches:
-                if time.monotonic() > deadline:
-                    yield None
-                    deadline = time.monotonic() + TURN_SECONDS
-                launch.run(frame)
-            storages.by_id.update(zip(outputs, made, strict=False))
-            del made[:-1]
+                storages.target(each, 0)
+            made = outputs
+            for each, value in zip(outputs, definition.outputs, strict=True):
+                storage = storages.allocator.allocate(definition.sizes[value], zeroed=False)
+                held.append(storage)
+                storages.by_id[each] = storage
+            yield from running.run(schedule, held, starts, numbers, mask, blame)
             return _DONE
         except Exception as error:
-            name, site = (launch.name, launch.site or site) if launch else ("program", site)
-            failure = self._fail(command, name, error, site)
+            launch = running.launch
+            name, site = (launch.name, launch.site) if launch else ("program", site)
+            failure = self._earlier_failure((*ids, *made)) or self._fail(command, name, error, site)
+            for each in made:
+                storages.free(each)
             for each in outputs:
                 storages.spoil(each, failure, intact=True)
-            is_torn = launch is not None and not isinstance(error, RefusedError)
+            is_torn = launch is not None and not isinstance(error, RefusedError | SpoiledError)
             torn = {ids[at] for at in launch.writes if at < len(ids)} if launch and is_torn else ()
             for each in written:
                 storages.spoil(each, failure, intact=each not in torn)
             return failure
         finally:
-            for storage in made:
-                allocator.release(storage)
+            if mask:
+                storages.doubts.unwatch()
+
+    def _earlier_failure(self, numbers: tuple[int, ...]) -> m.Failure | None:
+        """What the device found before the host failed, perhaps on the very data it had spoiled."""
+        if not self._storages.doubts.open:
+            return None
+        self._storages.doubts.settle()
+        involved = filter(None, map(self._storages.by_id.get, numbers))
+        return next((each.failure for each in involved if each.failure), None)

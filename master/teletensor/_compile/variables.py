@@ -1,0 +1,124 @@
+"""The closure variables and globals that a function names, whose values its traces depend on."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from teletensor._base.symbolic import exactly
+from teletensor._core.tensor import Tensor
+
+_UNSET = object()
+_BY_VALUE = (int, float, complex, str, bytes, np.generic)
+_GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Variable(NamedTuple):
+    name: str
+    read: Callable[[], Any]
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNSET
+
+
+@functools.lru_cache(maxsize=1024)
+def _global_names(code: types.CodeType) -> frozenset[str]:
+    """With those of the lambdas, comprehensions and functions inside it."""
+    names = {each.argval for each in dis.get_instructions(code) if each.opname in _GLOBAL_USES}
+    inner = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(names.union(*inner))
+
+
+def _functions(value: object) -> Iterator[types.FunctionType]:
+    """The Python functions that calling `value` starts in."""
+    if isinstance(value, types.FunctionType):
+        yield value
+    elif isinstance(value, types.MethodType):
+        yield from _functions(value.__func__)
+    elif isinstance(value, functools.partial):
+        yield from _functions(value.func)
+    elif callable(value) and not isinstance(value, type):
+        wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
+        call = wrapped or type(value).__call__
+        if wrapped or isinstance(call, types.FunctionType):
+            yield from _functions(call)
+
+
+def _is_library(function: types.FunctionType, own_package: str) -> bool:
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    if package == "teletensor" or package in sys.stdlib_module_names:
+        return True
+    return package != own_package and function.__code__.co_filename.startswith(_LIBRARIES)
+
+
+def named_by(root: object) -> list[Variable]:
+    """Follows the user's functions among them, whose variables count as well."""
+    found: dict[Hashable, Variable] = {}
+    pending = list(_functions(root))
+    seen = set(pending)
+    own_package = str(getattr(root, "__module__", "")).partition(".")[0]
+    while pending:
+        function = pending.pop()
+        code, space = function.__code__, function.__globals__
+        variables: dict[Hashable, Variable] = {
+            id(cell): Variable(name, functools.partial(_contents, cell))
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        }
+        if not _is_library(function, own_package):  # A decorator's closure leads back to the user.
+            for name in sorted(_global_names(code)):
+                variables[id(space), name] = Variable(
+                    name, functools.partial(space.get, name, _UNSET)
+                )
+        found |= variables
+        for variable in variables.values():
+            for each in _functions(variable.read()):
+                if each not in seen and not _is_library(each, own_package):
+                    seen.add(each)
+                    pending.append(each)
+    return list(found.values())
+
+
+def _state(value: Any) -> Any:
+    """A tensor gets a new backing when its shape or its storage changes."""
+    return value._data if type(value) is Tensor else value
+
+
+def _are_equal(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    if type(old) is not type(new):
+        return False
+    if type(old) is tuple:
+        return len(old) == len(new) and all(map(_are_equal, old, new))
+    return isinstance(old, _BY_VALUE) and exactly(old) == exactly(new)
+
+
+class Snapshot:
+    """The values that they had at one moment. Lists, dicts and other objects count by identity."""
+
+    def __init__(self, variables: list[Variable]) -> None:
+        self._seen = [(name, read, _state(read())) for name, read in variables]
+
+    def holds(self) -> bool:
+        for _, read, old in self._seen:
+            if (new := read()) is not old and not _are_equal(old, _state(new)):
+                return False
+        return True
+
+    def changes(self) -> dict[str, Any]:
+        """The present values of those that differ."""
+        return {
+            name: read() for name, read, old in self._seen if not _are_equal(old, _state(read()))
+        }
