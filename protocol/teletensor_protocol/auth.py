@@ -12,6 +12,8 @@ from typing import NamedTuple
 import zmq
 from zmq.utils import z85
 
+from teletensor_protocol import sockets
+
 TOKEN_VARIABLE = "TELETENSOR_TOKEN"
 TOKEN_FILE_VARIABLE = "TELETENSOR_TOKEN_FILE"  # For secrets that are mounted as files.
 
@@ -25,11 +27,7 @@ class Keys(NamedTuple):
     client_public: bytes
 
     def client_options(self) -> dict[int, bytes]:
-        return {
-            zmq.CURVE_SERVERKEY: self.worker_public,
-            zmq.CURVE_PUBLICKEY: self.client_public,
-            zmq.CURVE_SECRETKEY: self.client_secret,
-        }
+        return sockets.curve_options(self.worker_public, self.client_secret)
 
 
 @functools.lru_cache(maxsize=64)

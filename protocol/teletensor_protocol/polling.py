@@ -2,23 +2,27 @@
 
 import os
 import time
-from typing import Any
+from typing import TypeAlias
 
 import zmq
 
 from teletensor_protocol import cores
+from teletensor_protocol.sockets import Socket
+
+Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors, with events.
 
 # Waking a sleeping core takes from tens to hundreds of microseconds, which is most of a small
 # round trip. So a thread that expects a frame soon stays awake for this long. With few cores that
 # would only take time from the threads that are to send it.
-_EAGER_SECONDS = 0.0015 if cores.COUNT >= 8 else 0
+_EAGER_SECONDS = 0.0015
+IS_EAGER = cores.COUNT >= 8
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
-def poll(watched: list[tuple[Any, int]], seconds: float, *, eager: bool) -> list[tuple[Any, int]]:
-    """Returns those of the (socket or file descriptor, events) pairs that are ready."""
-    if eager and _EAGER_SECONDS:
+def poll(watched: Watched, seconds: float, *, eager: bool) -> Watched:
+    """Returns those that are ready."""
+    if eager and IS_EAGER:
         deadline = time.perf_counter() + _EAGER_SECONDS
         while time.perf_counter() < deadline:
             if ready := zmq.zmq_poll(watched, 0):

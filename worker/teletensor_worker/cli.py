@@ -15,6 +15,7 @@ from typing import NoReturn, TypeVar
 
 from teletensor_protocol import auth, copying, limits
 from teletensor_protocol.address import Address
+from teletensor_protocol.lane import Lane
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
 from teletensor_worker.server import metrics
@@ -125,6 +126,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     add("--parent", type=int, help=argparse.SUPPRESS)  # From tt.local, which owns the folder.
     add("--shared-fd", type=int, help=argparse.SUPPRESS)  # From tt.local too.
+    add("--lane-fd", type=int, help=argparse.SUPPRESS)
     access = parser.add_mutually_exclusive_group()
     access.add_argument(
         "--token-file",
@@ -192,6 +194,7 @@ def _serve(args: argparse.Namespace) -> int:
         data_formats=args.data_formats,
         state_dir=args.state_dir,
         shared=shared,
+        lane=None if args.lane_fd is None else Lane(args.lane_fd),
     )
     server = Server(router, backend, policy)
     if args.metrics_bind:

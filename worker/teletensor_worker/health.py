@@ -11,7 +11,7 @@ import sys
 
 import zmq
 
-from teletensor_protocol import auth, codec, limits
+from teletensor_protocol import auth, codec, limits, sockets
 from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 
@@ -19,12 +19,8 @@ from teletensor_protocol.address import Address
 def is_serving(address: Address, keys: auth.Keys | None, timeout: float) -> bool:
     key = secrets.token_bytes(limits.SECRET_BYTES)
     with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.set(zmq.ROUTING_ID, b"h" + key)
-        socket.set(zmq.LINGER, 0)
-        socket.set(zmq.IPV6, address.is_ipv6)
-        if keys is not None:
-            for option, value in keys.client_options().items():
-                socket.set(option, value)
+        options = sockets.client_options(str(address), timeout)
+        sockets.configure(socket, options | (keys.client_options() if keys else {}))
         socket.connect(str(address))
         socket.send(codec.encode(m.Hello(limits.VERSIONS, key, b"nobody", 0, 0.0)))
         if not socket.poll(int(timeout * 1000)):

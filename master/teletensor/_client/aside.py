@@ -2,7 +2,7 @@
 
 import _thread
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 
@@ -29,3 +29,29 @@ def exhaust(steps: Iterator[object]) -> None:
             raise error
     finally:
         wanted, error = False, None  # Or the traceback would hold the tensors in a cycle.
+
+
+def complete(work: Callable[[], object]) -> None:
+    """Does quick work on another thread. Ctrl-C is raised only once that is over."""
+    outcome: list[BaseException | None] = []
+    started: list[int] = []
+    is_over = _thread.allocate_lock()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.append(None)
+        except BaseException as error:
+            outcome.append(error)
+        is_over.release()
+
+    is_over.acquire()
+    try:
+        # Python runs no signal handler between the two steps, since both are within one C call.
+        started += map(_thread.start_new_thread, [run], [()])
+        is_over.acquire()
+    finally:
+        if started and not outcome:
+            is_over.acquire()
+    if outcome[0]:
+        raise outcome.pop()  # type: ignore[misc]

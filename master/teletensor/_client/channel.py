@@ -6,6 +6,7 @@ Invariants:
   says where to go on from. So a command that is in the session's log cannot be lost.
 - `in_use` is set for the length of each use. Finding it set means that Ctrl-C cut one short,
   perhaps losing a frame. That is mended as a dropped connection is: with a new hello.
+- Commands take the `lane` only once those that went by the connection have run.
 - `clock` leaves out the time in which this process was stopped.
 
 A worker that serves us sends progress several times a second, so silence has one of three causes.
@@ -18,21 +19,22 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import zmq
-
 from teletensor._base.errors import (
     AuthenticationError,
     ConnectError,
     ProtocolError,
     WorkerLostError,
 )
+from teletensor._client import contexts
 from teletensor._client.connection import Connection
+from teletensor._client.lookup import Lookup
 from teletensor._client.session import Attachment, Pending, Session
 from teletensor._client.shared import SharedMemory, Slot
-from teletensor_protocol import auth, capabilities, codec, limits
+from teletensor_protocol import auth, capabilities, codec, limits, polling
 from teletensor_protocol import messages as m
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.lane import Lane
 from teletensor_protocol.schema import MalformedError
 
 TICK = 0.1
@@ -41,6 +43,8 @@ _GRACE = 0.6  # Seconds allowed past the timeout, and for a reconnect whenever i
 _LEAST_PATIENCE = 0.5  # Two of the worker's progress reports.
 _MAX_REFUSALS = 3  # One failed handshake may be a dropped connection and not a wrong token.
 _BATCH_COMMANDS = 64  # Few enough that the worker starts on them while we issue more.
+# A worker that has replied may well be idle. While it stays awake for us, it should start at once.
+_FIRST_BATCH = 1 if polling.IS_EAGER else _BATCH_COMMANDS
 _BATCH_BYTES = 1 << 12  # For each of them.
 
 
@@ -52,6 +56,8 @@ class Target:
     lease: float
     exited: Callable[[], str | None] = lambda: None  # For a child process: how it ended, if it has.
     shared: SharedMemory | None = None
+    lane: Lane | None = None  # For one channel only, which closes it.
+    numeric: str = ""  # The endpoint, with the address for which its host name stood.
 
 
 class Channel:
@@ -67,15 +73,29 @@ class Channel:
         self.welcomed = self.in_use = self.closed = False
         self.clock = 0.0
         self._patience = max(target.timeout, _LEAST_PATIENCE)
-        self._batch: list[bytes] = []
+        self.batch: list[bytes] = []
+        self._batch_limit = _BATCH_COMMANDS
+        self.lane = target.lane
+        self._last_by_connection = 0  # The number of a command.
         self._refusal: Exception | None = None  # Why the worker will not have us.
         self._failed_handshakes = 0
         self._heard_at = self._greeted_at = self._unclogged_at = 0.0
         self._down_at = self._retry_at = 0.0
-        # Our own, or a slow name lookup for one worker would hold up the heartbeats of all.
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self.connection = self._connect()
+        self._lookup = Lookup(target.endpoint, target.numeric)
+        self._context = contexts.acquire()
+        try:
+            self.connection = self._connect()
+        except BaseException:
+            contexts.release(self._context)
+            raise
+        if self.lane:
+            self.lane.send(self.session.key)
         self._greet()
+
+    @property
+    def lane_fds(self) -> tuple[int, ...]:
+        """What a sleeper must watch besides the connection."""
+        return (self.lane.fd,) if self.lane and self.lane.is_open else ()
 
     def begin(self) -> None:
         """Starts a use. The caller clears `in_use` at its end."""
@@ -92,14 +112,10 @@ class Channel:
         if not session.has_room():
             return False
         packet = session.append(request, attachment, reply)
-        if (
-            attachment is None
-            and self.welcomed
-            and type(packet) is bytes
-            and len(packet) < _BATCH_BYTES
-        ):
-            self._batch.append(packet)
-            if len(self._batch) >= _BATCH_COMMANDS:
+        if attachment is None and self.welcomed and len(packet) < _BATCH_BYTES:
+            self.batch.append(packet)  # type: ignore[arg-type]
+            if len(self.batch) >= self._batch_limit:
+                self._batch_limit = min(2 * self._batch_limit, _BATCH_COMMANDS)
                 self.flush()
             return True
         self._send_alone(packet)
@@ -112,14 +128,15 @@ class Channel:
 
     def flush(self) -> None:
         """Sends the batch."""
-        if batch := self._batch:
-            self._batch = []
-            self._send(batch[0] if len(batch) == 1 else codec.join(batch))
+        if batch := self.batch:
+            self.batch = []
+            self._send_commands(batch[0] if len(batch) == 1 else codec.join(batch))
 
     def receive(self) -> bool:
         """Handles a message, if one has come."""
-        frame = self.connection.receive()
-        if frame is None:
+        if self.lane and (frame := self.lane.receive()):
+            self._batch_limit = _FIRST_BATCH
+        elif (frame := self.connection.receive()) is None:
             return False
         self._heard_at = self.clock
         self.bytes_received += len(frame)
@@ -131,6 +148,9 @@ class Channel:
     def maintain(self) -> None:
         """Replaces a dead connection, and sends what no command has carried. For every tick."""
         ended = self.connection.has_ended()
+        if not self.welcomed and not self.connection.is_up:
+            self._lookup.refresh()
+            ended |= self._lookup.endpoint != self.connection.endpoint
         if not self.connection.is_clogged():
             self._unclogged_at = self.clock
         if not self.welcomed and (how := self.target.exited()):
@@ -195,13 +215,25 @@ class Channel:
                 self._send(codec.encode(m.Bye()))
             else:
                 sleep(self.connection.fd)
+
+    def release(self) -> None:
         self.connection.close()
-        self._context.destroy(linger=0)
+        contexts.release(self._context)
+        if self.target.lane:
+            self.target.lane.close()
 
     def _send_alone(self, command: Packet) -> None:
         if self.welcomed:
             self.flush()
-            self._send(command)
+            self._send_commands(command)
+
+    def _send_commands(self, packet: Packet) -> None:
+        session = self.session
+        if self.lane and session.done >= self._last_by_connection and self.lane.send(packet):
+            self.bytes_sent += len(packet)
+        else:
+            self._last_by_connection = session.latest
+            self._send(packet)
 
     def _send(self, packet: Packet) -> None:
         self.connection.send(packet)
@@ -214,7 +246,7 @@ class Channel:
         # Pausing keeps us from spinning against a port that accepts and closes at once.
         self._retry_at = self.clock + TICK
         self._unclogged_at = self.clock
-        return Connection(self._context, self.target.endpoint, self.target.keys, self._patience)
+        return Connection(self._context, self._lookup.endpoint, self.target.keys, self._patience)
 
     def _reconnect(self) -> None:
         old, self.connection = self.connection, self._connect()
@@ -224,14 +256,14 @@ class Channel:
         self._greet()
 
     def _fall(self) -> None:
-        self._batch = []
+        self.batch = []
         if self.welcomed:
             self.welcomed, self._down_at = False, self.clock
 
     def _greet(self) -> None:
         self._fall()
         if self.session.lost:
-            self.session = Session()
+            self.lane, self.session = None, Session()
         self.session.repair()
         self._send_hello()
 
@@ -271,8 +303,9 @@ class Channel:
         self.lacks = capabilities.lacking(welcome)
         self._refusal, self._failed_handshakes = None, 0
         self.connection.has_ended()  # So that it knows what to disown, even if we fork at once.
-        self._batch = []
+        self.batch = []
         for packet in self.session.packets_after(welcome.received):
+            self._last_by_connection = self.session.latest
             self._send(packet)
         self.welcomed = True
 

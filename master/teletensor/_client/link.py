@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 import zmq
 
 from teletensor._base.errors import Error, ProtocolError
-from teletensor._client import recording
+from teletensor._client import contexts, recording
 from teletensor._client.channel import FAREWELL, TICK, Channel, Target
 from teletensor._client.session import Attachment, Pending, Session
 from teletensor._client.waker import TaskWaker, Waker, own_waker
@@ -38,6 +38,8 @@ REENTERED = (
 class Link:
     def __init__(self, target: Target) -> None:
         self.target = target
+        contexts.check_descriptors()
+        self._background_waker = Waker()
         self.channel = Channel(target)
         self.round_trips = 0
         self.neighbours: Sequence[Channel] = ()  # Those of the cluster's other workers.
@@ -45,7 +47,6 @@ class Link:
         self._waiters: set[Waker | TaskWaker] = set()
         self._tasks: set[TaskWaker] = set()
         self._short_naps = 0  # How many more the background thread is to take, for a batch's sake.
-        self._background_waker = Waker()
         self._background = threading.Thread(
             target=self._run_in_background, name="teletensor-link", daemon=True
         )
@@ -111,14 +112,16 @@ class Link:
         with self._lock:
             if session.lost:
                 return False
-            channel.begin()
+            if channel.in_use:
+                channel.begin()
+            channel.in_use = True
             posted = channel.post(request, attachment, reply)
-            if batched and posted:
+            if not (batched and posted):
+                channel.flush()
+            elif channel.batch:
                 if not self._short_naps:
                     self._background_waker.wake()
                 self._short_naps = 2  # One for this batch, and one in case more follow.
-            else:
-                channel.flush()
             if self._waiters:
                 self._pump()
             channel.in_use = False
@@ -171,7 +174,7 @@ class Link:
         self._background_waker.wake()
 
     def join(self) -> None:
-        """Waits for `close` to finish, but not for a name lookup that libzmq is stuck in."""
+        """Waits for `close` to finish."""
         self._background.join(2 * FAREWELL)
 
     def abandon(self) -> None:
@@ -180,6 +183,8 @@ class Link:
         self.channel.closed = True
         self.channel.last_lost = None
         self.channel.connection.disown()
+        if self.target.lane:
+            self.target.lane.close()
         self.channel.session.lose(
             ValueError(
                 "this cluster was inherited through fork; call tt.connect() or tt.local() in the "
@@ -199,7 +204,8 @@ class Link:
         try:
             self._waiters.add(waker)
             while not self._is_ready(session, started, ready, waker):
-                waker.sleep(channel.connection.fd, TICK, eager=channel.clock <= started + TICK)
+                eager = channel.clock <= started + TICK
+                waker.sleep(channel.connection.fd, TICK, channel.lane_fds, eager=eager)
         finally:
             self._waiters.discard(waker)
 
@@ -243,7 +249,7 @@ class Link:
             stirred = self._background_waker.sleep(
                 channel.connection.monitor_fd,
                 _BATCH_SECONDS if self._short_naps else TICK,
-                also=channel.connection.fd if self._tasks else None,
+                (channel.connection.fd, *channel.lane_fds) if self._tasks else (),
             )
             with self._lock:
                 now = time.monotonic()
@@ -266,5 +272,7 @@ class Link:
                     if self._waiters:
                         self._pump()
                     channel.in_use = False
-        channel.hang_up(lambda fd: self._background_waker.sleep(fd, TICK))
+        with contextlib.suppress(MemoryError, OSError, zmq.ZMQError):
+            channel.hang_up(lambda fd: self._background_waker.sleep(fd, TICK))
+        channel.release()
         self._background_waker.close()

@@ -47,15 +47,15 @@ class Storage:
 
     __slots__ = ("__weakref__", "capacity", "id", "nbytes", "session")
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: "Session", nbytes: int = 0) -> None:
         self.session = session
-        self.nbytes = 0  # What views may reach.
-        self.capacity = 0  # What the worker has reserved, and zeroed past `nbytes`.
-        self.id = next(session.ids)
+        self.nbytes = nbytes  # What views may reach.
+        self.capacity = nbytes  # What the worker has reserved, and zeroed past `nbytes`.
+        self.id = number = next(session.ids)
         # The callback is a C function, so it can neither take a lock nor swallow a Ctrl-C.
         watch = _Watch(self, session.collected.append)
-        watch.id = self.id
-        session.watches[self.id] = watch
+        watch.id = number
+        session.watches[number] = watch
 
 
 class ProgramId(Storage):
@@ -90,6 +90,14 @@ class Session:
     def has_tensors(self) -> bool:
         return any(type(watch()) is not ProgramId for watch in list(self.watches.values()))
 
+    @property
+    def done(self) -> int:
+        return self._log[0][0]
+
+    @property
+    def latest(self) -> int:
+        return self._log[-1][0]
+
     def has_room(self) -> bool:
         return self._log[-1][1] - self._log[0][1] < self.window and not self.lost
 
@@ -101,18 +109,20 @@ class Session:
     def append(self, request: m.Request, attachment: Attachment, reply: Pending | None) -> Packet:
         """Numbers and logs a command, which also frees what has been collected."""
         seq, cost, _, _ = self._log[-1]
+        ack = next(iter(self.pending)) - 1 if self.pending else seq
         seq += 1
+        self.unacknowledged_cost = 0
         freed = []
-        if self.collected:
+        for watch in self.collected[: limits.MAX_LIST_LENGTH] if self.collected else ():
             # A watch has no id if Ctrl-C cut its making short. Freeing an unknown id does nothing.
-            freed = [getattr(watch, "id", 0) for watch in self.collected[: limits.MAX_LIST_LENGTH]]
+            freed.append(getattr(watch, "id", 0))
         packet: Packet
-        packet = head = codec.encode_command(
-            seq, self.take_ack(), reply is not None, freed, request
-        )
-        if isinstance(attachment, Slot):
+        packet = head = codec.encode_command(seq, ack, reply is not None, freed, request)
+        if attachment is None:
+            pass
+        elif isinstance(attachment, Slot):
             cost += len(attachment.data)
-        elif attachment is not None:
+        else:
             packet = codec.attach(head, attachment)
         if reply is not None:
             self.pending[seq] = reply

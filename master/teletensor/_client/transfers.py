@@ -112,10 +112,12 @@ def _writing(tensor: StorageView, array: HostArray) -> Iterator[StorageView]:
 
 def read_small(tensor: StorageView) -> HostArray:
     """The short way, for at most SMALL_BYTES."""
-    device, storage = tensor.device, tensor.storage
-    pending = device._send(storage.session, m.Read(storage.id, tensor.layout))
-    device._link.round_trips += 1
-    return _values(tensor, *device._receive(storage.session, pending, m.Data)).copy()
+    device, session, link = tensor.device, tensor.storage.session, tensor.device._link
+    pending = Pending(link.channel.clock)
+    link.submit(session, tuple.__new__(m.Read, (tensor.storage.id, tensor.layout)), None, pending)
+    link.round_trips += 1
+    data, payload = device._receive(session, pending, m.Data)
+    return _values(tensor, data, payload).copy()
 
 
 def _values(tensor: StorageView, data: m.Data, payload: Frame) -> HostArray:

@@ -1,48 +1,57 @@
 """Lets a thread or a task sleep until a socket stirs or another thread wakes it."""
 
 import contextlib
+import io
 import os
 import socket
 import threading
 import weakref
-from collections.abc import Callable
-
-import zmq
+from collections.abc import Callable, Sequence
 
 from teletensor_protocol import polling
+from teletensor_protocol.sockets import POLLIN
 
-_POLLIN = int(zmq.POLLIN)
+_RING = (1).to_bytes(8, "little")
 
 
 class Waker:
     def __init__(self) -> None:
-        self._bell, self._ear = socket.socketpair()
-        for end in (self._bell, self._ear):
-            end.setblocking(False)
+        self._ends: tuple[io.RawIOBase, ...]
+        if hasattr(os, "eventfd"):  # One descriptor serves for both ends.
+            self._ends = (io.FileIO(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+"),)
+        else:
+            self._ends = tuple(map(_as_file, socket.socketpair()))
+        for end in self._ends:
             weakref.finalize(self, end.close).atexit = False
-        self._ear_fd = self._ear.fileno()
+        self._ear = self._ends[-1].fileno()
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):  # It has been rung enough, or is closed.
-            self._bell.send(b"!")
+        with contextlib.suppress(OSError, ValueError):  # It is closed.
+            self._ends[0].write(_RING)
 
     def close(self) -> None:
-        self._bell.close()
-        self._ear.close()
+        for end in self._ends:
+            end.close()
 
     def sleep(
-        self, fd: int, seconds: float, *, eager: bool = False, also: int | None = None
+        self, fd: int, seconds: float, also: Sequence[int] = (), *, eager: bool = False
     ) -> bool:
         """Returns whether `fd` has stirred. It wakes for `also` too."""
-        watched = [(fd, _POLLIN), (self._ear_fd, _POLLIN)]
-        if also is not None:
-            watched.append((also, _POLLIN))
+        watched: polling.Watched = [(fd, POLLIN), (self._ear, POLLIN)]
+        for other in also:
+            watched.append((other, POLLIN))
         stirred = False
         for ready, _ in polling.poll(watched, seconds, eager=eager):
             stirred |= ready == fd
-            if ready == self._ear_fd:
-                self._ear.recv(4096)
+            if ready == self._ear:
+                self._ends[-1].read(4096)
         return stirred
+
+
+def _as_file(end: socket.socket) -> io.RawIOBase:
+    with end:  # The file keeps it open.
+        end.setblocking(False)
+        return end.makefile("rwb", buffering=0)
 
 
 class TaskWaker:

@@ -51,13 +51,14 @@ def connect(
     targets: dict[str, Target] = {}
     for name, secret in tokens.items():
         keys = None if secret is None else auth.derive_keys(secret)
-        for address, endpoint in _routes(name, searches[name].result()):
-            targets.setdefault(str(address), Target(str(endpoint), keys, timeout, lease))
-    return Cluster(attach(targets))
+        for address, endpoint, numeric in _routes(name, searches[name].result()):
+            target = Target(str(endpoint), keys, timeout, lease, numeric=str(numeric))
+            targets.setdefault(str(address), target)
+    return attach(targets, Cluster)
 
 
-def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Address]]:
-    """What to call each worker that was found, and where to connect to it.
+def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Address, Address]]:
+    """What to call each worker that was found, where to connect to it, and where that is now.
 
     A name that stands for one machine is kept, and over IPv4 it is looked up again for each new
     connection, which follows a worker that moves. Several machines are told apart by number.
@@ -65,9 +66,9 @@ def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Addr
     one_machine = len({address.is_ipv6 for address in found}) == len(found)
     for address in found:
         if one_machine and address == found[0]:
-            yield name, address if address.is_ipv6 else name
+            yield name, address if address.is_ipv6 else name, address
         else:
-            yield address, address
+            yield address, address, address
 
 
 def _parse(addresses: Iterable[object]) -> list[Address]:

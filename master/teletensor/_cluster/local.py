@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach
 from teletensor._core.device import Device
 from teletensor_protocol.auth import TOKEN_VARIABLE
+from teletensor_protocol.lane import Lane
 from teletensor_protocol.limits import parse_size
 
 _TIMEOUT = 10.0
@@ -38,18 +40,26 @@ class Child:
             command.append("--insecure")
         else:
             settings[TOKEN_VARIABLE] = token
-        self._shared = None
+        self._shared = self._lane = None
+        passed = []
         with contextlib.ExitStack() as stack:
             if endpoint.startswith("ipc://"):
                 with contextlib.suppress(OSError):  # The socket will do instead.
                     self._shared = stack.enter_context(SharedMemory())
                     command += ["--shared-fd", str(self._shared.fd)]
+                    passed.append(self._shared.fd)
+                    ours, theirs = socket.socketpair(
+                        type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
+                    )
+                    self._lane = Lane(ours.detach())
+                    passed.append(stack.enter_context(theirs).fileno())
+                    command += ["--lane-fd", str(passed[-1])]
             self.process = subprocess.Popen(
                 command + arguments,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
-                pass_fds=[self._shared.fd] if self._shared else [],
+                pass_fds=passed,
                 env=os.environ | settings,
                 start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
             )
@@ -65,7 +75,7 @@ class Child:
 
     def wait_until_ready(self) -> Target:
         self.listening_on()
-        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited, self._shared)
+        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited, self._shared, self._lane)
 
     def exited(self) -> str | None:
         """For a background thread, since Ctrl-C inside `poll` can leave Popen locked for good."""
@@ -81,6 +91,8 @@ class Child:
     def reap(self, deadline: float) -> None:
         if self._shared:
             self._shared.release()
+        if self._lane:
+            self._lane.close()
         with self.process, self._errors:
             try:
                 self.process.wait(deadline - time.monotonic())
@@ -103,7 +115,8 @@ class _Children:
             path = os.path.join(self._folder, str(len(self._children)))
             # The private folder keeps others out, so the socket needs no token.
             self._children.append(Child(f"ipc://{path}", self._arguments + extra))
-        self.devices += attach({c.endpoint: c.wait_until_ready() for c in self._children[first:]})
+        targets = {child.endpoint: child.wait_until_ready() for child in self._children[first:]}
+        attach(targets, self.devices.extend)
 
     def stop(self) -> None:
         for device in self.devices:

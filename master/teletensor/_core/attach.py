@@ -1,29 +1,43 @@
 """Greets workers, and makes a Device of each."""
 
-from collections.abc import Mapping
+import errno
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
+import zmq
+
+from teletensor._base.errors import ConnectError
+from teletensor._client import aside
 from teletensor._client.channel import Target
 from teletensor._client.link import Link
 from teletensor._core.device import Device
 
+T = TypeVar("T")
 
-def attach(targets: Mapping[str, Target]) -> list[Device]:
-    """Greets all workers at once. If one fails, lets go of them all.
+
+def attach(targets: Mapping[str, Target], take: Callable[[list[Device]], T]) -> T:
+    """Greets all workers at once, and hands them to `take`. On any error, lets go of them all.
 
     A worker that answers at several addresses is kept once, under the first of them.
     """
     links: dict[str, Link] = {}
     kept: dict[bytes | None, str] = {}
     try:
-        for address, target in targets.items():
-            links[address] = Link(target)
+        aside.complete(lambda: links.update((at, Link(target)) for at, target in targets.items()))
         for address, link in links.items():
             kept.setdefault(link.live_session().incarnation, address)
-    except BaseException:
+        _drop([link for address, link in links.items() if address not in kept.values()])
+        return take([Device(links[address], address) for address in kept.values()])
+    except BaseException as error:
         _drop(list(links.values()))
+        if isinstance(error, OSError | zmq.ZMQError):
+            raise shortage(error) from None
         raise
-    _drop([link for address, link in links.items() if address not in kept.values()])
-    return [Device(links[address], address) for address in kept.values()]
+
+
+def shortage(error: OSError | zmq.ZMQError) -> ConnectError:
+    cure = "; close some, or raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
+    return ConnectError(f"this process cannot open another connection: {error.strerror}{cure}")
 
 
 def _drop(links: list[Link]) -> None:

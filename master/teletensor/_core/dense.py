@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 from teletensor._base import sites, striding
 from teletensor._base.errors import ProtocolError
 from teletensor._client import borrowed, recording, transfers
-from teletensor._client.session import Pending, Storage
+from teletensor._client.session import Pending, Session, Storage
 from teletensor._client.view import StorageView
 from teletensor._core.backing import Backing, Operand
 from teletensor_protocol import codec
@@ -128,33 +128,53 @@ def run(
         else:
             kinds.append(operand.dtype)
             values.append(operand.data.tobytes())
+    session = None if first is None else first.storage.session
+    return issue(device, session, op, kinds, values, attrs, target, waits)
+
+
+def issue(
+    device: Device,
+    session: Session | None,
+    op: Op,
+    kinds: list[Layout | DType],
+    values: list[int | bytes],
+    attrs: Attrs,
+    target: Dense | None,
+    waits: list[Callable[[], list[Backing]]] | None = None,
+) -> list[Backing]:
+    """`run`, given the operands as the wire has them, and their session if any is a tensor."""
     signature, outputs, fresh, batched = _plan(
-        op, tuple(kinds), target and target.layout, tuple(attrs.items())
+        op, tuple(kinds), target and target.layout, tuple(attrs.items()) if attrs else ()
     )
     link = device._link
-    session = link.live_session() if first is None else first.storage.session
+    if session is None:
+        session = link.live_session()
     if op.name not in link.channel.ops:
         raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")
-
-    storages: list[Storage] = []
-    if target is None:
-        numbers = []
-        for _ in outputs:
-            storages.append(storage := Storage(session))
-            numbers.append(storage.id)
-    else:
+    results: list[Backing] = []
+    if target is not None:
         borrowed.check_writable(target.storage)
         numbers = [target.storage.id]
-    call = m.Call(signature, tuple(values), tuple(numbers), sites.current())
-    if fresh is not None:
+    elif fresh is not None:
+        numbers = []
+        for layout, nbytes in fresh:
+            storage = Storage(session, nbytes)
+            numbers.append(storage.id)
+            results.append(Dense(device, storage, layout))
+    else:
+        storages = [Storage(session) for _ in outputs]
+        ids = tuple([storage.id for storage in storages])
+        pending = device._send(session, m.Call(signature, tuple(values), ids, sites.current()))
+        finish = functools.partial(_finish, device, storages, outputs, pending)
+        if waits is not None:
+            waits.append(finish)
+            return []
+        link.round_trips += 1
+        return finish()
+    call = tuple.__new__(m.Call, (signature, values, numbers, sites.current()))
+    if not link.try_submit(session, call, None, None, batched):
         link.submit(session, call, batched=batched)
-        return _results(device, storages, fresh) if storages else []
-    finish = functools.partial(_finish, device, storages, outputs, device._send(session, call))
-    if waits is not None:
-        waits.append(finish)
-        return []
-    link.round_trips += 1
-    return finish()
+    return results
 
 
 def _refuse_pair(first: Dense, second: Dense) -> NoReturn:
@@ -170,7 +190,11 @@ def _finish(
     device: Device, storages: list[Storage], outputs: tuple[Spec, ...], pending: Pending
 ) -> list[Backing]:
     count = device._count(device._receive(storages[0].session, pending, m.Scalar)[0])
-    return _results(device, storages, _fresh(outputs, count))
+    results: list[Backing] = []
+    for storage, (layout, nbytes) in zip(storages, _fresh(outputs, count), strict=True):
+        storage.nbytes = storage.capacity = nbytes
+        results.append(Dense(device, storage, layout))
+    return results
 
 
 def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> list[list[Backing]]:
@@ -181,16 +205,6 @@ def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> li
         run(device, op, operands, attrs, None, waits)
     devices[0]._link.round_trips += 1
     return transfers.wait_for_all(waits)
-
-
-def _results(
-    device: Device, storages: list[Storage], fresh: tuple[tuple[Layout, int], ...]
-) -> list[Backing]:
-    results: list[Backing] = []
-    for storage, (layout, nbytes) in zip(storages, fresh, strict=True):
-        storage.nbytes = storage.capacity = nbytes
-        results.append(Dense(device, storage, layout))
-    return results
 
 
 def blank(device: Device, shape: Shape, dtype: DType) -> Dense:

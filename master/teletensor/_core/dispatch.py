@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from teletensor._base import host
-from teletensor._core import defaults
+from teletensor._client import recording
+from teletensor._core import defaults, dense
 from teletensor._core.backing import Backing, Placement
+from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
-from teletensor_protocol.dtypes import Number
+from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op, elementwise
-
-if TYPE_CHECKING:
-    from teletensor._core.dense import Dense
 
 # What may stand beside a tensor. Arrays and lists are uploaded; NumPy's scalars count as Python's.
 Value: TypeAlias = "Tensor | Number | np.generic | HostArray | Sequence[Any]"
 
 _NO_ATTRS: Attrs = {}
+_float_bits, _int_bits = struct.Struct("<d").pack, struct.Struct("<q").pack
 
 
 def call(
@@ -37,6 +39,45 @@ def call(
 
     With a `target`, the result is written there and nothing is returned.
     """
+    # Nearly every call has only plain numbers and dense tensors of one session. One pass will do.
+    kinds: list[Layout | DType] = []
+    values: list[int | bytes] = []
+    first = written = None if target is None else target._data
+    for value in inputs:
+        if type(value) is Tensor:
+            data = value._data
+            if type(data) is not Dense:
+                break
+            if first is None:
+                first = data
+            elif type(first) is not Dense or data.storage.session is not first.storage.session:
+                break
+            kinds.append(data.layout)
+            values.append(data.storage.id)
+        elif type(value) is float:
+            kinds.append(dtypes.float64)
+            values.append(_float_bits(value))
+        elif type(value) is int and -(2**63) <= value < 2**63:
+            kinds.append(dtypes.int64)
+            values.append(_int_bits(value))
+        else:
+            break
+    else:
+        if type(first) is Dense and not recording.active:
+            session = first.storage.session
+            results: list[Any] = dense.issue(
+                first.device, session, op, kinds, values, attrs, written
+            )  # type: ignore[arg-type]
+            for at, data in enumerate(results):
+                results[at] = tensor = object.__new__(Tensor)
+                tensor._data = data
+            return results
+    return _call_any(op, inputs, attrs, target, device)
+
+
+def _call_any(
+    op: Op, inputs: Sequence[Value], attrs: Attrs, target: Tensor | None, device: Placement | None
+) -> list[Tensor]:
     tensor_type = Tensor
     lead = written = None if target is None else target._data
     operands: list[Any] = []

@@ -44,8 +44,8 @@ def cluster_html(devices: Sequence[Device], *, is_open: bool) -> str:
 
 def _observer(device: Device) -> Observer:
     """With a session of its own, which neither waits behind our calls nor uses up our errors."""
-    target = dataclasses.replace(device._link.target, timeout=_PATIENCE, lease=0.0)
-    return Observer(device.address, lambda: attach({device.address: target})[0], _PATIENCE)
+    target = dataclasses.replace(device._link.target, timeout=_PATIENCE, lease=0.0, lane=None)
+    return Observer(device.address, lambda: attach({device.address: target}, list)[0], _PATIENCE)
 
 
 def _figures(worker: WorkerStatus) -> list[str]:

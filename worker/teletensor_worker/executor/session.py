@@ -8,6 +8,7 @@ from typing import Protocol
 from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.lane import Lane
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.executor.workspace import Outcome, Workspace
 
@@ -53,6 +54,7 @@ class Session:
         self.name = name  # For the log, since the key is a secret.
         self.workspace = workspace
         self.route = b""
+        self.lane: Lane | None = None
         self.lease = 0.0
         self.gone_since: float | None = None
         self.received = 0
@@ -121,7 +123,8 @@ class Session:
             self.gone_since is not None and not self.queue and not any(s.nbytes for s in list(held))
         )
 
-    def finish(self, ran: Job, outcome: Outcome) -> None:
+    def finish(self, ran: Job, outcome: Outcome) -> Packet | None:
+        """Returns the reply, if one is wanted."""
         job = self.queue.popleft()
         seq, _, wants_reply, _, request = job.command
         self._queued_cost -= job.cost
@@ -136,9 +139,10 @@ class Session:
             self._replies.append((seq, packet))
             self._replies_cost += len(packet) + limits.FRAME_COST
             self._unannounced_cost = 0
-            self.outbox.append(packet)
-        elif self._unannounced_cost >= _PROGRESS_BYTES:
+            return packet
+        if self._unannounced_cost >= _PROGRESS_BYTES:
             self.announce_progress()
+        return None
 
     def announce_progress(self) -> None:
         self._unannounced_cost = 0

@@ -15,6 +15,7 @@ from pathlib import Path
 from teletensor_protocol import capabilities, codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages.status import Status
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
@@ -44,6 +45,7 @@ class Policy:
     data_formats: tuple[str, ...] = ()  # Those that it serves besides the three plain ones.
     state_dir: Path | None = None
     shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
+    lane: Lane | None = None  # Likewise.
 
 
 class Delivery(enum.Enum):
@@ -71,6 +73,7 @@ class Core:
         self._incarnation = secrets.token_bytes(16)
         self._names = (f"client {number}" for number in itertools.count(1))
         self._by_key: dict[bytes, Session] = {}
+        self._lane_key = b""  # Of the session that has the lane.
         self._by_route: dict[bytes, Session] = {}
         self._by_public_name: dict[bytes, Session] = {}
         self._transfers: dict[Session, SessionTransfers] = {}
@@ -113,6 +116,13 @@ class Core:
             else:
                 self._end(session, "protocol", str(error))
 
+    def receive_by_lane(self, packet: bytes) -> None:
+        if not self._lane_key:
+            self._lane_key = packet
+        elif session := self._by_key.get(self._lane_key):
+            session.lane = self._policy.lane
+            self.receive(session.route, packet)
+
     def take(self) -> Job | None:
         """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
         if self._ended:
@@ -127,7 +137,8 @@ class Core:
     @property
     def is_compiling(self) -> bool:
         """Whether a client waits for another thread, whose end no socket will announce."""
-        return any(session.workspace.programs.awaited for session in self._turns)
+        turns = self._turns
+        return bool(turns) and any(session.workspace.programs.awaited for session in turns)
 
     def release_ended(self) -> None:
         """Frees what ended sessions held. No job may be running."""
@@ -144,13 +155,17 @@ class Core:
         if outcome is PAUSED:
             self._turns[session] = None
             return
+        kind = type(session.queue[0].command.request)
         # Or a watcher would hide, from the metrics, that the worker is stuck.
-        self._totals.commands += type(job.command.request) is not Status
+        self._totals.commands += kind is not Status
         if type(outcome.result) is m.Failure:
             self._totals.failures[outcome.result.kind] += 1
-        request = session.queue[0].command.request
-        session.finish(job, outcome)
-        if type(request) is m.Offer or type(request) is m.Take:
+        if reply := session.finish(job, outcome):
+            if session.lane and session.lane.send(reply):
+                self._totals.bytes_sent += len(reply)
+            else:
+                session.outbox.append(reply)
+        if kind is m.Offer or kind is m.Take:
             self._note_if_behind(self._transfers[session])
         if session.queue:
             self._turns[session] = None

@@ -32,6 +32,7 @@ _RETRY_SECONDS = 0.002
 class Server:
     def __init__(self, router: Router, backend: Backend, policy: Policy) -> None:
         self._router = router
+        self._lane = policy.lane
         self._core = Core(backend, policy, router.send, router.dial)
         self.monitor = self._core.monitor
         self._lock = threading.Lock()
@@ -81,7 +82,7 @@ class Server:
                     continue
                 is_pressed = self._core.backed_up or self._core.is_compiling
                 seconds = _RETRY_SECONDS if is_pressed else _TICK_SECONDS
-                busy = self._router.wait(seconds, eager=busy)
+                busy = self._router.wait(seconds, self._lane, eager=busy)
                 # One message only, since to find that there are no more would delay its reply.
                 self._tend(1)
                 if not busy and not is_pressed:
@@ -101,9 +102,10 @@ class Server:
         """Receives up to `most` messages, and more for as long as `seconds`."""
         now = time.monotonic()
         count, deadline = 0, now + seconds
-        while (count < most or time.monotonic() < deadline) and (got := self._router.receive()):
-            self._core.receive(*got)
+        while self._receive():
             count += 1
+            if count >= most and (not seconds or time.monotonic() >= deadline):
+                break
         if self._router.has_chunks():
             self._core.receive_chunks()
         if self._core.backed_up:
@@ -112,13 +114,32 @@ class Server:
             self._core.tick(time.monotonic())
             self._next_tick = now + _TICK_SECONDS
 
+    def _receive(self) -> bool:
+        lane, core = self._lane, self._core
+        if lane and (packet := lane.receive()):
+            core.receive_by_lane(packet)
+            return True
+        got = self._router.receive()
+        if got is None:
+            return False
+        while lane and (packet := lane.receive()):  # These may have been sent before it.
+            core.receive_by_lane(packet)
+        core.receive(*got)
+        return True
+
     def _work(self) -> bool:
         """Runs a burst of commands. Returns whether there may be more."""
+        core, lock = self._core, self._lock
         for _ in range(_BURST):
-            job = self._core.take()
+            job = core.take()
             if job is None:
                 return False
-            self._core.finish(job, self._unlocked(job.run))
+            lock.release()
+            try:
+                outcome = job.session.workspace.run(job.command, job.payload)
+            finally:
+                lock.acquire()
+            core.finish(job, outcome)
         return True
 
     def _unlocked(self, slow: Callable[[], T]) -> T:

@@ -4,27 +4,24 @@ import hmac
 import logging
 import socket
 import threading
-from typing import Any
 
 import zmq
 from zmq.utils import z85
 
-from teletensor_protocol import limits, polling
+from teletensor_protocol import limits, polling, sockets
 from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 from teletensor_protocol.auth import Keys
 from teletensor_protocol.codec import Bulk, Packet
+from teletensor_protocol.lane import Lane
+from teletensor_protocol.sockets import NOBLOCK, NOBLOCK_MORE, POLLIN
 from teletensor_worker.errors import StartupError
 from teletensor_worker.server.core import Delivery
 from teletensor_worker.server.peer import Peer, complete
 
 log = logging.getLogger(__name__)
 
-# Plain ints: arithmetic on pyzmq's enums takes a microsecond each time.
-_POLLIN, _NOBLOCK = int(zmq.POLLIN), int(zmq.NOBLOCK)
-_NOBLOCK_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
-
-_OPTIONS = {
+_OPTIONS: sockets.Options = {
     zmq.ROUTER_MANDATORY: 1,  # Say so when a client is gone or full, rather than drop the frame.
     zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
     zmq.SNDHWM: 64,
@@ -44,7 +41,7 @@ _OPTIONS = {
 }
 
 
-def _authenticate(zap: "zmq.Socket[bytes]", roles: dict[bytes, bytes]) -> None:
+def _authenticate(zap: sockets.Socket, roles: dict[bytes, bytes]) -> None:
     """Answers ZAP requests. CURVE alone would admit anyone who knows our public key."""
     with zap:
         try:
@@ -69,8 +66,7 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._peers: list[Peer] = []
         self.guest_key = b""
-        for option, value in _OPTIONS.items():
-            self._socket.set(option, value)
+        sockets.configure(self._socket, _OPTIONS)
         if keys is not None:
             self._require(keys)
         try:
@@ -93,14 +89,21 @@ class Router:
             {b"client": z85.decode(keys.client_public), b"guest": z85.decode(guest_public)},
         )
         threading.Thread(target=_authenticate, args=args, name="zap", daemon=True).start()
-        self._socket.set(zmq.CURVE_SERVER, 1)
-        self._socket.set(zmq.CURVE_SECRETKEY, keys.worker_secret)
-        self._socket.set(zmq.ZAP_DOMAIN, b"teletensor")
-        self._socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # Without the handler, refuse everyone.
+        options: sockets.Options = {
+            zmq.CURVE_SERVER: 1,
+            zmq.CURVE_SECRETKEY: keys.worker_secret,
+            zmq.ZAP_DOMAIN: b"teletensor",
+            zmq.ZAP_ENFORCE_DOMAIN: 1,  # Without the handler, refuse everyone.
+        }
+        sockets.configure(self._socket, options)
 
-    def wait(self, seconds: float, *, eager: bool) -> bool:
+    def wait(self, seconds: float, lane: Lane | None, *, eager: bool) -> bool:
         """Returns whether a frame is ready, as soon as one is."""
-        watched = [(self._socket, _POLLIN), *(self._watched() if self._peers else ())]
+        watched: polling.Watched = [(self._socket, POLLIN)]
+        if lane and lane.is_open:
+            watched.append((lane.fd, POLLIN))
+        if self._peers:
+            watched += self._watched()
         return bool(polling.poll(watched, seconds, eager=eager))
 
     def dial(self, source: m.Source) -> Peer | None:
@@ -116,14 +119,14 @@ class Router:
     def has_chunks(self) -> bool:
         return bool(self._peers and zmq.zmq_poll(self._watched(), 0))
 
-    def _watched(self) -> list[tuple[Any, int]]:
+    def _watched(self) -> polling.Watched:
         self._peers = [peer for peer in self._peers if not peer.socket.closed]
-        return [(peer.socket, _POLLIN) for peer in self._peers]
+        return [(peer.socket, POLLIN) for peer in self._peers]
 
     def receive(self) -> tuple[bytes, Packet, bool] | None:
         """A route, a message and whether a guest sent it."""
         try:
-            route = self._socket.recv(_NOBLOCK)
+            route = self._socket.recv(NOBLOCK)
         except zmq.Again:
             return None
         frame = self._socket.recv(copy=False)
@@ -132,7 +135,7 @@ class Router:
 
     def send(self, route: bytes, packet: Packet) -> Delivery:
         try:
-            self._socket.send(route, _NOBLOCK_MORE)
+            sockets.send(self._socket, route, NOBLOCK_MORE, True)
         except zmq.Again:
             return Delivery.FULL
         except zmq.ZMQError as error:
@@ -140,10 +143,10 @@ class Router:
                 raise
             return Delivery.GONE
         if isinstance(packet, Bulk):
-            self._socket.send(packet.head, _NOBLOCK_MORE)
-            self._socket.send(packet.payload, _NOBLOCK, copy=False)
+            sockets.send(self._socket, packet.head, NOBLOCK_MORE, True)
+            sockets.send(self._socket, packet.payload, NOBLOCK, False)
         else:
-            self._socket.send(packet, _NOBLOCK)
+            sockets.send(self._socket, packet, NOBLOCK, True)
         return Delivery.SENT
 
     def close(self) -> None:
