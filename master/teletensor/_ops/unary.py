@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from teletensor._base.args import as_int, public
+from teletensor._core.composite import composite
 from teletensor._core.dispatch import deliver
 from teletensor._ops.operators import compute, unary_in_place, update
 from teletensor_protocol import dtypes
@@ -250,9 +255,22 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
         return compute(rows.round_, input, out=out)
     if dtype not in dtypes.FLOATING:
         raise TypeError(f"only real floats can be rounded to {decimals} places, not {dtype}")
-    wide, scale = input.to(dtypes.widen_half(dtype)), 10.0 ** max(decimals, -decimals)
-    rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
-    return deliver([rounded.to(dtype)], out)[0]
+    return deliver([_round_to_places(input, decimals)], out)[0]
+
+
+@composite
+def _round_to_places(x: Tensor, decimals: int) -> Tensor:
+    wide = x.to(dtypes.widen_half(x.dtype))
+    limits = np.finfo(wide.dtype)
+    most = int(np.log10(limits.max))
+    # A power of ten that the dtype cannot hold is applied as two. No float has more places.
+    places = min(max(decimals, -decimals), 2 * most)
+    factors = [10.0**places] if places <= most else [10.0**most, 10.0 ** (places - most)]
+    there, back = (operator.mul, operator.truediv)[:: 1 if decimals > 0 else -1]
+    scaled = functools.reduce(there, factors, wide)
+    rounded = functools.reduce(back, factors, round(scaled))
+    has_more_places = scaled.abs() < 2 / float(limits.eps)
+    return compute(rows.where, has_more_places, rounded, wide).to(x.dtype)
 
 
 @public

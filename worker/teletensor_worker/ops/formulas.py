@@ -67,7 +67,11 @@ def sign(xp: Any, x: Array) -> Array:
 
 @formula(rows.sgn, of=COMPLEX)
 def direction(xp: Any, x: Array) -> Array:
-    return xp.where(x == 0, 0, x / xp.abs(x))
+    """Scaled first, since the magnitude may overflow. Complex division could, too."""
+    size = xp.maximum(xp.abs(x.real), xp.abs(x.imag))
+    size = xp.where(xp.isfinite(size), size, 1)
+    x = x.real / size + 1j * (x.imag / size)
+    return xp.where(size == 0, 0, x / xp.abs(x))
 
 
 @formula(rows.rsqrt, cuda="rsqrt")
@@ -92,7 +96,8 @@ def sigmoid(xp: Any, x: Array) -> Array:
 
 @formula(rows.sigmoid, of=COMPLEX)
 def complex_sigmoid(xp: Any, z: Array) -> Array:
-    return xp.reciprocal(1 + xp.exp(-z))
+    small = xp.exp(xp.where(z.real < 0, z, -z))
+    return xp.where(z.real < 0, small, 1) / (1 + small)
 
 
 # Division. CuPy floors the rounded quotient of floats, so that 1 // 0.1 is 10, and takes the fmod
@@ -157,26 +162,51 @@ def nextafter(xp: Any, x: Array, towards: Array) -> Array:
     return xp.where(xp.isnan(x) | xp.isnan(towards), integer.type(top), bits).view(x.dtype)
 
 
+def _unless_it_overflows(xp: Any, linear: Formula, x: Array, y: Array) -> Array:
+    """`linear(x, y)`. A term of it can be twice the greatest float, and the sum still finite."""
+    direct = linear(x, y)
+    if direct.dtype not in FLOATING:
+        return direct
+    is_finite = xp.isfinite(direct)
+    if isinstance(is_finite, np.ndarray) and is_finite.all():
+        return direct
+    return xp.where(is_finite, direct, 2 * linear(x * 0.5, y * 0.5))
+
+
+def _scaled(xp: Any, combine: Formula, value: Array, y: Array, z: Array) -> Array:
+    """`combine(value * y, z)`, but with `value` applied last where `value * y` is out of range."""
+    first = value * y
+    if first.dtype not in FLOATING:
+        return combine(first, z)
+    size, limits = xp.abs(first), np.finfo(first.dtype)
+    is_lost = ((size < limits.tiny) & (y != 0)) | (size > limits.max)
+    is_lost = is_lost & ((value != 0) & xp.isfinite(value))
+    if isinstance(is_lost, np.ndarray) and not is_lost.any():
+        return combine(first, z)
+    return combine(xp.where(is_lost, y, first), z) * xp.where(is_lost, value, 1)
+
+
 @formula(rows.add_scaled)
 def add_scaled(xp: Any, x: Array, y: Array, alpha: Array) -> Array:
-    return x + alpha * y
+    return _unless_it_overflows(xp, lambda x, y: x + alpha * y, x, y)
 
 
 @formula(rows.lerp)
 def lerp(xp: Any, start: Array, end: Array, weight: Array) -> Array:
     """Measures from the nearer end, so that weights 0 and 1 give the ends exactly."""
     near = xp.abs(weight) < 0.5
-    return xp.where(near, start, end) + xp.where(near, weight, weight - 1) * (end - start)
+    share = xp.where(near, weight, weight - 1)
+    return _unless_it_overflows(xp, lambda a, b: xp.where(near, a, b) + share * (b - a), start, end)
 
 
 @formula(rows.addcmul)
 def addcmul(xp: Any, x: Array, y: Array, z: Array, value: Array) -> Array:
-    return x + value * y * z
+    return _unless_it_overflows(xp, lambda x, y: x + _scaled(xp, xp.multiply, value, y, z), x, y)
 
 
 @formula(rows.addcdiv)
 def addcdiv(xp: Any, x: Array, y: Array, z: Array, value: Array) -> Array:
-    return x + value * y / z
+    return _unless_it_overflows(xp, lambda x, y: x + _scaled(xp, xp.divide, value, y, z), x, y)
 
 
 @formula(rows.clamp)

@@ -1,0 +1,72 @@
+"""No step of a formula may overflow or underflow where its result can be represented."""
+
+import numpy as np
+import pytest
+
+import teletensor as tt
+
+BIG = 3e38
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-6, atol=2e-45)
+
+
+@pytest.mark.parametrize(
+    ("values", "decimals", "expected"),
+    [
+        (
+            [1e36, 16777215.0, -np.inf, np.nan, 0.123456],
+            5,
+            [1e36, 16777215, -np.inf, np.nan, 0.12346],
+        ),
+        ([1.26e-39, 1.5, 0], 40, [1.3e-39, 1.5, 0]),
+        ([1e-45, BIG], 1000, [1e-45, BIG]),
+        ([BIG, 1234567.0], -3, [BIG, 1235000]),
+        ([BIG, 1], -39, [0, 0]),
+        ([BIG, np.inf], -1000, [0, np.inf]),
+    ],
+)
+def test_rounding_to_places(cluster, values, decimals, expected):
+    result = tt.tensor(values).round(decimals=decimals).numpy()
+    np.testing.assert_array_equal(result, np.array(expected, np.float32))
+
+
+def test_rounding_doubles_to_more_places_than_a_double_can_scale(cluster):
+    x = tt.tensor([1.26e-310, 1e300], dtype=tt.float64)
+    assert x.round(decimals=311).tolist() == [1.3e-310, 1e300]
+
+
+def test_terms_that_overflow_in_a_sum_that_does_not(cluster):
+    big, two = tt.tensor([BIG, 1.0]), tt.tensor([2.0, 2.0])
+    close(tt.lerp(-big, big, 0.75), [BIG / 2, 0.5])
+    close(tt.add(-big, big, alpha=2), [BIG, 1])
+    close(tt.addcmul(-big, big, two), [BIG, 1])
+    close(tt.addcdiv(-big, big, 1 / two), [BIG, 1])
+
+
+def test_factors_that_leave_the_range_in_a_product_that_does_not(cluster):
+    zero, huge, tiny = (tt.tensor([x]) for x in (0.0, 1e30, 1e-30))
+    close(tt.addcmul(zero, huge, tiny, value=1e20), [1e20])
+    close(tt.addcmul(zero, tiny, huge, value=1e-20), [1e-20])
+    close(tt.addcdiv(zero, huge, huge, value=1e20), [1e20])
+    close(tt.addcdiv(zero, tiny, tiny, value=1e-20), [1e-20])
+
+
+def test_sigmoid_keeps_tiny_results(cluster):
+    close(tt.tensor([-90.0, -100.0, 100.0]).sigmoid(), [np.exp(-90), np.exp(-100), 1])
+    close(tt.tensor([-80 + 1j, -200 + 1j]).sigmoid(), [np.exp(-80 + 1j), 0])
+
+
+def test_the_direction_of_a_complex_number_whose_magnitude_overflows(cluster):
+    close(tt.tensor([BIG + BIG * 1j, 0j]).sgn(), [(1 + 1j) / 2**0.5, 0])
+
+
+@pytest.mark.parametrize("p", [2, 3, 64, 1000, -2])
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float32", 1e37), ("float32", 1e-30), ("float64", 1e300), ("float64", 1e-300)],
+)
+def test_norms(cluster, p, dtype, size):
+    x = tt.tensor([3 * size, -4 * size], dtype=getattr(tt, dtype))
+    np.testing.assert_allclose(x.norm(p=p).item(), 4 * size * (1 + 0.75**p) ** (1 / p), 1e-6)
