@@ -7,7 +7,15 @@ import pytest
 from teletensor_protocol import dtypes
 from teletensor_worker.ops.fusion import fuse
 from teletensor_worker.ops.graph import Node
-from tests.fusion.programs import Program, assert_close, over, run_node
+from tests.fusion.programs import (
+    Program,
+    assert_close,
+    layer_norm_gradient,
+    logistic_steps,
+    normal,
+    over,
+    run_node,
+)
 from tests.fusion.random_programs import random_program
 
 pytestmark = pytest.mark.gpu
@@ -51,10 +59,6 @@ def check(gpu, program, *results):
     assert_close(generated(gpu, program, results), program.expected(results))
 
 
-def normal(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs(gpu, seed):
     program, results = random_program(seed)
@@ -79,9 +83,10 @@ GROUPS = [
     ((300, 3), [1]),
     ((70, 100), [1]),
     ((9, 768), [1]),
+    ((9, 1001), [1]),
     ((5, 8192), [1]),
     ((5, 40_001), [1]),
-    ((100_000,), [0]),
+    ((100_003,), [0]),
     ((3, 9000), [0]),
     ((50, 36), [0]),
     ((9001, 3), [0]),
@@ -99,6 +104,13 @@ def test_groups(gpu, dtype, shape, dims):
     var, mean = p.reduce("var_mean", x, dims)
     standard = p("div", p("sub", x, mean), p("sqrt", var))
     check(gpu, p, standard, mean, p.reduce("logsumexp", standard, dims), *p.reduce("max", x, dims))
+
+
+@pytest.mark.parametrize("shape", [(1000, 64), (90, 12), (70, 768), (65, 37)])
+@pytest.mark.parametrize("make", [logistic_steps, layer_norm_gradient])
+def test_sums_down_columns_beside_rows(gpu, make, shape):
+    program, results = make(*shape)
+    check(gpu, program, *results)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8"])

@@ -39,6 +39,9 @@ def _value(node, args, loop, memory):
         return node.element()
     if node.op == ex.REDUCE:
         return _statistic(node, args, loop)
+    if node.op == ex.SUBTOTAL:  # The first share takes every group.
+        others = tuple({*range(len(loop.shape))} - loop.reduced)
+        return np.broadcast_to(args[0], loop.shape).sum(others, keepdims=True)
     if node.op == ex.REINTERPRET:
         return args[0].view(node.dtype)
     if node.op == "rsqrt":
@@ -54,6 +57,8 @@ def run_tasks(tasks, memory):
         if task.base is not None:
             memory[task.writes[0]][:] = memory[task.base]
         for loop in task.loops:
+            for access, _ in loop.subtotals:
+                memory[access.slot][:] = 0
             values = {}
             for node in ex.walk(loop.roots):
                 with np.errstate(all="ignore"):

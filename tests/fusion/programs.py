@@ -84,6 +84,28 @@ class Program:
         return [over(memory, view) for view in results]
 
 
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+def logistic_steps(rows, columns):
+    p = Program(normal(rows, columns), normal(rows), normal(columns))
+    x, y, w = p.views
+    for _ in range(2):
+        errors = p("sub", p("sigmoid", p("matmul", x, w)), y)
+        w = p("sub", w, p("mul", p("matmul", p.view(x, np.transpose), errors), 1 / rows))
+    return p, [w]
+
+
+def layer_norm_gradient(*shape):
+    p = Program(normal(*shape), normal(*shape)[::-1], normal(shape[-1]))
+    (h, grad, weight), (*batch, last) = p.views, range(len(shape))
+    of_bias, g = p.reduce("sum", grad, batch), p("mul", grad, weight)
+    along = p("mul", h, p.reduce("mean", p("mul", g, h), [last]))
+    of_input = p("sub", p("sub", g, p.reduce("mean", g, [last])), along)
+    return p, [of_input, p.reduce("sum", p("mul", grad, h), batch), of_bias]
+
+
 def specs(inputs):
     return [Spec.of(x.layout if isinstance(x, View) else x.dtype) for x in inputs]
 

@@ -6,14 +6,17 @@ from teletensor_worker.backends import expression as ex
 from teletensor_worker.ops.fusion.program import schedule
 from teletensor_worker.ops.fusion.tasks import Loops
 from tests.fusion.interpreter import run_tasks
-from tests.fusion.programs import Program, assert_close, over
+from tests.fusion.programs import (
+    Program,
+    assert_close,
+    layer_norm_gradient,
+    logistic_steps,
+    normal,
+    over,
+)
 from tests.fusion.random_programs import random_program
 
-MULTIPROCESSORS = 132
-
-
-def normal(*shape, dtype=np.float32):
-    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+MULTIPROCESSORS = 8
 
 
 def fused(program, *results):
@@ -70,6 +73,34 @@ def test_long_columns_are_read_once_for_all_their_statistics_and_once_more():
     tasks = fused(p, p.reduce("sum", p("mul", z, z), [0]))
     assert len(tasks) == 2
     assert max(p.sizes[value] for value in written(tasks)) == 8 * 4
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "passes"),
+    [(logistic_steps, (400, 16), 2), (layer_norm_gradient, (3, 200, 64), 1)],
+)
+def test_sums_down_columns_ride_along_with_the_rows(make, shape, passes):
+    p, results = make(*shape)
+    tasks = fused(p, *results)
+    assert sum(task.only.size == p.arrays[0].size for task in tasks) == passes
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((7,), (7,)),
+        ((5, 7), (7,)),
+        ((7,), (2, 7, 5)),
+        ((2, 1, 1, 7), (2, 3, 7, 5)),
+        ((1, 7), (7, 5)),
+    ],
+)
+def test_a_product_with_a_vector_joins_what_follows_it(left, right):
+    p = Program(normal(*left), normal(*right))
+    product = p("matmul", *p.views)
+    out = p("affine", *p.views, p("exp", product), alpha=0.5, activation="relu", tf32=False)
+    tasks = fused(p, out)
+    assert all(isinstance(task, Loops) for task in tasks)
 
 
 def test_a_stencil_takes_one_pass_for_each_step():

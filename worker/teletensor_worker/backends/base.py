@@ -10,6 +10,7 @@ from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 
 if TYPE_CHECKING:
+    from teletensor_worker.backends import signatures
     from teletensor_worker.backends.cuda.gpu import Gpu
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
@@ -25,17 +26,17 @@ class Backend(abc.ABC):
     gpu: "Gpu | None" = None  # Where kernels are launched, unless this backend is the CPU's.
 
     # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.
-    topk: Callable[..., None]
-    nonzero: Callable[..., None]
-    moments: Callable[..., None]
-    reduce: Callable[..., None]
-    arg_reduce: Callable[..., None]
-    max_pool: Callable[..., None]
-    max_pool_backward: Callable[..., None]
-    avg_pool: Callable[..., None]
-    avg_pool_backward: Callable[..., None]
-    stochastic_pool: Callable[..., None]
-    stochastic_mean: Callable[..., None]
+    topk: "signatures.TopK"
+    nonzero: "signatures.Nonzero"
+    moments: "signatures.Moments"
+    reduce: "signatures.Reduce"
+    arg_reduce: "signatures.ArgReduce"
+    max_pool: "signatures.MaxPool"
+    max_pool_backward: "signatures.MaxPoolBackward"
+    avg_pool: "signatures.AvgPool"
+    avg_pool_backward: "signatures.AvgPool"
+    stochastic_pool: "signatures.StochasticPool"
+    stochastic_mean: "signatures.StochasticMean"
 
     def enter_thread(self) -> None:
         """Prepares the calling thread to run ops."""

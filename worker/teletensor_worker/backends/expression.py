@@ -7,8 +7,8 @@ of the coordinate. So a broadcast, a slice and a transpose are all just strides.
 
 import math
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ LITERAL = "literal"  # The bytes in `detail`, which a formula of ours names.
 CAST = "cast"
 REINTERPRET = "reinterpret"
 REDUCE = "reduce"  # Over the loop's reduced dimensions. `detail` is a `Statistic`.
+# Stored only. The argument's sum over the groups that one of the loop's `detail` shares takes on.
+SUBTOTAL = "subtotal"
 FAULT = "fault"  # Where its first argument is true, reports the second as the `Fault` in `detail`.
 
 NO_SLOT = -1
@@ -131,10 +133,16 @@ def varying(nodes: Iterable[Expr], axes: Collection[int]) -> set[Expr]:
     return found
 
 
-def rewrite(roots: Sequence[Expr], replace: Callable[[Expr, Access], Expr]) -> list[Expr]:
-    """Replaces each node that has an access."""
-    new: dict[Expr, Expr] = {}
-    for node in walk(roots):
+def rewrite(
+    roots: Sequence[Expr],
+    replace: Callable[[Expr, Access], Expr],
+    known: Mapping[Expr, Expr] | None = None,
+) -> list[Expr]:
+    """Replaces each node that is `known`, or else has an access."""
+    new = dict(known or {})
+    for node in walk(roots, new.__contains__):
+        if node in new:
+            continue
         changed = node
         if (args := tuple([new[arg] for arg in node.args])) != node.args:
             if node.op == CAST:
@@ -169,6 +177,15 @@ class Loop(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def subtotals(self) -> list[Store]:
+        """Each writes a whole group's worth of elements for each share, one share after another."""
+        return [store for store in self.stores if store.value.op == SUBTOTAL]
+
+    @property
+    def shares(self) -> int:
+        return max((cast(int, store.value.detail) for store in self.subtotals), default=0)
 
     def is_per_element(self, store: Store) -> bool:
         """Of a reduction: whether a store writes for each element, and not for each group."""

@@ -4,6 +4,7 @@
     (lowering) each call that has a formula becomes loops
     inlining   a value is computed where it is read, if that moves fewer bytes
     grouping   loops that visit the same elements join, and pass values in registers
+    crossing   sums down columns ride along with a kernel that goes over the same rows
 
 Each takes time in proportion to the number of calls. A plain call is a program of one.
 """

@@ -1,6 +1,6 @@
 """Runs the passes over a program, and hands back what the executor launches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from teletensor_protocol.ops import Family
@@ -10,7 +10,7 @@ from teletensor_worker.backends.expression import Expr
 from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.errors import RefusedError
 from teletensor_worker.ops import lowering
-from teletensor_worker.ops.fusion import grouping, inlining, patches, sharing
+from teletensor_worker.ops.fusion import crossing, grouping, inlining, patches, sharing
 from teletensor_worker.ops.fusion.tasks import Loops, Task, as_tasks, loads, needed
 from teletensor_worker.ops.graph import Constant, Fused, Graph, Node, Operand, View
 
@@ -23,9 +23,15 @@ _FIRST_PARAMETER = -16  # Parameters take the slots from here down, and values t
 def schedule(graph: Graph, multiprocessors: int) -> list[Task]:
     """Appends the sizes of the values that it adds to `graph.sizes`."""
     kept = graph.results.union(graph.updates)
-    tasks = [task for node in sharing.share(graph, kept) for task in _lower(node, graph)]
+
+    def allocate(nbytes: int) -> int:
+        graph.sizes.append(nbytes)
+        return len(graph.sizes) - 1
+
+    tasks = [task for node in sharing.share(graph, kept) for task in _lower(node, allocate)]
     tasks = needed(inlining.inline(needed(tasks, kept), kept, graph.sizes), kept)
-    return needed(grouping.group(tasks, multiprocessors), kept)
+    tasks = needed(grouping.group(tasks, multiprocessors), kept)
+    return needed(crossing.cross(tasks, allocate, multiprocessors), kept)
 
 
 def fuse(graph: Graph, gpu: "Gpu") -> list[Node | Fused]:
@@ -34,11 +40,7 @@ def fuse(graph: Graph, gpu: "Gpu") -> list[Node | Fused]:
     return [_generate(task, graph, gpu) if isinstance(task, Loops) else task for task in tasks]
 
 
-def _lower(node: Node, graph: Graph) -> list[Task]:
-    def allocate(nbytes: int) -> int:
-        graph.sizes.append(nbytes)
-        return len(graph.sizes) - 1
-
+def _lower(node: Node, allocate: Callable[[int], int]) -> list[Task]:
     outputs = [lowering.Operand(*view) for view in node.outputs]
     built = lowering.lower(node.op, outputs, [*map(_input, node.inputs)], node.attrs, allocate)
     if built is None or _may_fail(node, built):
@@ -102,6 +104,7 @@ def _may_share(task: Loops, graph: Graph) -> Iterator[tuple[int, int]]:
     for slot in dict.fromkeys(access.slot for _, access in loads(nodes)):
         for store in loop.stores:
             is_safe = store not in per_group or slot not in read_by_all
+            is_safe &= store not in loop.subtotals
             is_alike = graph.sizes[slot] == graph.sizes[store.access.slot]
             if is_safe and is_alike and patches.reads_only_at(loop, slot, store):
                 yield store.access.slot, slot

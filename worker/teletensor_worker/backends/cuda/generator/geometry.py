@@ -29,6 +29,7 @@ _BUSY_THREADS = 1024  # On each multiprocessor.
 _BLOCKS_IN_PARTS = 8  # Likewise.
 _TILES_WORTH_A_MERGE = 8  # A thread with fewer is done before a second kernel would be.
 _MIN_RAGGED = 1 << 14  # A shorter loop's last, partial vector is not worth its own code.
+_MIN_RAGGED_ROW = 192
 _LONGEST_ROW = 1 << 15
 _LONGEST_COLUMN = 64
 _SMALL = 1 << 16
@@ -56,10 +57,14 @@ class Geometry(NamedTuple):
     across: int = 1
     parts: int = 1
     square: Square | None = None
+    # If rows differ in alignment: the access that decides where each one's vectors start.
+    lead: Access | None = None
 
     def count(self, axis: int) -> int:
         """The vectors, or else the elements, along a dimension."""
-        return self.loop.shape[axis] // (1 if axis else self.width)
+        if axis:
+            return self.loop.shape[axis]
+        return (self.loop.shape[0] - (self.width - 1 if self.lead else 0)) // self.width
 
     @property
     def kept(self) -> list[int]:
@@ -106,6 +111,13 @@ def is_aligned(access: Access, width: int, axis: int = 0) -> bool:
     return access.strides[axis] == 1 and not any(start % width for start in starts)
 
 
+def is_congruent(access: Access, other: Access, width: int) -> bool:
+    """Whether one is aligned wherever the other is."""
+    gap = access.offset + access.skew - other.offset - other.skew
+    pairs = zip(access.strides[1:], other.strides[1:], strict=True)
+    return access.strides[0] == 1 and not any(x % width for x in (gap, *(a - b for a, b in pairs)))
+
+
 def passes(loop: Loop) -> int:
     """How often a reduction must go over each group."""
     return max(store.value.phase + loop.is_per_element(store) for store in loop.stores)
@@ -133,16 +145,17 @@ class _Operands:
             if node.op == LOAD and node.access and any(node.access.strides[at] for at in inner)
         ]
         self.stores = [(value, access) for access, value in loop.stores if access.strides[0]]
+        moving = [(node, access) for node, access in self.loads if access.strides[0]]
+        # Stores must be aligned, and a reduction's main input. Others can go one by one.
+        self.strict = [access for _, access in self.stores]
+        if loop.reduced and moving:
+            self.strict.append(max((a for _, a in moving), key=lambda a: a.count(loop.shape)))
+        itemsize = max((node.dtype.itemsize for node, _ in moving + self.stores), default=4)
+        self.widest = VECTOR_BYTES // itemsize
 
     def width(self, size: int, most: int = VECTOR_BYTES) -> int:
-        """Stores must be aligned, and a reduction's main input. Others can go one by one."""
-        moving = [(node, access) for node, access in self.loads if access.strides[0]]
-        strict = [access for _, access in self.stores]
-        if self.loop.reduced and moving:
-            strict.append(max((a for _, a in moving), key=lambda a: a.count(self.loop.shape)))
-        itemsize = max((node.dtype.itemsize for node, _ in moving + self.stores), default=4)
-        width = min(most, VECTOR_BYTES // itemsize)
-        while width > 1 and (size % width or not all(is_aligned(a, width) for a in strict)):
+        width = min(most, self.widest)
+        while width > 1 and (size % width or not all(is_aligned(a, width) for a in self.strict)):
             width //= 2
         return width
 
@@ -204,40 +217,49 @@ def _square(operands: _Operands, width: int) -> Square | None:
 def reduction(loop: Loop, multiprocessors: int) -> Geometry:
     operands = _Operands(loop)
     busy = _BUSY_THREADS * multiprocessors
-    choose = _by_rows if 0 in loop.reduced else _by_columns
-    geometry = choose(operands, busy, passes(loop))
-    if passes(loop) > 1 or geometry.tiles < _TILES_WORTH_A_MERGE:
+    is_whole = passes(loop) > 1 or loop.shares > 0  # One block must have all of a group.
+    geometry = (_by_rows if 0 in loop.reduced else _by_columns)(operands, busy, is_whole)
+    if is_whole or geometry.tiles < _TILES_WORTH_A_MERGE:
         return geometry
     parts = min(_BLOCKS_IN_PARTS * multiprocessors // geometry.batches, geometry.tiles // 2)
     return geometry._replace(parts=max(parts, 1))
 
 
-def _by_rows(operands: _Operands, busy: int, passes: int) -> Geometry:
-    width = operands.width(operands.loop.shape[0])
-    alone = Geometry(operands.loop, width, operands.depth(width))
+def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
+    loop, strict, lead = operands.loop, operands.strict, None
+    width = operands.width(loop.shape[0])
+    is_one_run = loop.reduced == {0} and loop.shape[0] >= _MIN_RAGGED_ROW and not loop.shares
+    if (
+        width < operands.widest
+        and is_one_run
+        and strict
+        and all(is_congruent(a, strict[0], operands.widest) for a in strict)
+    ):
+        width, lead = operands.widest, strict[0]
+    alone = Geometry(loop, width, operands.depth(width), lead=lead)
     length, depth = alone.length, alone.depth
-    if passes > 1:  # Rows that fit in registers are read once.
+    if is_whole:  # Rows that fit in registers are read once.
         fits = 2 * _MAX_ELEMENTS // (width * max(len(operands.loads), 2))
         depth = max(depth, min(fits, ceil_div(length, THREADS)))
     elif length > depth * WARP:  # A warp merges with no barrier.
         depth *= 2
-    lanes = power_of_two(ceil_div(length, depth))
+    lanes = power_of_two(max(ceil_div(length, depth), 2 * width if lead else 1))
     while lanes < length and alone.groups * lanes < busy // 2:
         lanes *= 2
-    lanes = min(lanes, MAX_THREADS if passes > 1 else THREADS)
+    lanes = min(lanes, MAX_THREADS if is_whole else THREADS)
     needed = ceil_div(length, lanes)
-    depth = needed if passes > 1 and needed <= depth else min(needed, alone.depth)
+    depth = needed if is_whole and needed <= depth else min(needed, alone.depth)
     return alone._replace(depth=depth, lanes=lanes, threads=max(lanes, THREADS))
 
 
-def _by_columns(operands: _Operands, busy: int, passes: int) -> Geometry:
+def _by_columns(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     width = operands.width(operands.loop.shape[0], _MAX_COLUMNS)
     accumulators = sum(node.op == REDUCE for node in operands.nodes)
     depth = max(operands.depth(width), _MAX_DEPTH // max(len(operands.loads), accumulators, 2))
     alone = Geometry(operands.loop, width, depth)
     across = min(power_of_two(alone.groups), WARP)
     lanes = min(power_of_two(ceil_div(alone.length, depth)), THREADS // across)
-    if passes == 1 and alone.groups >= 2 * busy:
+    if not is_whole and alone.groups >= 2 * busy:
         lanes = 1
     depth = min(depth, ceil_div(alone.length, lanes))
     return alone._replace(depth=depth, lanes=lanes, across=across)

@@ -1,7 +1,7 @@
 """The kernels for some loops, and their launches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends import spaces
-from teletensor_worker.backends.cuda.generator import bodies, geometry
+from teletensor_worker.backends.cuda.generator import elementwise, geometry, reduction
 from teletensor_worker.backends.cuda.generator.geometry import THREADS, Geometry
 from teletensor_worker.backends.cuda.generator.source import Argument, Slots, Source
 from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel
@@ -32,6 +32,10 @@ class _Call(NamedTuple):
     slots: list[int]
 
 
+def _call(source: Source, blocks: int, threads: int) -> _Call:
+    return _Call(*source.finish(threads), blocks, threads, [*source.slots])
+
+
 def split_offset(layout: Layout) -> tuple[Layout, int]:
     """For an operand that is passed as its first element's address: its layout and its skew."""
     return layout._replace(offset=0), layout.start % VECTOR_BYTES // layout.dtype.itemsize
@@ -42,7 +46,7 @@ def _slots_of(loops: Sequence[Loop]) -> Slots:
     nodes = ex.walk(root for loop in loops for root in loop.roots)
     slots: dict[int, DType | None] = {s.access.slot: None for loop in loops for s in loop.stores}
     slots |= {node.access.slot: None for node in nodes if node.op == ex.LOAD and node.access}
-    return slots | {node.detail: node.dtype for node in nodes if isinstance(node.detail, int)}
+    return slots | {cast(int, node.detail): node.dtype for node in nodes if node.op == ex.NUMBER}
 
 
 class Launches:
@@ -83,32 +87,31 @@ class Launches:
         """One launch serves them all, each with its own range of blocks."""
         source = self._source([section.loop for section in sections])
         for section in sections[:-1]:
-            count = source.size(bodies.blocks(section))
+            count = source.size(elementwise.blocks(section))
             with source.scope(f"if (block < {count})"):
-                bodies.elementwise(source, section)
+                elementwise.write(source, section)
                 source.line("return;")
             source.line(f"block -= {count};")
-        bodies.elementwise(source, sections[-1])
-        blocks = sum(map(bodies.blocks, sections))
-        return _Call(*source.finish(THREADS), blocks, THREADS, [*source.slots])
+        elementwise.write(source, sections[-1])
+        blocks = sum(map(elementwise.blocks, sections))
+        return _call(source, blocks, THREADS)
 
     def _reduction(self, first: Geometry) -> Iterator[_Call]:
-        steps = [first]
-        if first.parts > 1:
-            accumulators = sum(node.op == ex.REDUCE for node in ex.walk(first.loop.roots))
-            nbytes = first.groups * first.columns * first.parts * accumulators * _MAX_STATE_BYTES
-            self._scratch[_STATES] = max(nbytes, self._scratch.get(_STATES, 0))
-            lanes = geometry.WARP if first.parts <= THREADS else THREADS
-            steps.append(first._replace(lanes=lanes, across=1, parts=1))
-        for each in steps:
-            source = self._source([first.loop], {_STATES: None} if first.parts > 1 else {})
-            if first.parts > 1:
-                bodies.Groups(source, each).partial(_STATES, first.parts, each is not first)
-            else:
-                bodies.Groups(source, each).whole()
-            yield _Call(
-                *source.finish(each.threads), bodies.blocks(each), each.threads, [*source.slots]
-            )
+        if first.parts == 1:
+            reduction.write(source := self._source([first.loop]), first)
+            yield _call(source, reduction.blocks(first), first.threads)
+            return
+        accumulators = sum(node.op == ex.REDUCE for node in ex.walk(first.loop.roots))
+        nbytes = first.groups * first.columns * first.parts * accumulators * _MAX_STATE_BYTES
+        self._scratch[_STATES] = max(nbytes, self._scratch.get(_STATES, 0))
+        source = self._source([first.loop], {_STATES: None})
+        reduction.write_part(source, first, _STATES)
+        yield _call(source, reduction.blocks(first), first.threads)
+        lanes = geometry.WARP if first.parts <= THREADS else THREADS
+        second = first._replace(lanes=lanes, across=1, parts=1)
+        source = self._source([first.loop], {_STATES: None})
+        reduction.write_merge(source, second, _STATES, first.parts)
+        yield _call(source, reduction.blocks(second), second.threads)
 
     def _source(self, loops: Sequence[Loop], more: Slots | None = None) -> Source:
         """Slots keep the caller's order, so that its values can mostly be passed on as they are."""

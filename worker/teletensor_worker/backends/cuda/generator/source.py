@@ -1,7 +1,7 @@
 """The text of one kernel, with the arguments that it takes, and the statements for expressions."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -35,6 +35,11 @@ class Source:
 
     def line(self, text: str) -> None:
         self._lines.append(self._indent + text)
+
+    def bookmark(self) -> Callable[[str], None]:
+        """Returns a function that adds a line here, until one is added further up."""
+        at, indent = len(self._lines), self._indent
+        return lambda text: self._lines.insert(at, indent + text)
 
     @contextlib.contextmanager
     def scope(self, head: str) -> Iterator[None]:

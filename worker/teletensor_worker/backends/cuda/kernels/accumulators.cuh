@@ -218,4 +218,21 @@ __device__ void merge_lanes(State& state) {
   if constexpr (IN_WARP > 1) state = shuffled(state, threadIdx.x - rank * Across);
 }
 
+// The sum over a block's threads that have the same lane, for the first `Lanes` of them.
+template <int Threads, int Lanes>
+__device__ float sum_teams(float x) {
+  __shared__ float sums[Threads];
+#pragma unroll
+  for (int distance = Lanes; distance < 32; distance *= 2) {
+    x += __shfl_xor_sync(FULL_WARP, x, distance);
+  }
+  sums[threadIdx.x] = x;
+  __syncthreads();
+  constexpr int STEP = Lanes < 32 ? 32 : Lanes;
+#pragma unroll
+  for (int other = STEP; other < Threads; other += STEP) x += sums[threadIdx.x % STEP + other];
+  __syncthreads();
+  return x;
+}
+
 }  // namespace primitives
