@@ -60,7 +60,7 @@ lint: $(VENV)/.has-lint $(VENV)/.has-test
 
 # Compiles every CUDA kernel. It needs no GPU.
 kernels: $(VENV)/.has-$(or $(GPU_EXTRA),nvrtc)
-	$(BIN)/python tests/cuda/compile_all.py
+	$(BIN)/python -m tests.cuda.compile_all
 
 # Leaves the workers running, and shows the master's output. Takes WORKERS=N, or GPU=1.
 up: $(TOKEN_FILE)

@@ -10,6 +10,7 @@ from importlib import resources
 
 from teletensor_worker.backends import cuda
 from teletensor_worker.backends.cuda.compiler import compile_entries
+from tests.cuda import generated_samples
 
 CAPABILITIES = (75, 90)
 BATCH = 16
@@ -24,8 +25,8 @@ def entries_by_source():
     return {source: list(entries) for source, entries in found.items()}
 
 
-def compile_batch(source, entries, capability):
-    return len(compile_entries(source, entries, capability)[0])
+def compile_batch(source, entries, capability, text):
+    return len(compile_entries(source, entries, capability, text)[0])
 
 
 def main():
@@ -34,9 +35,13 @@ def main():
     if unused := {file.name for file in folder.iterdir() if file.name.endswith(".cu")} - {*entries}:
         sys.exit(f"no module lists the variants of {', '.join(unused)}")
     jobs = [
-        (source, names[start : start + BATCH], capability)
+        (source, names[start : start + BATCH], capability, "")
         for (source, names), capability in itertools.product(entries.items(), CAPABILITIES)
         for start in range(0, len(names), BATCH)
+    ]
+    jobs += [
+        (kernel.source, [kernel.entry], capability, kernel.text)
+        for kernel, capability in itertools.product(generated_samples.kernels(), CAPABILITIES)
     ]
     with ProcessPoolExecutor() as pool:
         count = sum(pool.map(compile_batch, *zip(*jobs, strict=True)))

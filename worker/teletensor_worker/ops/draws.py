@@ -69,7 +69,8 @@ class KernelDraws(NamedTuple):
         whole, spill = (
             call("high_word_of_product", dtypes.uint64, x, count) for x in (upper, lower)
         )
-        return np.where(count == 0, upper, whole + (upper * count + spill < spill))
+        scaled = whole + (upper * count + spill < spill)
+        return call("where", dtypes.uint64, count == 0, upper, scaled)
 
     def happens(self, p: Symbol) -> Array:
         """With 32 bits, a block of Philox serves four elements."""

@@ -57,7 +57,7 @@ def cross(
 
 
 def _within(turns: dict[int, list[int]], values: list[int], start: int, stop: int) -> list[int]:
-    found = set()
+    found: set[int] = set()
     for value in values:
         listed = turns.get(value, [])
         at = bisect.bisect_left(listed, start)

@@ -1,6 +1,6 @@
 """Finds values that have the same bytes as another, so that only one of them is made."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from teletensor_protocol.ops.elementwise import copy
 from teletensor_worker.ops.graph import Constant, Graph, Node, View
@@ -10,7 +10,7 @@ def share(graph: Graph, kept: frozenset[int]) -> list[Node]:
     """Each of `kept` is still made."""
     same: dict[int, int] = {}  # An earlier value that stands for it.
     names: dict[int, int] = {}  # The kept value that an earlier one is made as.
-    calls: dict[Hashable, Node] = {}
+    calls: dict[tuple[object, ...], Node] = {}
     nodes = []
 
     def is_temporary(value: int) -> bool:
@@ -41,7 +41,7 @@ def _copied_value(node: Node, sizes: list[int]) -> int | None:
     return source.value if sizes[source.value] == sizes[out.value] else None
 
 
-def _key(node: Node) -> Hashable:
+def _key(node: Node) -> tuple[object, ...]:
     if node.base is not None or not node.reads:
         return tuple(node.writes)  # Two fills are cheaper than a fill and a copy.
     # By their text, since 0.0 equals -0.0.
