@@ -80,7 +80,7 @@ def convert(array: HostArray, dtype: DType) -> HostArray:
 
 def as_number(value: Any) -> Number:
     """An array or a tensor of rank 0 will do, though reading a tensor waits."""
-    if getattr(value, "ndim", None) == 0:
+    if type(value) is not Symbol and getattr(value, "ndim", None) == 0:
         value = value.item()
     if not isinstance(value, Number):
         raise TypeError(f"expected a number, not {type(value).__name__}")

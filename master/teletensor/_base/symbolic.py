@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import secrets
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,8 @@ from teletensor_protocol.messages.programs import derived_seed
 
 Real: TypeAlias = int | float
 Draw: TypeAlias = Callable[[], int]
+
+FLOATS = (float, np.float64)
 
 # So many seeds are the very ones that the plain function would draw. The rest follow from one more,
 # which keeps a run's message short.
@@ -75,7 +78,7 @@ class Tape:
 
     def _draw(self, source: Draw) -> int:
         place = len(self.values)
-        self.values.append(source() if self.draws_seeds else 0)
+        self.values.append(source() if self.draws_seeds else secrets.randbits(63))
         self._draws.append(_Formula(place, source, ()))
         self._random.add(place)
         self._drawn += 1
@@ -175,7 +178,7 @@ class Symbol:
         value = self.tape.values[self.place]
         if not self.tape.is_open or (type(value) is int and not -(2**63) <= value < 2**63):
             return None
-        scalar = _Float64(value) if type(value) is float else _Int64(value)
+        scalar = _Int64(value) if type(value) is int else _Float64(value)
         scalar.symbol = self
         return scalar
 
@@ -193,12 +196,12 @@ class Symbol:
 def _computed(function: Callable[..., Any], *operands: Any) -> Any:
     """`function` of numbers, of which at least one is a symbol."""
     tapes = [each.tape for each in operands if type(each) is Symbol and each.tape.is_open]
-    if not tapes or any(type(each) not in (Symbol, int, float, bool) for each in operands):
+    if not tapes or any(type(each) not in (Symbol, int, bool, *FLOATS) for each in operands):
         if any(hasattr(each, "_data") for each in operands):
             return NotImplemented  # A tensor takes the symbol as it is.
         return function(*map(settled, operands))
     place = tapes[0].apply(function, *operands)
-    is_real = type(tapes[0].values[place]) in (int, float)
+    is_real = type(tapes[0].values[place]) in (int, *FLOATS)
     return Symbol(tapes[0], place) if is_real else tapes[0].guard(place)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import weakref
@@ -9,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from teletensor._client.session import ProgramId, Session
-from teletensor_protocol import limits
+from teletensor_protocol import codec, limits
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import Call
 from teletensor_protocol.messages import programs as m
 
 if TYPE_CHECKING:
@@ -70,6 +73,29 @@ class Program:
         held = self.id or self._define()  # While we hold it, no other thread can have it dropped.
         request = m.RunProgram(held.id, inputs, offsets, numbers, seed, outputs, site)
         self.worker._link.submit(self.session, request, batched=batched)
+
+    def run_as_call(
+        self,
+        inputs: tuple[int, ...],
+        numbers: bytes,
+        outputs: tuple[int, ...],
+        site: int,
+        batched: bool,
+    ) -> None:
+        """For a program of one step, which then needs no defining."""
+        ((signature, operands, target, own_site),) = self.whole.first
+        filled = [
+            each if type(each) is not int else inputs[each] if is_view else numbers[8 * each :][:8]
+            for each, is_view in zip(operands, self._are_views, strict=True)
+        ]
+        outputs = outputs if target is None else (inputs[target],)
+        call = Call(signature, tuple(filled), outputs, own_site or site)
+        self.worker._link.submit(self.session, call, batched=batched)
+
+    @functools.cached_property
+    def _are_views(self) -> list[bool]:
+        kinds = codec.decode_signature(self.whole.first[0].signature).inputs
+        return [isinstance(kind, Layout) for kind in kinds]
 
     def explain(self) -> str:
         held = self.id or self._define()

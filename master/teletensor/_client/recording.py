@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,6 +16,15 @@ active: dict[int, Recorder] = {}  # By thread. Test this first: it is nearly alw
 
 def current() -> Recorder | None:
     return active.get(threading.get_ident())
+
+
+def meet(operands: Sequence[object]) -> Recorder | None:
+    """`current`, once the other threads' recorders have sent what these operands wait for."""
+    own = current()
+    for recorder in list(active.values()):
+        if recorder is not own:
+            recorder.notice_stranger(operands)
+    return own
 
 
 def interrupt(reason: str) -> None:

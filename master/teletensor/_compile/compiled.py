@@ -6,26 +6,29 @@ import functools
 import inspect
 import types
 import warnings
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from teletensor._base import sites
 from teletensor._client import recording
 from teletensor._compile import variables
 from teletensor._compile.explanation import explained
-from teletensor._compile.variables import Snapshot
+from teletensor._compile.variables import Snapshot, Variable
 from teletensor._core import defaults
 from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
-from teletensor._core.tracing.cache import TraceCache
+from teletensor._core.tracing.cache import Key, TraceCache
 from teletensor._core.tracing.calls import TracedCall, trace_call
 from teletensor._core.tracing.nested import Flat
-from teletensor._core.tracing.recorder import Break
+from teletensor._core.tracing.recorder import Break, Options
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _SIGNATURES = 64
+_CALL = Options(has_own_lines=True)
+_REHEARSAL = _CALL._replace(is_rehearsal=True)
 
 
 class CompiledFunction(Generic[P, R]):
@@ -37,7 +40,8 @@ class CompiledFunction(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__qualname__", None) or type(function).__name__
         self._cache = TraceCache(_SIGNATURES)
-        self._provisional: set[Hashable] = set()
+        self._has_set_up = deque[int](maxlen=_SIGNATURES)  # Hashes of signatures.
+        self._named: list[Variable] = []
         self._has_warned = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -48,7 +52,7 @@ class CompiledFunction(Generic[P, R]):
         if type(entry) is TracedCall:
             return cast(R, result)
         if entry is None and self._admits(key, flat):
-            return cast(R, self._trace(key, flat, args, kwargs))
+            return cast(R, self._trace(key, flat, args, kwargs, _CALL)[0])
         return self.__wrapped__(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -66,13 +70,11 @@ class CompiledFunction(Generic[P, R]):
         It calls the function up to any break, but changes no tensor.
         """
         flat = nested.flatten((args, kwargs))
-        entry = self._cache.find(_key(flat), flat)
-        if entry is None:
-            entry = trace_call(self.__wrapped__, args, kwargs, flat, is_rehearsal=True).call
-        return explained(self._name, entry)
+        entry = self._cache.find(key := _key(flat), flat)
+        return explained(self._name, entry or self._trace(key, flat, args, kwargs, _REHEARSAL)[1])
 
-    def _admits(self, key: Hashable, flat: Flat) -> bool:
-        if self._cache.admits(key, flat):
+    def _admits(self, key: Key, flat: Flat) -> bool:
+        if self._cache.admits(key, flat, variables.fingerprint(self._named)):
             return True
         if not self._has_warned:
             self._has_warned = True
@@ -86,25 +88,24 @@ class CompiledFunction(Generic[P, R]):
         return False
 
     def _trace(
-        self, key: Hashable, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        named = variables.named_by(self.__wrapped__)
+        self, key: Key, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    ) -> tuple[Any, TracedCall | Break]:
+        """A first trace that sets up state is not kept, since the next will find it in place."""
+        named = self._named = variables.named_by(self.__wrapped__, nested.leaves((args, kwargs)))
         before = Snapshot(named)
-        result, entry, is_provisional = trace_call(self.__wrapped__, args, kwargs, flat)
+        result, entry, sets_up = trace_call(self.__wrapped__, args, kwargs, flat, options)
         for name, value in before.changes().items():
             if any(type(leaf) is Tensor for leaf in nested.leaves(value)):
-                is_provisional = True
-                if key in self._provisional:
-                    entry = Break(f"it assigns a tensor to {name}; change it in place instead")
-        if is_provisional and key not in self._provisional:
-            if len(self._provisional) >= _SIGNATURES:
-                self._provisional.clear()
-            self._provisional.add(key)
-            return result
+                sets_up = True
+                if hash(key) in self._has_set_up:
+                    entry = Break(f"it assigns a tensor to {name}; change that in place instead")
+        if sets_up and hash(key) not in self._has_set_up:
+            self._has_set_up.append(hash(key))
+            return result, entry
         if isinstance(entry, TracedCall):
-            entry.holds = Snapshot(named).holds
+            entry.assumed = Snapshot(named)
         self._cache.add(key, entry)
-        return result
+        return result, entry
 
 
 class _Bound:
@@ -123,7 +124,7 @@ class _Bound:
         return self._function.explain(self._instance, *args, **kwargs)
 
 
-def _key(flat: Flat) -> Hashable:
+def _key(flat: Flat) -> Key:
     """Tensors that the function makes from nothing go to the default cluster."""
     return (*flat.key, nested.overlaps(flat.tensors), defaults.newest())
 

@@ -7,16 +7,20 @@ import functools
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from teletensor._base.symbolic import exactly
+from teletensor._core.backing import Backing
 from teletensor._core.tensor import Tensor
 
+if TYPE_CHECKING:
+    from teletensor._core.dense import Dense
+
 _UNSET = object()
-_BY_VALUE = (int, float, complex, str, bytes, np.generic)
+_BY_VALUE = (int, float, complex, str, bytes, np.generic, np.dtype, types.NoneType)
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -63,12 +67,14 @@ def _is_library(function: types.FunctionType, own_package: str) -> bool:
     return package != own_package and function.__code__.co_filename.startswith(_LIBRARIES)
 
 
-def named_by(root: object) -> list[Variable]:
-    """Follows the user's functions among them, whose variables count as well."""
+def named_by(root: object, arguments: Iterable[object]) -> list[Variable]:
+    """Follows the user's functions among them and the arguments, whose variables count too."""
     found: dict[Hashable, Variable] = {}
     pending = list(_functions(root))
-    seen = set(pending)
     own_package = str(getattr(root, "__module__", "")).partition(".")[0]
+    passed = (function for each in arguments for function in _functions(each))
+    pending += [function for function in passed if not _is_library(function, own_package)]
+    seen = set(pending)
     while pending:
         function = pending.pop()
         code, space = function.__code__, function.__globals__
@@ -95,6 +101,12 @@ def _state(value: Any) -> Any:
     return value._data if type(value) is Tensor else value
 
 
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return isinstance(value, _BY_VALUE)
+
+
 def _are_equal(old: Any, new: Any) -> bool:
     if old is new:
         return True
@@ -102,7 +114,20 @@ def _are_equal(old: Any, new: Any) -> bool:
         return False
     if type(old) is tuple:
         return len(old) == len(new) and all(map(_are_equal, old, new))
+    if isinstance(old, Backing):
+        return old.is_same(new)
     return isinstance(old, _BY_VALUE) and exactly(old) == exactly(new)
+
+
+def fingerprint(variables: list[Variable]) -> Hashable:
+    """Equal for two moments at which they are probably the same. It keeps no tensor alive."""
+
+    def mark(value: Any) -> Hashable:
+        if type(value) is Tensor and not value.is_sparse:
+            return tuple(cast("Dense", part).storage.id for part in value._data.parts)
+        return value if _is_plain(value) else id(value)
+
+    return tuple(mark(read()) for _, read in variables)
 
 
 class Snapshot:
@@ -111,11 +136,18 @@ class Snapshot:
     def __init__(self, variables: list[Variable]) -> None:
         self._seen = [(name, read, _state(read())) for name, read in variables]
 
-    def holds(self) -> bool:
+    def hold(self) -> bool:
         for _, read, old in self._seen:
             if (new := read()) is not old and not _are_equal(old, _state(new)):
                 return False
         return True
+
+    def are_obsolete(self) -> bool:
+        """A flag may be set back, but a tensor or a model that was replaced should be freed."""
+        return any(
+            not _is_plain(old) and not _are_equal(old, _state(read()))
+            for _, read, old in self._seen
+        )
 
     def changes(self) -> dict[str, Any]:
         """The present values of those that differ."""

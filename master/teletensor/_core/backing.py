@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -58,6 +58,16 @@ class Backing(abc.ABC):
     def parts(self) -> Sequence[Backing]:
         """What it is made of, each part being on one worker."""
         return (self,)
+
+    def is_same(self, other: Backing) -> bool:
+        """Whether the two are the same view of the same storages."""
+        if self is other or self.is_sparse or type(self) is not type(other):
+            return self is other
+        ours, theirs = (
+            [(part.storage, part.layout) for part in cast("Sequence[Dense]", each.parts)]
+            for each in (self, other)
+        )
+        return ours == theirs and self.sharded_dim == other.sharded_dim
 
     def with_parts(self, parts: Sequence[Dense]) -> Backing:
         """The same tensor over other parts, whose shapes and strides are those of its own."""

@@ -11,6 +11,7 @@ from teletensor._core.dense import Dense
 from teletensor._core.tracing import nested
 from teletensor._core.tracing.cache import TraceCache
 from teletensor._core.tracing.calls import TracedCall, trace_call
+from teletensor._core.tracing.recorder import Options
 from teletensor_protocol.messages.programs import RunProgram
 
 P = ParamSpec("P")
@@ -40,7 +41,7 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
         can_trace = data and all(type(x) is Dense and x.device._has(RunProgram) for x in data)
         if entry is not None or not can_trace or not cache.admits(key, flat):
             return function(*args, **kwargs)
-        result, entry, _ = trace_call(function, args, kwargs, flat, keeps_uploads=False)
+        result, entry, _ = trace_call(function, args, kwargs, flat, Options(keeps_uploads=False))
         cache.add(key, entry)
         return cast(R, result)
 

@@ -40,6 +40,8 @@ class Dense(StorageView, Backing):
         return run(self.device, op, operands, attrs, target)
 
     def read(self) -> HostArray:
+        if recording.active:
+            recording.meet((self,))
         small = self.layout.nbytes <= transfers.SMALL_BYTES
         return transfers.read_small(self) if small else super().read()
 
@@ -110,7 +112,7 @@ def run(
     waits: list[Callable[[], list[Backing]]] | None = None,
 ) -> list[Backing]:
     """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
-    if recording.active and (recorder := recording.current()):
+    if recording.active and (recorder := recording.meet((target, *operands))):
         attrs = recorder.settle(attrs)
         if (recorded := recorder.call(device, op, operands, attrs, target)) is not None:
             return recorded

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
+from teletensor._client import recording
 from teletensor._core.backing import Backing, Key, Operand, Placement
 from teletensor._core.dispatch import call, wrap
 from teletensor_protocol import dtypes
@@ -92,6 +93,7 @@ class Sparse(Backing):
     def run(
         self, op: Op, operands: Sequence[Operand], attrs: Attrs, target: Backing | None
     ) -> list[Backing]:
+        recording.interrupt("it computes with a sparse tensor")
         strategy = _reduce if op.family is Family.REDUCTION else _STRATEGIES.get(op.name)
         if strategy is None:
             refuse()

@@ -48,6 +48,13 @@ def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
     return not known and op is not nonzero
 
 
+def too_large(nbytes: int, backend: Backend) -> NoRoomError:
+    return NoRoomError(
+        f"an operand would take {nbytes} bytes if it repeated no element, and the "
+        f"{backend.hardware} has {backend.total_memory}; work on it in parts"
+    )
+
+
 class Planner:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -122,9 +129,6 @@ class Planner:
             return kernel or ops.prepare(op, self.backend, specs, attrs)
 
         def refuse_to_run(outputs: object, inputs: object) -> None:
-            raise NoRoomError(
-                f"an operand would take {nbytes} bytes if it repeated no element, and the "
-                f"{self.backend.hardware} has {self.backend.total_memory}; work on it in parts"
-            )
+            raise too_large(nbytes, self.backend)
 
         return ops.Kernel(refuse_to_run)

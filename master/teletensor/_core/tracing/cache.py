@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 from teletensor._core.tracing.calls import UNFIT, TracedCall
 from teletensor._core.tracing.nested import Flat
 from teletensor._core.tracing.recorder import Break
 
-_WAYS = 8  # Traces of one signature, which differ in what they assume of its floats.
+Key: TypeAlias = tuple[Hashable, ...]
+
+_WAYS = 8  # Traces of one signature, which differ in what they assume of floats and variables.
 _REMEMBERED = 1024  # Signatures that were turned away.
 
 
@@ -23,17 +28,19 @@ class TraceCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[Hashable, tuple[TracedCall | Break, ...]] = OrderedDict()
+        self._entries: OrderedDict[Key, tuple[TracedCall | Break, ...]] = OrderedDict()
+        self._traced: dict[Key, int] = {}  # How often.
+        self._watches: dict[Key, list[weakref.ref[object]]] = {}
+        self._orphaned = 0  # These signatures still count, or fresh objects could trace for ever.
         self._turned_away: OrderedDict[int, None] = OrderedDict()
         self._lock = threading.RLock()  # For changes. Looking up needs none.
 
-    def run(self, key: Hashable, flat: Flat) -> tuple[TracedCall | Break | None, Any]:
+    def run(self, key: Key, flat: Flat) -> tuple[TracedCall | Break | None, Any]:
         """What serves this call, if anything does, and with a trace also the call's result."""
         entries = self._entries.get(key, ())
         if entries and len(self._entries) >= self._capacity:
-            with self._lock:
-                if key in self._entries:
-                    self._entries.move_to_end(key)
+            with contextlib.suppress(KeyError):
+                self._entries.move_to_end(key)
         for entry in entries:
             if isinstance(entry, Break):
                 return entry, None
@@ -41,36 +48,56 @@ class TraceCache:
                 return entry, result
         return None, None
 
-    def find(self, key: Hashable, flat: Flat) -> TracedCall | Break | None:
+    def find(self, key: Key, flat: Flat) -> TracedCall | Break | None:
         entries = self._entries.get(key, ())
         return next((each for each in entries if isinstance(each, Break) or each.fits(flat)), None)
 
-    def admits(self, key: Hashable, flat: Flat) -> bool:
+    def admits(self, key: Key, flat: Flat, circumstances: Hashable = None) -> bool:
+        """`circumstances` are whatever else tells this call from others of its signature."""
         with self._lock:
-            if len(self._entries) >= self._capacity or key in self._entries:
+            is_full = len(self._entries) + self._orphaned >= self._capacity
+            if is_full or key in self._entries:
                 self._drop_lost()
-            ways = len(self._entries.get(key, ()))
-            if ways < _WAYS and (ways or len(self._entries) < self._capacity):
+            if key in self._entries:
+                if self._traced.get(key, 0) < _WAYS:
+                    return True
+                mark = hash((key, circumstances, *flat.floats))
+            elif len(self._entries) + self._orphaned < self._capacity:
                 return True
-            mark = hash((key, *flat.floats) if ways else key)
+            else:
+                mark = hash(key)
             if mark in self._turned_away:
+                del self._turned_away[mark]
                 return True
             self._turned_away[mark] = None
             if len(self._turned_away) > _REMEMBERED:
                 self._turned_away.popitem(last=False)
             return False
 
-    def add(self, key: Hashable, entry: TracedCall | Break) -> None:
+    def add(self, key: Key, entry: TracedCall | Break) -> None:
         with self._lock:
-            older = [each for each in self._entries.pop(key, ()) if not isinstance(each, Break)]
-            self._entries[key] = (*older[-(_WAYS - 1) :], entry)
+            older = self._entries.pop(key, ())
+            kept = [e for e in older if not isinstance(e, Break) and not e.is_obsolete]
+            self._entries[key] = (*kept[-(_WAYS - 1) :], entry)
+            self._traced[key] = self._traced.get(key, 0) + 1
+            objects = (each() for each in key if type(each) is weakref.ref)
+            forget = functools.partial(_forget, weakref.ref(self), key)
+            self._watches[key] = [weakref.ref(each, forget) for each in objects if each is not None]
             if len(self._entries) > self._capacity:
-                self._entries.popitem(last=False)
+                self._drop(next(iter(self._entries)))
+
+    def _drop(self, key: Key) -> None:
+        for table in (self._entries, self._traced, self._watches):
+            table.pop(key, None)
 
     def _drop_lost(self) -> None:
         for key, entries in list(self._entries.items()):
-            kept = tuple(e for e in entries if isinstance(e, Break) or not e.trace.is_lost)
-            if not kept:
-                del self._entries[key]
-            elif len(kept) < len(entries):
-                self._entries[key] = kept
+            if any(not isinstance(each, Break) and each.trace.is_lost for each in entries):
+                self._drop(key)
+
+
+def _forget(reference: weakref.ref[TraceCache], key: Key, _: object) -> None:
+    """An argument has been collected, so its traces can let go of the tensors that it held."""
+    if (cache := reference()) is not None:
+        cache._orphaned += key in cache._entries
+        cache._drop(key)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
-from teletensor._base.symbolic import Symbol
+from teletensor._base.symbolic import FLOATS, Symbol
 from teletensor._client import recording
 from teletensor._core.backing import Backing
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
 from teletensor._core.tracing.nested import Flat
-from teletensor._core.tracing.recorder import Break
+from teletensor._core.tracing.recorder import Break, Options
 from teletensor._core.tracing.tracer import trace_fully
 from teletensor._core.tracing.traces import Trace
 
 UNFIT = object()  # What `TracedCall.run` gives in place of running.
+
+
+class Assumptions(Protocol):
+    """What else the function depends on, besides its arguments."""
+
+    def hold(self) -> bool: ...
+    def are_obsolete(self) -> bool:
+        """Whether they are unlikely ever to hold again."""
 
 
 class _Argument(NamedTuple):
@@ -39,7 +47,7 @@ class TracedCall:
     def __init__(self, trace: Trace, returned: Any, tensors: list[Tensor], flat: Flat) -> None:
         """`tensors` are the distinct ones in `returned`, which is what the function returned."""
         self.trace = trace
-        self.holds: Callable[[], bool] | None = None  # Tests what else the function depends on.
+        self.assumed: Assumptions | None = None
         self._forms = [_form(each._data) for each in tensors]
         self._is_dense = all(type(each._data) is Dense for each in (*tensors, *flat.tensors))
         made = {id(tensor): at for at, tensor in enumerate(tensors)}
@@ -54,12 +62,16 @@ class TracedCall:
         self._leaves = [described(leaf) for leaf in nested.leaves(returned)]
         self._outline = nested.replaced(returned, iter([None] * len(self._leaves)))
 
+    @property
+    def is_obsolete(self) -> bool:
+        return self.trace.is_lost or (self.assumed is not None and self.assumed.are_obsolete())
+
     def fits(self, flat: Flat) -> bool:
-        is_current = not self.trace.is_lost and (self.holds is None or self.holds())
+        is_current = not self.trace.is_lost and (self.assumed is None or self.assumed.hold())
         return is_current and self.trace.tape.replay(flat.floats) is not None
 
     def run(self, flat: Flat) -> Any:
-        if self.holds is not None and not self.holds():
+        if self.assumed is not None and not self.assumed.hold():
             return UNFIT
         values = self.trace.admit(flat.floats)
         if values is None:
@@ -103,9 +115,7 @@ def trace_call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     flat: Flat,
-    *,
-    keeps_uploads: bool = True,
-    is_rehearsal: bool = False,
+    options: Options,
 ) -> FirstCall:
     """Calls `function` with stand-ins for the tensors and floats in `flat`."""
     returned: list[Any] = []
@@ -117,7 +127,7 @@ def trace_call(
         try:
             result = function(*given_args, **given_kwargs)
         finally:
-            if stand_ins.pass_on_changes(is_rehearsal) and recorder:
+            if stand_ins.pass_on_changes(options.is_rehearsal) and recorder:
                 recorder.interrupt("it changes a list or a dict that it was given")
         if recorder and not recorder.broken and (opaque := _opaque(result)):
             recorder.interrupt(f"it returns a {opaque}, which may hide tensors")
@@ -125,9 +135,7 @@ def trace_call(
         found = (leaf for leaf in nested.leaves(returned[0]) if type(leaf) is Tensor)
         return list({id(leaf): leaf for leaf in found if id(leaf) not in flat.places}.values())
 
-    tensors, trace, broken, is_provisional = trace_fully(
-        run, flat.tensors, flat.floats, keeps_uploads=keeps_uploads, is_rehearsal=is_rehearsal
-    )
+    tensors, trace, broken, is_provisional = trace_fully(run, flat.tensors, flat.floats, options)
     result = returned.pop() if returned else None
     call = cast(Break, broken) if trace is None else TracedCall(trace, result, tensors, flat)
     if any(type(leaf) is Symbol for leaf in nested.leaves(result)):
@@ -158,7 +166,7 @@ class _StandIns:
 
     def put_in(self, value: Any) -> Any:
         if (items := nested.children(value)) is None:
-            if type(value) is float:
+            if type(value) in FLOATS:
                 return next(self._symbols)
             return self._proxies.get(id(value), value)
         copy = nested.rebuilt(value, [self.put_in(item) for item in items])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
+import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, cast
@@ -71,8 +73,8 @@ def _flatten(
                 parts = cast("tuple[Dense, ...]", () if data.is_sparse else data.parts)
                 own = [(p.storage.session, p.layout.shape, p.layout.strides) for p in parts]
                 key.append((data.device, data.sharded_dim, dtype, shape, strides, *own))
-        elif kind is float:
-            key.append(float)
+        elif kind is float or kind is np.float64:
+            key.append((kind,))
             floats.append(item)
         elif kind in _PLAIN:
             key.append(item)
@@ -114,17 +116,23 @@ def by_value(item: Any) -> Hashable:
         return slice, *map(by_value, (item.start, item.stop, item.step))
     if type(item) in (set, frozenset):
         return type(item), frozenset(map(exactly, item))
+    if dataclasses.is_dataclass(item) and type(item).__eq__ is not object.__eq__:
+        fields = (getattr(item, field.name, None) for field in dataclasses.fields(item))
+        return type(item), *map(_shallow, fields)
+    if type(item).__eq__ is object.__eq__ and type(item).__weakrefoffset__:
+        return weakref.ref(item)  # So that a compiled method does not keep its object alive.
     try:
         hash(item)
     except TypeError:
-        if hasattr(item, "__dataclass_fields__"):
-            return _Identity(item), *map(_shallow, vars(item).values())
         return _Identity(item)
     return exactly(item)
 
 
 def _shallow(item: Any) -> Hashable:
-    return exactly(item) if isinstance(item, int | float | str | None) else _Identity(item)
+    if type(item) is tuple:
+        return tuple(map(_shallow, item))
+    is_plain = isinstance(item, int | float | complex | str | np.generic | None)
+    return exactly(item) if is_plain else _Identity(item)
 
 
 def rebuilt(value: Any, items: list[Any]) -> Any:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from teletensor._base import sites
@@ -44,6 +45,12 @@ class Break(NamedTuple):
 
     def __str__(self) -> str:
         return self.reason + sites.describe(self.site)
+
+
+class Options(NamedTuple):
+    keeps_uploads: bool = True  # On the worker, for as long as the trace. Else an upload breaks.
+    has_own_lines: bool = False  # An error names the line of its step, not that of the run.
+    is_rehearsal: bool = False  # It changes no tensor, draws no seed, and ends at a break.
 
 
 def _shared_with_real(name: str) -> Any:
@@ -99,9 +106,10 @@ def _check(
 
 
 class Recorder:
-    def __init__(self, send: Callable[[Recorder], None], *, keeps_uploads: bool) -> None:
+    def __init__(self, send: Callable[[Recorder], None], options: Options) -> None:
         """`send` has the workers do what was recorded."""
         self.tape = Tape()
+        self.tape.draws_seeds = not options.is_rehearsal
         self.slots: list[Slot] = []
         self.events: list[Event] = []
         self.arguments: list[Dense] = []  # They have the first slots.
@@ -109,7 +117,8 @@ class Recorder:
         self.written: set[int] = set()
         self.broken: Break | None = None
         self._send = send
-        self._keeps_uploads = keeps_uploads
+        self._options = options
+        self._lock = threading.RLock()  # Since other threads may interrupt.
         self._numbers: dict[int, int] = {}  # By the `id` of a storage.
         self._storages: list[weakref.ref[Storage]] = []
         self._made: list[int] = []
@@ -127,11 +136,19 @@ class Recorder:
 
     def interrupt(self, reason: str) -> None:
         """Sends what was recorded, and records no more."""
-        if self.broken is None:
-            self.broken = Break(reason, sites.current(1))
-            self.tape.is_open = False
-            with recording.using(None):
-                self._send(self)
+        with self._lock:
+            if self.broken is None:
+                self.broken = Break(reason, sites.current(1))
+                self.tape.is_open = False
+                with recording.using(None):
+                    self._send(self)
+
+    def notice_stranger(self, operands: Iterable[object]) -> None:
+        """Another thread is about to use these, and we will not hear what it makes of them."""
+        for operand in operands:
+            number = self._number(operand.storage) if isinstance(operand, StorageView) else None
+            if number is not None and (number not in self.captured or number in self.written):
+                self.interrupt("another thread uses its tensors")
 
     def notice(self, request: m.Request) -> None:
         self.interrupt(_REASONS.get(type(request)) or f"it makes a {tag(type(request))} request")
@@ -146,6 +163,12 @@ class Recorder:
         self, device: Device, op: Op, operands: Sequence[Any], attrs: Attrs, target: Dense | None
     ) -> list[Backing] | None:
         """None if it is to run plainly, or to be refused."""
+        with self._lock:
+            return self._call(device, op, operands, attrs, target)
+
+    def _call(
+        self, device: Device, op: Op, operands: Sequence[Any], attrs: Attrs, target: Dense | None
+    ) -> list[Backing] | None:
         tensors = [each for each in (target, *operands) if type(each) is Dense]
         session = tensors[0].storage.session if tensors else device._link.live_session()
         if self.broken or any(each.storage.session is not session for each in tensors):
@@ -184,8 +207,9 @@ class Recorder:
                 self._made.append(self._add(storage, Slot(device, session, 0, storage.nbytes)))
                 results.append(Dense(device, storage, layout))
         outputs = tuple(range(first, len(self.slots)))
+        site = sites.current() if self._options.has_own_lines else 0
         self.events.append(
-            Called(session, signature, tuple(inputs), written, outputs, sites.current(), is_small)
+            Called(session, signature, tuple(inputs), written, outputs, site, is_small)
         )
         return results
 
@@ -200,7 +224,7 @@ class Recorder:
 
     def upload(self, send: Callable[[], list[Dense]]) -> list[Dense]:
         """The data is sent once and kept. Each run gets a copy, which it may change or return."""
-        if not self._keeps_uploads:
+        if not self._options.keeps_uploads:
             self.interrupt("it uploads data")
         with recording.using(None):
             kept = send()
@@ -214,12 +238,14 @@ class Recorder:
     def locate(self, view: StorageView) -> tuple[int, Layout]:
         """Its slot, and how it lies there."""
         storage, layout = view.storage, view.layout
-        number = self._numbers.get(id(storage))
-        if number is None or self._storages[number]() is not storage:
+        number = self._number(storage)
+        if number is None:
             device = cast("Device", view.device)
             number = self._add(storage, Slot(device, storage.session, 0, storage.nbytes))
             self.captured[number] = storage
         if number >= len(self.arguments):
+            if storage.nbytes > self.slots[number].stop:
+                self.interrupt(_REASONS[m.Resize])
             return number, layout
         slot, (start, stop) = self.slots[number], layout.span()
         is_wider = layout.dtype.itemsize > self.arguments[number].layout.dtype.itemsize
@@ -232,8 +258,12 @@ class Recorder:
         if any(type(getattr(part, "storage", None)) is Alias for part in data.parts):
             self.interrupt("it depends on where an argument lies in its storage")
 
+    def _number(self, storage: Storage) -> int | None:
+        number = self._numbers.get(id(storage))
+        return number if number is not None and self._storages[number]() is storage else None
+
     def _add(self, storage: Storage, slot: Slot) -> int:
-        number = self._numbers[id(storage)] = len(self.slots)
-        self.slots.append(slot)
         self._storages.append(weakref.ref(storage))
+        self.slots.append(slot)
+        number = self._numbers[id(storage)] = len(self.slots) - 1
         return number

@@ -23,6 +23,7 @@ class Run(NamedTuple):
     numbers: tuple[int, ...]  # Places on the tape.
     packer: struct.Struct
     batched: bool
+    is_one_call: bool  # An ordinary call can do the same, if every input starts at byte 0.
 
 
 Stage: TypeAlias = Run | Copied
@@ -51,24 +52,40 @@ class _Part:
         widest = max(len(self.inputs), len(self.symbols))
         return (
             self._weight < limits.MAX_PROGRAM_STEPS
-            and len(self.made) < limits.MAX_PROGRAM_STEPS
+            and len(self.made) < limits.MAX_LIST_LENGTH - limits.MAX_OPERANDS
             and widest < limits.MAX_PROGRAM_INPUTS - limits.MAX_OPERANDS
         )
 
 
 def _parts(events: Sequence[Event], slots: Sequence[Slot]) -> Iterator[_Part | Copied]:
-    """A worker's calls gather until a copy needs them done."""
+    """Copies are put off until a call depends on one, so that calls gather in few programs."""
     gathering: dict[Session, _Part] = {}
+    copies: list[Copied] = []
+    sources: set[int] = set()
+    targets: set[int] = set()
+
+    def exchange() -> Iterator[_Part | Copied]:
+        for session in dict.fromkeys(slots[slot].session for slot in (*sources, *targets)):
+            if session in gathering:
+                yield gathering.pop(session)
+        yield from copies
+        for each in (copies, sources, targets):
+            each.clear()
+
     for event in events:
-        if isinstance(event, Called):
-            part = gathering.get(event.session) or gathering.setdefault(event.session, _Part())
-            if not part.add(event):
-                yield gathering.pop(event.session)
+        if isinstance(event, Copied):
+            copies.append(event)
+            sources.add(event.source)
+            targets.add(event.target)
             continue
-        for slot in (event.source, event.target):
-            if slots[slot].session in gathering:
-                yield gathering.pop(slots[slot].session)
-        yield event
+        if copies:
+            used = (each for each in (*event.inputs, event.target) if type(each) is int)
+            if event.target in sources or not targets.isdisjoint(used):
+                yield from exchange()
+        part = gathering.get(event.session) or gathering.setdefault(event.session, _Part())
+        if not part.add(event):
+            yield gathering.pop(event.session)
+    yield from exchange()
     yield from gathering.values()
 
 
@@ -113,7 +130,7 @@ def _run(part: _Part, slots: Sequence[Slot], tape: Tape, outputs: list[int]) -> 
         )
         for call in part.calls
     )
-    are_floats = [type(tape.values[place]) is float for place in sent]
+    are_floats = [isinstance(tape.values[place], float) for place in sent]
     whole = DefineProgram(
         program=0,
         inputs=tuple(slots[slot].stop - slots[slot].start for slot in part.inputs),
@@ -131,4 +148,5 @@ def _run(part: _Part, slots: Sequence[Slot], tape: Tape, outputs: list[int]) -> 
         tuple(sent),
         struct.Struct("<" + "".join("d" if is_float else "q" for is_float in are_floats)),
         len(steps) <= _BATCHED_STEPS and all(call.is_small for call in part.calls),
+        len(steps) == 1 and not derived and len(outputs) == len(part.made),
     )

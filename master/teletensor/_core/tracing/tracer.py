@@ -7,12 +7,16 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from teletensor._base.symbolic import Real
 from teletensor._client import recording
+from teletensor._client.session import Storage
 from teletensor._core.backing import Backing
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
-from teletensor._core.tracing.events import Called
-from teletensor._core.tracing.recorder import Break, Recorder, real
+from teletensor._core.tracing.events import Called, Slot
+from teletensor._core.tracing.recorder import Break, Options, Recorder, real
 from teletensor._core.tracing.traces import Result, Trace
+from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import elementwise
 
 Function: TypeAlias = Callable[[list[Tensor], list[Any]], Sequence[Tensor]]
 
@@ -30,25 +34,48 @@ def trace(
     function: Function, tensors: Sequence[Tensor], numbers: Sequence[Real]
 ) -> tuple[list[Tensor], Trace | None]:
     """Runs `function` once. There is no trace if it has to run plainly."""
-    results, made, _, _ = trace_fully(function, tensors, numbers)
+    results, made, _, _ = trace_fully(function, tensors, numbers, Options())
     return results, made
 
 
 def trace_fully(
-    function: Function,
-    tensors: Sequence[Tensor],
-    numbers: Sequence[Real],
-    *,
-    keeps_uploads: bool = True,
-    is_rehearsal: bool = False,
+    function: Function, tensors: Sequence[Tensor], numbers: Sequence[Real], options: Options
 ) -> Traced:
-    """A rehearsal sends no op, draws no seed, and ends at a break."""
+    is_rehearsal = options.is_rehearsal
     if recording.current() or any(tensor.is_sparse for tensor in tensors):
         why = "it is inside another trace" if recording.current() else "an argument is sparse"
         results = [] if is_rehearsal else list(function(list(tensors), list(numbers)))
         return Traced(results, None, Break(why))
-    recorder = Recorder(_stop if is_rehearsal else _send_alive, keeps_uploads=keeps_uploads)
-    recorder.tape.draws_seeds = not is_rehearsal
+    if recording.active:
+        recording.meet([part for tensor in tensors for part in _parts(tensor)])
+    recorder = Recorder(_stop if is_rehearsal else _send_alive, options)
+    try:
+        results, located = _record(recorder, function, tensors, numbers, is_rehearsal)
+    except _Stop:
+        results, located = [], []
+    except BaseException:
+        if is_rehearsal:
+            _send_rehearsed(recorder)
+        else:
+            recorder.interrupt("it raised")  # What came before takes effect, as it would plainly.
+        raise
+    escaped = recorder.alive().keys() - {result.slot for result in located}
+    made = None if recorder.broken else Trace(recorder, located)
+    if is_rehearsal and escaped:
+        _send_rehearsed(recorder)
+    elif made and not is_rehearsal:
+        _send_alive(recorder, None if escaped else made)
+    is_provisional = bool(made and escaped) and _looks_like_state(recorder, escaped)
+    return Traced(results, made, recorder.broken, is_provisional)
+
+
+def _record(
+    recorder: Recorder,
+    function: Function,
+    tensors: Sequence[Tensor],
+    numbers: Sequence[Real],
+    is_rehearsal: bool,
+) -> tuple[list[Tensor], list[Result]]:
     given = [
         each._data.with_parts([recorder.argument(part) for part in _parts(each)])
         for each in tensors
@@ -57,7 +84,7 @@ def trace_fully(
     try:
         with recording.using(recorder):
             results = list(function(proxies.copy(), recorder.tape.given(numbers)))
-            if any(proxy._data is not data for proxy, data in zip(proxies, given, strict=True)):
+            if not all(data.is_same(p._data) for p, data in zip(proxies, given, strict=True)):
                 recorder.interrupt("it changes the shape or the storage of an argument")
             if any(result.is_sparse for result in results):
                 recorder.interrupt("a result is sparse")
@@ -65,30 +92,17 @@ def trace_fully(
                 recorder.interrupt("it computes with a random seed")
             parts = [] if recorder.broken else [p for each in results for p in _parts(each)]
             located = [_result(recorder, part) for part in parts]
-    except _Stop:
-        return Traced([], None, recorder.broken)
-    except Exception:
-        if not is_rehearsal:
-            recorder.interrupt("it raised")  # What came before takes effect, as it would plainly.
-        raise
     finally:
         recorder.tape.is_open = False
         for tensor, proxy, data in zip(tensors, proxies, given, strict=True):
-            if proxy._data is not data and not is_rehearsal:
+            if not data.is_same(proxy._data) and not is_rehearsal:
                 tensor._data = _real(proxy._data)
             proxy._data = tensor._data
     originals = {id(proxy): tensor for proxy, tensor in zip(proxies, tensors, strict=True)}
     results = [originals.get(id(result), result) for result in results]
     for result in results:
         result._data = _real(result._data)
-    if recorder.broken:
-        return Traced(results, None, recorder.broken)
-    made = Trace(recorder, located)
-    if is_rehearsal:
-        return Traced(results, made, None)
-    escaped = recorder.alive().keys() - {result.slot for result in located}
-    _send_alive(recorder, None if escaped else made)
-    return Traced(results, made, None, bool(escaped) and _looks_like_state(recorder, escaped))
+    return results, located
 
 
 class _Stop(BaseException):
@@ -124,6 +138,25 @@ def _send_alive(recorder: Recorder, made: Trace | None = None) -> None:
         recorder.tape.values,
         alive,
     )
+
+
+def _send_rehearsed(recorder: Recorder) -> None:
+    """Fills the tensors that a rehearsal left behind. Its writes to older ones go to copies."""
+    if alive := recorder.alive():
+        for slot in recorder.written:
+            if slot in recorder.captured:
+                recorder.captured[slot] = _copy(recorder.slots[slot], recorder.captured[slot])
+            elif slot < len(recorder.arguments):
+                old = recorder.arguments[slot]
+                copy = _copy(recorder.slots[slot], old.storage)
+                recorder.arguments[slot] = Dense(old.device, copy, old.layout)
+        _send_alive(recorder, Trace(recorder, (), alive))
+
+
+def _copy(slot: Slot, storage: Storage) -> Storage:
+    whole = Dense(slot.device, storage, Layout.contiguous(dtypes.uint8, (storage.nbytes,)))
+    attrs = {"shape": whole.layout.shape, "dtype": dtypes.uint8}
+    return cast(Dense, whole.run(elementwise.copy, [whole], attrs, None)[0]).storage
 
 
 def _looks_like_state(recorder: Recorder, escaped: set[int]) -> bool:

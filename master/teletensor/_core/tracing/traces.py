@@ -45,7 +45,7 @@ class Trace:
         kept = {result.slot for result in results}.union(also_kept)
         self.stages = stages.cut(recorder.events, recorder.slots, self.tape, kept)
         self._sessions = tuple({slot.session for slot in recorder.slots})
-        self._captured = recorder.captured
+        self._captured = dict(recorder.captured)
         self._devices = {
             slot: recorder.slots[slot].device
             for stage, _ in self.stages
@@ -99,6 +99,8 @@ class Trace:
         return values
 
     def run_admitted(self, arguments: Sequence[Dense], values: list[Any]) -> list[Dense]:
+        if recording.active:
+            recording.meet(arguments)
         offsets = [each.layout.offset for each in arguments]
         storages = self._run([each.storage for each in arguments], offsets, values)
         results = []
@@ -135,25 +137,22 @@ class Trace:
         seed = 0 if self.tape.seed_place is None else values[self.tape.seed_place]
         for stage, finished in self.stages:
             if type(stage) is Run:
-                program, inputs, outputs, numbers, packer, batched = stage
-                ids = []
+                program, inputs, outputs, numbers, packer, batched, is_one_call = stage
+                new = []
                 for slot, nbytes in outputs:
                     storage = held[slot] = made[slot] if slot in made else Storage(program.session)
                     storage.nbytes = storage.capacity = nbytes
-                    ids.append(storage.id)
+                    new.append(storage.id)
                 try:
                     bits = packer.pack(*[values[place] for place in numbers]) if numbers else b""
                 except struct.error:
                     raise ValueError("an integer does not fit 64 bits") from None
-                program.run(
-                    tuple([held[slot].id for slot in inputs]),
-                    tuple([starts.get(slot, 0) for slot in inputs]) if starts else (),
-                    bits,
-                    seed,
-                    tuple(ids),
-                    site,
-                    batched,
-                )
+                ids = tuple([held[slot].id for slot in inputs])
+                shifts = tuple([starts.get(slot, 0) for slot in inputs]) if starts else ()
+                if is_one_call and not any(shifts):
+                    program.run_as_call(ids, bits, tuple(new), site, batched)
+                else:
+                    program.run(ids, shifts, bits, seed, tuple(new), site, batched)
             elif type(stage) is Copied:
                 place = self._view(stage.target, stage.target_layout, held, starts)
                 tensor = self._view(stage.source, stage.source_layout, held, starts)

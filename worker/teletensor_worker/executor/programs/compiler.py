@@ -1,17 +1,17 @@
 """Takes a definition through the passes, without holding up the worker's other clients."""
 
+import functools
 import itertools
 import time
-from collections.abc import Generator, Sequence
-from concurrent import futures
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from teletensor_protocol.limits import format_size
-from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.plan import Planner, too_large
 from teletensor_worker.executor.programs.arrangement import Arrangement
 from teletensor_worker.executor.programs.definition import Definition
-from teletensor_worker.executor.programs.placement import Placement, Task, place
+from teletensor_worker.executor.programs.placement import Placement, place
 from teletensor_worker.executor.programs.replay import Replayer, Stage, is_worth_replaying
 from teletensor_worker.executor.programs.schedule import Binder, Launch
 from teletensor_worker.executor.programs.values import to_values
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Work that now and then lets other clients have a turn. It may yield what it is waiting for.
-Turns: TypeAlias = Generator[Future[Placement] | None, None, T]
+Turns: TypeAlias = Generator[Future[Any] | None, None, T]
 
 TURN_SECONDS = 0.005
 _MAX_EXPLAINED_CHARS = 500_000
-_INLINE_STEPS = 64  # The passes over so few take less than a turn.
+_INLINE_STEPS = 32  # The passes over so few take less than a turn.
 
 
 class Schedule:
@@ -78,26 +78,29 @@ class Compiler:
     def compile(
         self, definition: Definition, arrangement: Arrangement, *, fuses: bool
     ) -> Turns[Schedule]:
-        fuses = fuses and self.planner.backend.gpu is not None
-        if fuses or len(definition.steps) > _INLINE_STEPS:
-            yield (future := self._threads.submit(self._passes, definition, arrangement, fuses))
+        backend = self.planner.backend
+        if definition.largest > backend.total_memory:
+            raise too_large(definition.largest, backend)
+        passes = functools.partial(_passes, definition, arrangement, backend.gpu if fuses else None)
+        if len(definition.steps) > _INLINE_STEPS:
+            yield (future := self._threads.submit(passes))
             placement = future.result()
         else:
-            placement = self._passes(definition, arrangement, fuses)
+            placement = passes()
         binder = Binder(self.planner, placement, definition.inputs, len(definition.outputs))
         launches = []
         deadline = time.monotonic() + TURN_SECONDS
         for number, task in enumerate(placement.tasks):
+            for compiling in task.compiling if type(task) is Fused else ():
+                if not compiling.done():
+                    yield compiling
             launches.append(binder.bind(task, number))
             if time.monotonic() > deadline:
                 yield None
                 deadline = time.monotonic() + TURN_SECONDS
-        return Schedule(self.planner.backend.gpu, definition, placement, launches)
+        return Schedule(backend.gpu, definition, placement, launches)
 
-    def _passes(self, definition: Definition, arrangement: Arrangement, fuses: bool) -> Placement:
-        values = to_values(definition, arrangement)
-        gpu = self.planner.backend.gpu
-        tasks: Sequence[Task] = fuse(values.graph, gpu) if gpu and fuses else values.graph.nodes
-        placement = place(values, tasks)
-        futures.wait([each for task in tasks if type(task) is Fused for each in task.compiling])
-        return placement
+
+def _passes(definition: Definition, arrangement: Arrangement, gpu: "Gpu | None") -> Placement:
+    values = to_values(definition, arrangement)
+    return place(values, values.graph.nodes if gpu is None else fuse(values.graph, gpu))

@@ -34,6 +34,7 @@ class _Signature(NamedTuple):
     attrs: Attrs
     target: tuple[Layout, int] | None
     outputs: tuple[Layout, ...]
+    largest: int  # The bytes of an operand or a result, if it repeated no element.
 
 
 def _check(encoded: bytes) -> _Signature:
@@ -45,10 +46,11 @@ def _check(encoded: bytes) -> _Signature:
     outputs = op.infer([Spec.of(kind) for kind in kinds], attrs)
     if any(UNKNOWN in spec.shape for spec in outputs):
         raise ValueError(f"{name} cannot be a step, since the size of its result depends on data")
+    largest = max(each.layout().nbytes for each in (*map(Spec.of, kinds), *outputs))
     if target is not None:
         op.check_target(outputs, target)
         outputs = ()
-    return _Signature(op, inputs, attrs, written, tuple(spec.layout() for spec in outputs))
+    return _Signature(op, inputs, attrs, written, tuple(spec.layout() for spec in outputs), largest)
 
 
 _check_cached = functools.lru_cache(4096)(_check)
@@ -73,6 +75,7 @@ class Definition:
         self.outputs = header.outputs
         self.written: dict[int, None] = {}  # The inputs that it changes.
         self.itemsizes = [1] * self.inputs  # The widest element that is read from each input.
+        self.largest = 0
         self._length = header.steps
         self._numbers = header.numbers
         self._seeds = header.seeds
@@ -106,7 +109,9 @@ class Definition:
 
     def _step(self, step: m.Step) -> Step:
         is_short = len(step.signature) <= _MAX_CACHED_BYTES
-        op, kinds, attrs, written, layouts = (_check_cached if is_short else _check)(step.signature)
+        checked = (_check_cached if is_short else _check)(step.signature)
+        op, kinds, attrs, written, layouts, largest = checked
+        self.largest = max(self.largest, largest)
         if len(step.inputs) != len(kinds) or (written is None) != (step.target is None):
             raise ValueError("the operands are not as many as the signature says")
         inputs = tuple(

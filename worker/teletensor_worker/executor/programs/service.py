@@ -5,7 +5,7 @@ A step that fails spoils the run's results, and stalls the inputs that the progr
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
@@ -14,7 +14,6 @@ from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError, Sp
 from teletensor_worker.executor.programs.arrangement import Arrangement, arrange
 from teletensor_worker.executor.programs.compiler import Compiler, Schedule, Turns
 from teletensor_worker.executor.programs.definition import Definition
-from teletensor_worker.executor.programs.placement import Placement
 from teletensor_worker.executor.programs.running import Running
 from teletensor_worker.runtime.storages import Storages
 
@@ -38,7 +37,7 @@ class Programs:
     def __init__(self, compiler: Compiler, storages: Storages, fail: Fail) -> None:
         self.by_id: dict[int, _Program] = {}
         self.paused: Turns[m.Result] | None = None  # The command that is to go on at its next turn.
-        self.awaited: Future[Placement] | None = None
+        self.awaited: Future[Any] | None = None
         self._compiler = compiler
         self._storages = storages
         self._running = Running(compiler.planner.backend, compiler.stage, storages)
@@ -52,8 +51,6 @@ class Programs:
     def close(self) -> None:
         if self.paused:
             self.paused.close()
-        if self.awaited:
-            self.awaited.cancel()
         self.by_id.clear()
 
     def serve(self, command: m.Command) -> m.Result | None:
