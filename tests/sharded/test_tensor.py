@@ -208,6 +208,6 @@ def test_a_small_operand_reaches_every_worker_in_two_transfers_each(group, five,
     x, row = tt.ones(5, 5, device=five.sharded()), np.arange(5, dtype=np.float32)
     exchange, sent = five.devices[0]._exchange, []
     send = exchange._send
-    monkeypatch.setattr(exchange, "_send", lambda *args: (sent.append(None), send(*args)))
+    monkeypatch.setattr(exchange, "_send", lambda *args: sent.append(None) or send(*args))
     assert_same(x * row, np.tile(row, (5, 1)))
     assert len(sent) == 2 * 4
