@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import cosine_similarity
 
 import teletensor as tt
-from teletensor._sharded import cuts
+from teletensor._sharded import gathering
 
 IMAGES, DIGITS = load_digits(return_X_y=True)
 
@@ -71,6 +71,14 @@ def cluster_of(backend):
     return tt.local(2, backend=backend)
 
 
+HOME_WITH_ROOM = gathering.home_with_room
+
+
+def refuse_to_gather(inputs, results, devices):
+    assert sum(x.nbytes for x in inputs if x.sharded_dim is not None) <= IMAGES.nbytes // 8
+    return devices[0]
+
+
 def close(backend):
     cluster_of(backend).close()
 
@@ -79,7 +87,7 @@ def outcome(name, backend, *, sharded, may_gather=True):
     cluster = cluster_of(backend)
     device = cluster.sharded() if sharded else cluster.devices[0]
     x, y = tt.tensor(IMAGES, device=device), tt.tensor(DIGITS, device=device)
-    cuts.GATHER_LIMIT = IMAGES.nbytes * 2 if may_gather else IMAGES.nbytes // 8
+    gathering.home_with_room = HOME_WITH_ROOM if may_gather else refuse_to_gather
     before = cluster.stats().bytes_received
     with sklearn.config_context(array_api_dispatch=True):
         results = CALLS[name](x, y)

@@ -79,6 +79,17 @@ def test_resize_adds_rows_to_the_last_shard_and_to_rebalances(group):
     assert x.tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
+def test_resize_never_shows_or_writes_another_row(group):
+    x = tt.arange(1, 7, device=group(3).sharded())
+    old = x[:]
+    assert x.resize_(1).resize_(3).resize_(7).tolist() == [1, 2, 3, 4, 5, 6, 0]
+    x[2] = 99
+    assert old.tolist() == [1, 2, 99, 4, 5, 6]
+    assert x.resize_(2)[:].resize_(4).tolist() == [1, 2, 0, 0]
+    swapped = tt.from_shards(tt.arange(4, device=x.shards[0].device).split(2)[::-1])
+    assert swapped.resize_(5).tolist() == [2, 3, 0, 1, 0]
+
+
 def test_other_resizes_are_refused(group):
     by_rows, by_columns = (tt.ones(4, 4, device=group(2).sharded(dim)) for dim in (0, 1))
     for x, size in [(by_rows, (4, 5)), (by_rows, (16,)), (by_columns, (5, 4))]:

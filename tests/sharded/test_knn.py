@@ -21,11 +21,11 @@ def test_uneven_and_empty_shards_give_the_same_answer(group, name, metric):
         assert found.indices.device == spread.device
 
 
-@pytest.mark.parametrize("limit", [0, cuts.GATHER_LIMIT])
+@pytest.mark.parametrize("limit", [0, cuts.COPIED_BYTES])
 @pytest.mark.parametrize("rows", [4, 60])
 @pytest.mark.parametrize("corpus_sharded", [False, True])
 def test_results_are_sharded_like_the_queries(group, corpus_sharded, rows, limit, monkeypatch):
-    monkeypatch.setattr(cuts, "GATHER_LIMIT", limit)
+    monkeypatch.setattr(cuts, "COPIED_BYTES", limit)
     workers = group(3)
     queries, corpus, mask = CASES["plain"][0], CASES["plain"][1][:rows], np.arange(rows) % 3 > 0
     found = tt.knn(
@@ -42,10 +42,10 @@ def test_results_are_sharded_like_the_queries(group, corpus_sharded, rows, limit
 
 
 def test_a_corpus_sharded_by_rows_stays_where_it_is(five, group, monkeypatch):
-    monkeypatch.setattr(cuts, "GATHER_LIMIT", 1 << 20)
+    monkeypatch.setattr(cuts, "COPIED_BYTES", 1 << 20)
     corpus = tt.randn(100_000, 16, device=group(5).sharded())
     before = five.stats().bytes_received
     assert tt.knn(corpus[77_777], corpus, 1, metric="l2").indices.tolist() == [77_777]
     assert five.stats().bytes_received - before < 20_000
-    with pytest.raises(ValueError, match="on one worker"):
-        tt.knn(corpus[0], corpus.to(group(5).sharded(1)), 1)
+    by_columns = corpus.to(group(5).sharded(1))
+    assert tt.knn(corpus[7], by_columns, 1, metric="l2").indices.tolist() == [7]

@@ -57,7 +57,10 @@ def test_adding_into_a_large_table_copies_it_to_no_worker(three):
     assert table.eq(2).all().item()
 
 
-def test_a_topk_that_would_gather_everything_says_so(three):
-    x = tt.ones(3, 1, device=three.sharded()).expand(3, cuts.GATHER_LIMIT // 8)
-    with pytest.raises(ValueError, match="gathered unasked"):
-        x.topk(2, dim=0)
+def test_what_must_gather_is_limited_by_the_memory_that_is_free(three):
+    x = tt.ones(FULL // 4, device=three.sharded())
+    ballast = [tt.zeros(FULL // 2, device=device) for device in three.devices[:2]]
+    assert tt.fft.fft(x).shards[0].device == three.devices[2]
+    ballast.append(tt.zeros(FULL // 2, device=three.devices[2]))
+    with pytest.raises(tt.OutOfMemoryError, match=r"^fft must gather .* 24 MiB .* free is 13.3"):
+        tt.fft.fft(x)

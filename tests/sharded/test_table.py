@@ -17,7 +17,7 @@ from tests.support.arrays import Maker
 WORKER_COUNTS = (1, 2, 3, 5)
 
 # Not rows of the table, but views that may need one storage. Then they must say what to do.
-ONE_STORAGE = {"as_strided", "empty_strided", "unfold"}
+ONE_STORAGE = {"as_strided", "empty_strided"}
 
 
 def scatter(args, workers, turn):

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import teletensor as tt
-from teletensor._sharded import cuts
 from tests.api.test_views import draw_shape_of
 from tests.support.arrays import assert_same
 from tests.support.properties import seeded
@@ -140,14 +139,6 @@ def test_k_means_needs_no_loop_over_shards(group):
         expected = np.stack([points[nearest == label].mean(0) for label in range(4)])
     assert lengths(labels) == lengths(x)
     np.testing.assert_allclose(centres, expected)
-
-
-def test_any_other_op_gathers_only_what_is_small(group):
-    sharded = group(2).sharded()
-    assert tt.arange(5, device=sharded).cumsum(0).tolist() == [0, 1, 3, 6, 10]
-    large = tt.ones(2, 1, device=sharded).expand(2, cuts.GATHER_LIMIT // 8 + 1)
-    with pytest.raises(ValueError, match=r"cumsum: .*256 MiB.*\.to\(cluster.devices\[0\]\)"):
-        large.cumsum(0)
 
 
 def test_a_failure_on_every_shard_is_raised_once(group, five):

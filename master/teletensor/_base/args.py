@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
+from teletensor._base import sites
 from teletensor._base.errors import Error
 from teletensor._base.symbolic import Symbol
 from teletensor_protocol import dtypes
@@ -58,7 +59,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             kind = type(error.obj).__name__
             raise TypeError(f"{name}: expected a Tensor, not {kind}; see tt.tensor()") from None
 
-    return wrapper
+    return sites.named(name, wrapper)
 
 
 def _with_named_varargs(function: Callable[..., R]) -> Callable[..., R]:

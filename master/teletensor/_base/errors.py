@@ -35,6 +35,10 @@ class OutOfMemoryError(RemoteError, MemoryError):
         return Exception.__new__(cls, *args)
 
 
+class GatherError(OutOfMemoryError, ValueError):
+    """No worker has room for all of a sharded tensor, and the op needs it whole."""
+
+
 class RemoteIndexError(RemoteError, IndexError):
     """An index that only the worker could see was out of range."""
 

@@ -4,12 +4,17 @@ import itertools
 import linecache
 import os
 import sys
+from types import FunctionType
+from typing import TypeVar
+
+F = TypeVar("F")
 
 _libraries: tuple[str, ...] = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
 _MAX_SITES = 100_000  # Generated code could otherwise add to them for ever.
 
-_numbers: dict[tuple[str, int], int] = {}
-_sites: dict[int, tuple[str, int]] = {}
+# A site is a file, a line, and the qualified name of what it called.
+_numbers: dict[tuple[str, int, str], int] = {}
+_sites: dict[int, tuple[str, int, str]] = {}
 _counter = itertools.count(1)
 
 
@@ -21,16 +26,30 @@ def look_past(folder: str) -> None:
 
 def current(skip: int = 4) -> int:
     """The number of the nearest calling line outside this package, or 0."""
-    frame = sys._getframe(skip)  # No op is issued from less deep within the package.
+    callee = frame = sys._getframe(skip)  # No op is issued from less deep within the package.
     while (filename := frame.f_code.co_filename).startswith(_libraries) and (back := frame.f_back):
-        frame = back
-    site = filename, frame.f_lineno
+        callee, frame = frame, back
+    site = filename, frame.f_lineno, callee.f_code.co_qualname if callee is not frame else ""
     number = _numbers.get(site, 0)
     if not number and len(_sites) < _MAX_SITES:
         number = next(_counter)
-        _sites[number] = site
+        is_ours = callee.f_code.co_filename.startswith(_libraries[0]) and "<" not in site[2]
+        _sites[number] = site if is_ours else (*site[:2], "")
         _numbers[site] = number
     return number
+
+
+def named(name: str, function: F) -> F:
+    """Makes a function that was defined within another count as `name` when a user calls it."""
+    assert isinstance(function, FunctionType)
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
+    return function
+
+
+def called(number: int) -> str:
+    """The name of the function of ours that was called at a site, or nothing."""
+    name = _sites[number][2].rpartition(".")[2] if number in _sites else ""
+    return name[2:-2] if name.startswith("__") else "" if name.startswith("_") else name
 
 
 def depth() -> int:
@@ -45,6 +64,6 @@ def describe(number: int) -> str:
     """A line to end an error message with, or nothing."""
     if number not in _sites:
         return ""
-    filename, line = _sites[number]
+    filename, line, _ = _sites[number]
     source = linecache.getline(filename, line).strip()
     return f"\n  issued at {filename}:{line}" + (f": {source}" if source else "")

@@ -71,9 +71,11 @@ class RemoteWorker:
         if not isinstance(result, m.Failure):
             raise ProtocolError(f"{self.address} replied {result}, not {expected.__name__}")
         where = sites.describe(result.site)
+        # Which step of a call found no room is an accident, so the call is named.
+        name = (result.kind == "memory" and sites.called(result.site)) or result.op
         try:
             raise _ERRORS[result.kind](
-                f"{result.op} failed on {result.worker or self.address}: {result.message}{where}"
+                f"{name} failed on {result.worker or self.address}: {result.message}{where}"
             )
         finally:  # In this order, Ctrl-C cannot dismiss a failure without showing it.
             self._link.submit(session, m.Dismiss(result.origin))

@@ -23,7 +23,7 @@ from teletensor._files.handle import Handle, check_format, is_first_release
 from teletensor._files.parts import BLOCK_BYTES, content_of
 from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
-from teletensor._sharded import cuts
+from teletensor._sharded import moving
 from teletensor_protocol import messages as m
 from teletensor_protocol.blocks import blocks
 from teletensor_protocol.formats import common
@@ -139,7 +139,7 @@ def _write_tensor(
             # A zip archive has one writer. Otherwise those who have parts of a block take turns.
             holders = list(handles)[:1] if is_zip else [p.device for p in block.parts]
             handle = handles[cast(Device, holders[turn % len(holders)])]
-            whole = cast(Dense, cuts.on(wrap(block), handle.device)._data)
+            whole = cast(Dense, moving.on(wrap(block), handle.device)._data)
             request = files.WriteFile(
                 handle.number, section.member, offset, whole.storage.id, whole.layout
             )

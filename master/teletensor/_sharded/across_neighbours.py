@@ -10,7 +10,7 @@ import math
 from typing import TYPE_CHECKING
 
 from teletensor._core.dispatch import call
-from teletensor._sharded import cuts
+from teletensor._sharded import cuts, gathering, moving
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 def _knn(job: Job) -> list[Pieces]:
     queries, corpus, *mask = job.inputs
     if corpus.sharded_dim == 1:
-        cuts.check_gather([corpus])
+        gathering.home_with_room([corpus], 0, [cuts.home_of(corpus)])
     spread = corpus.sharded_dim == 0 and len(cuts.filled(corpus)) > 1
     if queries.sharded_dim == 0 and _worth_copying(corpus, queries, spread):
         cut = cuts.cut_of(queries)
-        copies = [[cuts.on(x, span.device) for x in (corpus, *mask)] for span in cut]
+        copies = [[moving.on(x, span.device) for x in (corpus, *mask)] for span in cut]
         pairs = zip(queries.shards, copies, strict=True)
         found = [call(job.op, [shard, *copy], job.attrs) for shard, copy in pairs]
         return [Pieces(0, each) for each in zip(*found, strict=True)]
@@ -39,15 +39,15 @@ def _knn(job: Job) -> list[Pieces]:
     shards = list(zip(cut, *(cuts.recut(x, 0, cut) for x in (corpus, *mask)), strict=True))
     if queries.sharded_dim != 0:
         return cuts.whole(*_search(queries, shards, job.attrs, home))
-    if queries.nbytes <= cuts.GATHER_LIMIT:  # Then all of them share one pass over the corpus.
-        results = _search(cuts.on(queries, home), shards, job.attrs, home)
+    if queries.nbytes <= cuts.COPIED_BYTES:  # Then all of them share one pass over the corpus.
+        results = _search(moving.on(queries, home), shards, job.attrs, home)
         return [Pieces(0, cuts.recut(x, 0, cuts.cut_of(queries))) for x in results]
     found = [_search(own, shards, job.attrs, cuts.device_of(own)) for own in queries.shards]
     return [Pieces(0, each) for each in zip(*found, strict=True)]
 
 
 def _worth_copying(corpus: Tensor, queries: Tensor, spread: bool) -> bool:
-    return corpus.nbytes <= cuts.GATHER_LIMIT and (not spread or corpus.nbytes <= queries.nbytes)
+    return corpus.nbytes <= cuts.COPIED_BYTES and (not spread or corpus.nbytes <= queries.nbytes)
 
 
 def _search(
@@ -55,7 +55,7 @@ def _search(
 ) -> list[Tensor]:
     """Each of `shards` is a span, its rows of the corpus, and its part of any mask."""
     k, largest, masked = attrs["k"], attrs["metric"] != "l2", len(shards[0]) > 2
-    copies = [cuts.on(queries, span.device) for span, *_ in shards]
+    copies = [moving.on(queries, span.device) for span, *_ in shards]
     found = []
     for copy, (span, *own) in zip(copies, shards, strict=True):
         own_k = k if masked else min(k, span.length)
@@ -64,7 +64,7 @@ def _search(
             (best, rows.where(rows < 0, rows + span.start) if masked else rows + span.start)
         )
     scores, indices = (
-        cuts.cat([cuts.on(x, home) for x in xs], 1) for xs in zip(*found, strict=True)
+        moving.cat([moving.on(x, home) for x in xs], 1) for xs in zip(*found, strict=True)
     )
     if len(shards) == 1:
         return [scores, indices]

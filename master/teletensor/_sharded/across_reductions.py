@@ -1,4 +1,4 @@
-"""Reducing, ranking and multiplying along the sharded dimension.
+"""Reducing and multiplying along the sharded dimension.
 
 Each shard is boiled down where it lies. The partial results go to one worker, and are merged there
 in the order of the shards, so the answer does not depend on timing. Empty shards take no part.
@@ -10,18 +10,17 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from teletensor._core.dispatch import call, wrap
-from teletensor._sharded import backing, cuts
+from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.ops import Op, linalg, order, reduction
+from teletensor_protocol.ops import Op, linalg, reduction
 
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
@@ -31,16 +30,6 @@ _TILE = 1 << 22  # Elements.
 
 def _wide(dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
-
-
-def _stack(job: Job, partials: Sequence[Tensor]) -> Tensor:
-    """The partial results, along a new first dimension that is not sharded."""
-    stacked = wrap(backing.Sharded.of(job.workers, Pieces(0, [each[None] for each in partials])))
-    if stacked.size <= cuts.UNSHARDED_ELEMENTS:
-        return cuts.on(stacked, cuts.home_of(job.inputs[0]))
-    dim = max(range(1, stacked.ndim), key=stacked.shape.__getitem__)
-    cut = cuts.even_cut([cuts.device_of(each) for each in partials], stacked.shape[dim])
-    return wrap(backing.Sharded.of(job.workers, Pieces(dim, cuts.recut(stacked, dim, cut))))
 
 
 def _partials(job: Job, op: Op, **attrs: Any) -> tuple[list[Span], list[list[Tensor]]] | None:
@@ -67,7 +56,7 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
     found = _partials(job, reduction.sum_ if op is reduction.mean else op, **wide)
     if found is None:
         return None
-    stacked = _stack(job, found[1][0])
+    stacked = merging.stack(job, found[1][0])
     if op is reduction.mean:
         merged = stacked.sum(0) / _count(job)
     elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
@@ -85,7 +74,7 @@ def _moments(job: Job) -> list[Pieces] | None:
     found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=False)
     if found is None:
         return None
-    spans, (variances, means) = found[0], (_stack(job, each) for each in found[1])
+    spans, (variances, means) = found[0], (merging.stack(job, each) for each in found[1])
     lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (means.ndim - 1))
     shares = wrap(means.device._upload(lengths / lengths.sum(), dtypes.float64))
     offsets = means - means[0]  # From a mean of the data's own, so that constants give exactly 0.
@@ -114,26 +103,10 @@ def _extreme(job: Job) -> list[Pieces] | None:
             index = index + index // (span.length * inner) * ((x.shape[dim] - span.length) * inner)
         indices[at] = index + span.start * inner
     # In the order of their indices, the first extreme among the candidates is the first of all.
-    ranked, by_index = _stack(job, indices).topk(len(spans), 0, largest=False)
+    ranked, by_index = merging.stack(job, indices).topk(len(spans), 0, largest=False)
     attrs = {"dims": (0,), "keepdim": True}
-    best, winner = call(job.op, [_stack(job, values).gather(0, by_index)], attrs)
+    best, winner = call(job.op, [merging.stack(job, values).gather(0, by_index)], attrs)
     return cuts.pieces_of(best[0], ranked.gather(0, winner)[0])
-
-
-@across(order.topk)
-def _topk(job: Job) -> list[Pieces] | None:
-    """Each shard's candidates come in order, ties by index. So laid end to end, ties still are."""
-    x, k, dim = job.inputs[0], job.attrs["k"], job.attrs["dim"]
-    filled, home = cuts.filled(x), cuts.home_of(x)
-    if len(filled) < 2 or all(span.length <= k for span, _ in filled):
-        return None  # Every element would be a candidate.
-    values, indices = [], []
-    for span, shard in filled:
-        best, where = call(order.topk, [shard], {**job.attrs, "k": min(k, span.length)})
-        values.append(cuts.on(best, home))
-        indices.append(cuts.on(where + span.start, home))
-    best, among = call(order.topk, [cuts.cat(values, dim)], job.attrs)
-    return cuts.whole(best, cuts.cat(indices, dim).gather(dim, among))
 
 
 @across(linalg.matmul)
@@ -149,10 +122,14 @@ def _inner_product(job: Job) -> list[Pieces] | None:
     if len(cut) < 2:
         return None
     shares = zip(cuts.recut(a, inner[0], cut), cuts.recut(b, inner[1], cut), strict=True)
-    first, *rest = [_wide_product(*share, inner, spec.dtype) for share in shares]
-    total = cuts.on(first, home)
+    first, *rest = products = [_wide_product(*share, inner, spec.dtype) for share in shares]
+    if first.size * len(products) <= cuts.UNSHARDED_ELEMENTS:
+        return cuts.whole(
+            moving.stacked_on(products, home).sum(0, dtype=first.dtype).to(spec.dtype)
+        )
+    total = moving.on(first, home)
     for product in rest:
-        total = total + cuts.on(product, home)
+        total = total + moving.on(product, home)
     return cuts.whole(total.to(spec.dtype))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
-from teletensor._sharded import cuts
+from teletensor._sharded import cuts, moving
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.ops import order, selection
@@ -19,15 +19,15 @@ def _look_up(job: Job) -> list[Pieces] | None:
     if sequence.sharded_dim != last or len(shards := [x for _, x in cuts.filled(sequence)]) < 2:
         return None
     if values.size <= cuts.UNSHARDED_ELEMENTS // len(shards):
-        values = cuts.on(values, cuts.home_of(values))
+        values = moving.on(values, cuts.home_of(values))
     elif last and values.sharded_dim not in (None, last):
         return None
 
     def answer(piece: Tensor, shard: Tensor) -> Tensor:
         there_and_back = piece.nbytes + piece.size * job.outputs[0].dtype.itemsize
         device = cuts.device_of(shard if there_and_back < shard.nbytes else piece)
-        inputs = [cuts.on(x, device) for x in ((shard, piece) if is_search else (piece, shard))]
-        return cuts.on(call(job.op, inputs, job.attrs)[0], cuts.device_of(piece))
+        inputs = [moving.on(x, device) for x in ((shard, piece) if is_search else (piece, shard))]
+        return moving.on(call(job.op, inputs, job.attrs)[0], cuts.device_of(piece))
 
     # Each piece starts at another shard, so that all workers have something to do.
     pieces, combine = values.shards, Tensor.add if is_search else Tensor.logical_or

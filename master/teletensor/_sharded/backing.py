@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 from teletensor._base import striding
-from teletensor._core import device
+from teletensor._client import borrowed
+from teletensor._core import dense, device
 from teletensor._core.backing import Backing, Key, Operand, Placement
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import wrap
-from teletensor._sharded import cuts, placement, strategy
-from teletensor._sharded.cuts import Partition, Pieces
+from teletensor._sharded import cuts, moving, placement, strategy
+from teletensor._sharded.cuts import Partition, Pieces, Span
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Attrs, Op, creation
@@ -29,7 +30,7 @@ class Sharded(Backing):
     `layout` is the one that an ordinary tensor would have after the same views. It places nothing.
     """
 
-    __slots__ = ("_parts", "layout", "sharded_dim", "workers")
+    __slots__ = ("_cut", "_former", "_parts", "layout", "sharded_dim", "workers")
     priority = 1
 
     def __init__(
@@ -39,6 +40,8 @@ class Sharded(Backing):
         self.sharded_dim = dim
         self._parts = tuple(parts)
         self.layout = parts[0].layout if dim is None else layout
+        self._cut: Partition | None = None
+        self._former: Sequence[int] = ()  # The parts' lengths before `resize` took rows away.
 
     @staticmethod
     def of(workers: tuple[Device, ...], pieces: Pieces, layout: Layout | None = None) -> Sharded:
@@ -54,16 +57,18 @@ class Sharded(Backing):
 
     @property
     def device(self) -> Placement:  # type: ignore[override]
-        cut = None if self.sharded_dim is None else self._cut
+        cut = None if self.sharded_dim is None else self.cut
         return placement.ShardedDevice(
             self.workers, self.sharded_dim, cut, Sharded.of, strict=False
         )
 
     @property
-    def _cut(self) -> Partition:
-        assert self.sharded_dim is not None
-        lengths = [part.layout.shape[self.sharded_dim] for part in self._parts]
-        return cuts.cut_into([part.device for part in self._parts], lengths)
+    def cut(self) -> Partition:
+        if self._cut is None:
+            assert self.sharded_dim is not None
+            lengths = [part.layout.shape[self.sharded_dim] for part in self._parts]
+            self._cut = cuts.cut_into([part.device for part in self._parts], lengths)
+        return self._cut
 
     def _with(self, dim: int | None, parts: Sequence[Backing], layout: Layout) -> Sharded:
         return Sharded(self.workers, dim, cast("Sequence[Dense]", parts), layout)
@@ -89,14 +94,14 @@ class Sharded(Backing):
 
     def move(self, placement: Placement) -> Backing:
         if isinstance(placement, device.Device):
-            return cuts.owned(cuts.on(wrap(self), placement), wrap(self))._data
+            return cuts.owned(moving.on(wrap(self), placement), wrap(self))._data
         return placement._adopt(self)
 
     def destinations(self, array: HostArray) -> list[tuple[Dense, HostArray]]:
         if self.sharded_dim is None:
             return [(self._parts[0], array)]
         front = (slice(None),) * self.sharded_dim
-        pairs = zip(self._parts, self._cut, strict=True)
+        pairs = zip(self._parts, self.cut, strict=True)
         return [(part, array[(*front, slice(span.start, span.stop))]) for part, span in pairs]
 
     def index(self, key: Key) -> Sharded:
@@ -109,7 +114,7 @@ class Sharded(Backing):
         picked = range(size)[item] if isinstance(item, slice) else range(item, item + 1)
         rising = picked if picked.step > 0 else picked[::-1]
         parts = []
-        for part, span in zip(self._parts, self._cut, strict=True):
+        for part, span in zip(self._parts, self.cut, strict=True):
             first, stop = (bisect.bisect_left(rising, end) for end in (span.start, span.stop))
             # A shard that the view leaves out is dropped, so that losing its worker does no harm.
             if first < stop or (isinstance(item, slice) and len(picked) == size):
@@ -142,7 +147,7 @@ class Sharded(Backing):
             return None
         if old is not None:
             outer, inner = (math.prod(s) for s in _around(self.layout.shape, old))
-            counts = [span.length * inner for span in self._cut]
+            counts = [span.length * inner for span in self.cut]
             for dim in range(len(shape)):
                 new_outer, new_inner = (math.prod(s) for s in _around(shape, dim))
                 if new_outer == outer != 0 and new_inner and not any(n % new_inner for n in counts):
@@ -163,7 +168,7 @@ class Sharded(Backing):
             return view
         x, dim = wrap(self), cuts.leading_dim(self.layout.shape)
         workers = cuts.reachable(self.workers)
-        cut = self._cut if dim == self.sharded_dim else cuts.even_cut(workers, x.shape[dim])
+        cut = self.cut if dim == self.sharded_dim else cuts.even_cut(workers, x.shape[dim])
         flat = Pieces(0, [piece.reshape(-1) for piece in cuts.recut(x, dim, cut)])
         dim = cuts.leading_dim(shape)
         row = x.size // shape[dim]
@@ -182,17 +187,33 @@ class Sharded(Backing):
         if old is None or old not in (rows, columns):
             dim = None if old is None else old - (rows < old) - (columns < old)
             return self._with(dim, [p.diagonal(offset, rows, columns) for p in self._parts], layout)
-        shifts = (span.start if old == rows else -span.start for span in self._cut)
+        shifts = (span.start if old == rows else -span.start for span in self.cut)
         pairs = zip(self._parts, shifts, strict=True)
         parts = [part.diagonal(offset + shift, rows, columns) for part, shift in pairs]
         return self._with(len(layout.shape) - 1, parts, layout)
 
     def unfold(self, dim: int, size: int, step: int) -> Sharded:
+        layout, parts = striding.unfold(self.layout, dim, size, step), self._parts
         if dim == self.sharded_dim:
-            refusal = "windows along the sharded dimension would span workers"
-            return self._change_alone(lambda part: part.unfold(dim, size, step), refusal)
-        parts = [part.unfold(dim, size, step) for part in self._parts]
-        return self._with(self.sharded_dim, parts, striding.unfold(self.layout, dim, size, step))
+            parts = self._for_windows(dim, size, step, layout.shape[dim])
+        return self._with(self.sharded_dim, [p.unfold(dim, size, step) for p in parts], layout)
+
+    def _for_windows(self, dim: int, size: int, step: int, count: int) -> tuple[Dense, ...]:
+        """For each shard, the rows of the windows that start in it.
+
+        If any window spans a cut they are all copies, which refuse writes that would be lost.
+        """
+        x, spans, are_views = wrap(self), [], True
+        firsts = [min(-(-span.start // step), count) for span in self.cut]
+        for span, first, stop in zip(self.cut, firsts, [*firsts[1:], count], strict=True):
+            if first < stop:
+                spans.append(Span(span.device, first * step, (stop - 1) * step + size))
+                are_views &= spans[-1].stop <= span.stop
+        pieces = cuts.recut(x, dim, tuple(spans))
+        parts = tuple(cast(Dense, (p if are_views else cuts.owned(p, x))._data) for p in pieces)
+        for part in () if are_views else parts:
+            borrowed.refuse_writes(part.storage)
+        return parts
 
     def restride(self, layout: Layout) -> Sharded:
         refusal = "a sharded tensor has no one storage to view"
@@ -217,10 +238,25 @@ class Sharded(Backing):
                 f"cannot resize a sharded tensor to {shape}: only the leading dimension may "
                 "change, of a contiguous tensor that is sharded on it"
             )
-        lengths = [max(min(span.stop, shape[0]) - span.start, 0) for span in self._cut]
-        lengths[-1] += shape[0] - sum(lengths)
-        pairs = zip(self._parts, lengths, strict=True)
-        return self._with(0, [part.resize((n, *shape[1:]), None) for part, n in pairs], layout)
+        return self._with_rows(layout)
+
+    def _with_rows(self, layout: Layout) -> Sharded:
+        """Rows that were taken away come back in their own shards. New ones go at the end."""
+        (count, *row), parts = layout.shape, list(self._parts)
+        former = list(self._former or (span.length for span in self.cut))
+        if (extra := count - sum(former)) > 0:
+            last = parts[-1].resize((former[-1], *row), None)
+            borrowed.check_writable(last.storage)
+            if last.layout.offset * layout.dtype.itemsize + last.nbytes == last.storage.nbytes:
+                former[-1] += extra
+            else:  # What follows it in its storage may be other rows.
+                parts.append(dense.blank(last.device, (0, *row), layout.dtype))
+                former.append(extra)
+        spans = zip(parts, cuts.cut_into([part.device for part in parts], former), strict=True)
+        parts = [p.resize((max(min(s.stop, count) - s.start, 0), *row), None) for p, s in spans]
+        result = self._with(0, parts, layout)
+        result._former = former
+        return result
 
 
 def _around(shape: Shape, dim: int) -> tuple[Shape, Shape]:

@@ -10,10 +10,16 @@ from teletensor._core import defaults
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import call, wrap
 from teletensor._sharded import (  # noqa: F401
+    across_histograms,
     across_indexing,
+    across_lapack,
     across_neighbours,
+    across_order,
     across_reductions,
+    across_routes,
+    across_scans,
     across_search,
+    across_windows,
     cuts,
 )
 from teletensor._sharded.backing import Sharded

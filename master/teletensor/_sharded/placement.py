@@ -11,7 +11,7 @@ from teletensor._base import host
 from teletensor._core import dense
 from teletensor._core.backing import Backing, Placement
 from teletensor._core.dispatch import call, wrap
-from teletensor._sharded import cuts, strategy
+from teletensor._sharded import aligning, cuts, moving
 from teletensor._sharded.cuts import Partition, Pieces
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
@@ -118,7 +118,7 @@ class ShardedDevice(Placement):
                 inputs = [numbers[0] * (1 - share) + numbers[1] * share for share in shares]
                 own = {**attrs, "count": span.length}
             else:
-                inputs, own = strategy.for_shard(op, numbers, attrs, dim, at, span)
+                inputs, own = aligning.for_shard(op, numbers, attrs, dim, at, span)
             shards += call(op, inputs, own, device=span.device)
         return [self._join(Pieces(dim, shards))]
 
@@ -136,5 +136,5 @@ class ShardedDevice(Placement):
             dim, cut = self._divide(x.shape)
             pieces = Pieces(dim, cuts.recut(x, dim, cut))
         else:
-            pieces = Pieces(None, [cuts.on(x, self._home)])
+            pieces = Pieces(None, [moving.on(x, self._home)])
         return self._join(pieces._replace(tensors=[cuts.owned(p, x) for p in pieces.tensors]))

@@ -1,8 +1,9 @@
 """Along which dimensions an op can be split, by family.
 
 A rule gives each input one label for each of its dimensions: the dimension of the results that it
-runs alongside, or None if every result element may need all of it. An op can run shard by shard
-along any labelled dimension. Inputs that lack that label, or broadcast along it, are needed whole.
+runs alongside, or None if every result element may need all of it. An op can run shard by shard,
+or tile by tile, along any labelled dimension. Inputs that lack that label, or broadcast along it,
+are needed whole.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,17 +11,16 @@ from typing import TypeAlias
 
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import (
-    Attrs,
-    Family,
-    Op,
     attention,
     convolution,
     indexing,
+    lapack,
     linalg,
     order,
     random,
     selection,
 )
+from teletensor_protocol.ops.table import Attrs, Family, Op
 
 Labels: TypeAlias = list[int | None]
 Rule: TypeAlias = Callable[[Sequence[Shape], Shape, Attrs], list[Labels]]
@@ -53,6 +53,18 @@ def _batch(core: int) -> Rule:
         return [[*range(len(shape) - core), *[None] * core][: len(shape)] for shape in inputs]
 
     return rule
+
+
+def _matrices(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    """The batch, which the inputs broadcast to, leads in every result."""
+    batch = max(map(len, inputs)) - 2
+    if attrs.get("mode") == "r":  # Its Q has no batch.
+        return _unsplittable(inputs, result, attrs)
+    return [[*_ending_at(batch, len(shape) - 2), None, None] for shape in inputs]
+
+
+def _pinv(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    return _matrices(inputs[:1], result, attrs) + _broadcast(inputs[1:], result[:-2], attrs)
 
 
 def _matmul(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
@@ -142,6 +154,11 @@ _BY_OP: dict[Op, Rule] = {
     indexing.cat: _along_dim,
     linalg.matmul: _matmul,
     linalg.affine: _affine,
+    **dict.fromkeys((lapack.solve, lapack.solve_triangular, lapack.inv, lapack.det), _matrices),
+    **dict.fromkeys((lapack.slogdet, lapack.cholesky, lapack.qr, lapack.geqrf), _matrices),
+    **dict.fromkeys((lapack.svd, lapack.svdvals, lapack.eigh, lapack.eigvalsh), _matrices),
+    **dict.fromkeys((lapack.eig, lapack.eigvals), _matrices),
+    lapack.pinv: _pinv,
     linalg.cross: _along_dim,
     linalg.cdist: _cdist,
     random.multinomial: _batch(1),

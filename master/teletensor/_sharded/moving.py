@@ -1,0 +1,147 @@
+"""Brings tensors to the workers that need them.
+
+These take any dense or sharded tensor, and return dense ones: views if they can, else copies.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from teletensor._core import dense
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import call, wrap
+from teletensor_protocol import messages as m
+from teletensor_protocol.limits import MAX_OPERANDS
+from teletensor_protocol.ops import indexing
+from teletensor_protocol.ops.rules import resized
+
+if TYPE_CHECKING:
+    from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
+
+_ALL = slice(None)
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Of any number of tensors on one worker. One alone is not copied."""
+    if len(tensors) > MAX_OPERANDS:
+        starts = range(0, len(tensors), MAX_OPERANDS)
+        return cat([cat(tensors[start : start + MAX_OPERANDS], dim) for start in starts], dim)
+    return tensors[0] if len(tensors) == 1 else call(indexing.cat, tensors, {"dim": dim})[0]
+
+
+class _Copy(NamedTuple):
+    place: Dense
+    part: Dense
+    way: m.Source
+
+
+class Shipment:
+    """Copies that travel side by side. What it returns is filled when its `with` block ends."""
+
+    def __init__(self) -> None:
+        self._copies: list[_Copy] = []
+
+    def __enter__(self) -> Shipment:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        for place, part, way in _in_rounds(self._copies) if error is None else ():
+            place.device._exchange.fill(place, part, way)
+        self._copies.clear()
+
+    def bring(self, x: Tensor, device: Device) -> Tensor:
+        """All of `x`, on one worker."""
+        dim = x.sharded_dim
+        if dim is not None:
+            return self.join(x.shards, dim, device)
+        part = cast(Dense, x._data.parts[0])
+        if part.device is device:
+            return wrap(part)
+        dtype, _, shape, strides = part.layout
+        if 0 in shape:
+            return wrap(dense.blank(device, shape, dtype))
+        if not all(strides):  # What a view repeats need travel only once.
+            part = part.index(tuple(slice(None if stride else 1) for stride in strides))
+        if way := device._exchange.way(part, device):
+            copy = dense.blank(device, part.layout.shape, dtype)
+            self._copies.append(_Copy(copy, part, way))
+        else:
+            copy = dense.relay(device, part)
+        return wrap(copy if all(strides) else copy.expand(shape))
+
+    def join(self, pieces: Sequence[Tensor], dim: int, device: Device) -> Tensor:
+        """Dense pieces of one dtype, joined with gaps into which those that are far then arrive.
+
+        Copies of them all beside the result would take twice the memory.
+        """
+        pieces = [x for x in pieces if x._data.layout.shape[dim]] or pieces[:1]
+        if len(pieces) == 1:
+            return self.bring(pieces[0], device)
+        parts = [cast(Dense, x._data) for x in pieces]
+        dtype, _, shape, _ = parts[0].layout
+        way_to = device._exchange.way
+        ways = [way_to(p, device) if p.device is not device and p.nbytes else None for p in parts]
+        lengths = [part.layout.shape[dim] for part in parts]
+        if all(ways):
+            result = dense.blank(device, resized(shape, dim, sum(lengths)), dtype)
+        else:
+            gap, runs = dense.blank(device, (), dtype), []
+            for is_far, run in itertools.groupby(range(len(parts)), lambda at: bool(ways[at])):
+                if is_far:
+                    runs.append(wrap(gap.expand(resized(shape, dim, sum(lengths[n] for n in run)))))
+                else:
+                    runs += [on(pieces[at], device) for at in run]
+            result = cast(Dense, cat(runs, dim)._data)
+        before, after, start = (_ALL,) * dim, (_ALL,) * (len(shape) - dim - 1), 0
+        for part, length, way in zip(parts, lengths, ways, strict=True):
+            if way:
+                place = result.index((*before, slice(start, start + length), *after))
+                self._copies.append(_Copy(place, part, way))
+            start += length
+        return wrap(result)
+
+
+def _in_rounds(copies: list[_Copy]) -> Iterable[_Copy]:
+    """In rounds in which no worker occurs twice.
+
+    A worker runs its commands in order, so what it sends waits behind what it receives. In their
+    natural order, the copies of an exchange would form one chain.
+    """
+    if len({copy.place.device for copy in copies}) < 2:
+        return copies
+    busy: dict[Device, int] = {}  # A bit for each round.
+    rounds = []
+    for place, part, _ in copies:
+        taken = busy.get(place.device, 0) | busy.get(part.device, 0)
+        first_free = ~taken & (taken + 1)
+        for device in (place.device, part.device):
+            busy[device] = busy.get(device, 0) | first_free
+        rounds.append(first_free)
+    return [copies[at] for at in sorted(range(len(copies)), key=rounds.__getitem__)]
+
+
+def on(x: Tensor, device: Device) -> Tensor:
+    """All of `x`, on one worker."""
+    with Shipment() as shipment:
+        return shipment.bring(x, device)
+
+
+def joined_on(pieces: Sequence[Tensor], dim: int, device: Device) -> Tensor:
+    with Shipment() as shipment:
+        return shipment.join(pieces, dim, device)
+
+
+def stacked_on(pieces: Sequence[Tensor], device: Device) -> Tensor:
+    """Dense tensors of one shape, along a new first dimension."""
+    key = (None, *[_ALL] * pieces[0].ndim)
+    return joined_on([wrap(x._data.index(key)) for x in pieces], 0, device)
+
+
+def on_each(x: Tensor, devices: Sequence[Device]) -> list[Tensor]:
+    """All of `x` on each of the workers, and once only on one that is named twice."""
+    with Shipment() as shipment:
+        copies = {device: shipment.bring(x, device) for device in dict.fromkeys(devices)}
+    return [copies[device] for device in devices]
