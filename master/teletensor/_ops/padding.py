@@ -40,6 +40,14 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
         inside[dim] = slice(max(before, 0), max(before, 0) + input.shape[dim])
     if shape == input.shape:
         return input.clone()
+    if (cut := input.sharded_dim) is not None and shape[cut] > input.shape[cut]:
+        # The end shards grow. A new tensor would be cut elsewhere, and the rows would have to move.
+        counts = inside[cut].start, shape[cut] - inside[cut].stop
+        ends = zip((input.shards[0], input.shards[-1]), counts, strict=True)
+        first, last = (x.new_full(resized(x.shape, cut, count), value) for x, count in ends)
+        input, inside[cut] = cat([first, input, last], cut), slice(None)
+        if shape == input.shape:
+            return input
     result = input.new_full(shape, value)
     result[tuple(inside)] = input
     return result
