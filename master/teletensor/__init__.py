@@ -11,6 +11,7 @@ from teletensor import linalg as linalg
 from teletensor import nn as nn
 from teletensor._base.errors import AuthenticationError as AuthenticationError
 from teletensor._base.errors import ConnectError as ConnectError
+from teletensor._base.errors import DownloadWarning as DownloadWarning
 from teletensor._base.errors import Error as Error
 from teletensor._base.errors import OutOfMemoryError as OutOfMemoryError
 from teletensor._base.errors import ProtocolError as ProtocolError

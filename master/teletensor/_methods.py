@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from teletensor import array_api
+from teletensor._interop import methods as interop
 from teletensor._ops import (
     arithmetic,
     comparison,
@@ -42,6 +43,7 @@ class Methods(
     distributions.Methods,
     indexing.Methods,
     interchange.Methods,
+    interop.Methods,
     lapack.Methods,
     linalg.Methods,
     memory.Methods,

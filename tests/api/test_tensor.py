@@ -129,8 +129,9 @@ def test_copying_and_pickling():
     shallow, deep = copy.copy(x), copy.deepcopy(x)
     x += 1
     assert (shallow.tolist(), deep.tolist()) == ([1, 1], [0, 0])
-    with pytest.raises(TypeError, match="numpy"):
-        pickle.dumps(x)
+    assert pickle.loads(pickle.dumps(x)).tolist() == [1, 1]
+    with pytest.raises(TypeError, match="connection"):
+        pickle.dumps(x.device)
 
 
 def test_conversions():

@@ -114,7 +114,7 @@ def test_only_the_standards_names_are_visible():
     for ours, numpys in [(xp, np), (xp.linalg, np.linalg), (xp.fft, np.fft)]:
         assert visible(ours) <= set(dir(numpys))
     modules = {name for name in visible(xp) if isinstance(getattr(xp, name), types.ModuleType)}
-    assert modules == {"fft", "linalg"}
+    assert modules == {"fft", "lib", "linalg"}
 
 
 def test_a_tensor_leads_to_its_namespace_and_its_device(cluster, device):

@@ -65,3 +65,7 @@ for _public in (
     OutOfMemoryError,
 ):
     _public.__module__ = "teletensor"  # So that a traceback shows the name to catch.
+
+
+class DownloadWarning(UserWarning):
+    """NumPy or another library is downloading a large tensor without having been told to."""

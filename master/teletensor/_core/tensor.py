@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -22,29 +22,6 @@ if TYPE_CHECKING:
     from teletensor._methods import Methods as _Methods
 else:
     _Methods = Shaped
-
-# NumPy turns `array + tensor` into a ufunc call. Python would have tried these methods.
-_REFLECTED: dict[np.ufunc, str] = {
-    np.add: "radd",
-    np.subtract: "rsub",
-    np.multiply: "rmul",
-    np.divide: "rtruediv",
-    np.floor_divide: "rfloordiv",
-    np.remainder: "rmod",
-    np.power: "rpow",
-    np.matmul: "rmatmul",
-    np.bitwise_and: "rand",
-    np.bitwise_or: "ror",
-    np.bitwise_xor: "rxor",
-    np.left_shift: "rlshift",
-    np.right_shift: "rrshift",
-    np.equal: "eq",
-    np.not_equal: "ne",
-    np.less: "gt",
-    np.less_equal: "ge",
-    np.greater: "lt",
-    np.greater_equal: "le",
-}
 
 
 class Tensor(_Methods):
@@ -156,9 +133,6 @@ class Tensor(_Methods):
     def __hash__(self) -> int:
         return id(self)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Tensor belongs to its connection and cannot be pickled; use .numpy()")
-
     def __copy__(self) -> Tensor:
         return Tensor._wrap(self._data)
 
@@ -211,24 +185,6 @@ class Tensor(_Methods):
         if self.dtype not in dtypes.INTEGER or self.size != 1:
             raise TypeError(f"only one integer is an index, not {self.dtype} of shape {self.shape}")
         return int(self)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        if copy is False:
-            raise ValueError("a tensor lives on a worker, so NumPy cannot have it without a copy")
-        return np.asarray(self.numpy(), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """`array + tensor` runs on the worker. Other ufuncs, as in `array += tensor`, read it."""
-        if method == "__call__" and not options and ufunc in _REFLECTED and inputs[0] is not self:
-            return getattr(self, f"__{_REFLECTED[ufunc]}__")(inputs[0])
-        if any(isinstance(each, Tensor) for each in options.get("out", ())):
-            return NotImplemented
-        if method == "at" and isinstance(inputs[0], Tensor):
-            return NotImplemented
-        if isinstance(options.get("where"), Tensor):
-            options["where"] = options["where"].numpy()
-        arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
-        return getattr(ufunc, method)(*arrays, **options)
 
 
 def add_methods(methods: type) -> None:

@@ -241,11 +241,15 @@ def real(input: Tensor) -> Tensor:
     return wrap(input._data.component(0))
 
 
+class _NotComplexError(TypeError, AttributeError):
+    """Libraries ask `hasattr(x, "imag")` of any array."""
+
+
 @public
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts of a complex tensor."""
     if input._data.layout.dtype not in dtypes.COMPLEX:
-        raise TypeError(f"the dtype must be complex, not {input.dtype}")
+        raise _NotComplexError(f"the dtype must be complex, not {input.dtype}")
     return wrap(input._data.component(1))
 
 

@@ -1,7 +1,7 @@
 """Data type functions. They know float16 and bfloat16 too, which the standard does not name."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -57,6 +57,8 @@ def astype(
     x: Tensor, dtype: DType, /, *, copy: bool = True, device: Placement | None = None
 ) -> Tensor:
     """Converts and perhaps moves. Without `copy`, it returns `x` if there is nothing to do."""
+    if isinstance(x, np.ndarray):  # xarray converts its NumPy operands here too.
+        return cast(Tensor, x.astype(dtype, copy=copy))
     return Tensor.to(x, dtype=host.as_dtype(dtype), device=device, copy=copy)
 
 
@@ -109,6 +111,11 @@ def result_type(*arrays_and_dtypes: Tensor | DType | Number) -> DType:
         else Spec((), _dtype_of(each))
         for each in arrays_and_dtypes
     ]
+    # A NumPy scalar that decides the kind also decides the width.
+    kind = max((dtypes.KINDS[spec.dtype] for spec in specs if not spec.scalar), default=-1)
+    given: tuple[object, ...] = arrays_and_dtypes
+    typed = [each.dtype for each in given if isinstance(each, np.generic)]
+    specs += [Spec((), dtype) for dtype in typed if dtypes.KINDS[dtype] > kind]
     if all(spec.scalar for spec in specs):
         raise ValueError("at least one argument must be an array or a dtype")
     return common_dtype(specs)

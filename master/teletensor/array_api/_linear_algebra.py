@@ -7,13 +7,23 @@ from teletensor._base.args import as_int, public
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axes, as_axis, rank_of
+from teletensor.array_api._creation import asarray
+from teletensor.array_api._data_types import result_type
 
-__all__ = ["matmul", "matrix_transpose", "tensordot", "vecdot"]
+__all__ = ["einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
 
 
 def require_matrices(x: Tensor) -> None:
     if rank_of(x) < 2:
         raise ValueError("expected at least 2 dimensions")
+
+
+@public
+def einsum(subscripts: str, /, *operands: Tensor, optimize: object = False) -> Tensor:
+    """NumPy's Einstein summation. It is beyond the standard, and xarray asks for it."""
+    device = next(x.device for x in operands if isinstance(x, Tensor))
+    dtype = result_type(*(x.dtype for x in operands))
+    return tt.einsum(subscripts, *(asarray(x, dtype=dtype, device=device) for x in operands))
 
 
 @public

@@ -25,6 +25,7 @@ __all__ = [
     "squeeze",
     "stack",
     "tile",
+    "transpose",
     "unstack",
 ]
 
@@ -144,6 +145,12 @@ def tile(x: Tensor, repetitions: Shape, /) -> Tensor:
     """The whole array, so many times along each of the last axes."""
     counts = as_ints(repetitions, "a count")
     return Tensor.repeat(x, (1,) * (rank_of(x) - len(counts)) + counts)
+
+
+@public
+def transpose(x: Tensor, /, axes: Shape | None = None) -> Tensor:
+    """NumPy's `permute_dims`, which reverses the axes by default. xarray asks for it."""
+    return tt.permute(x, tuple(reversed(range(rank_of(x)))) if axes is None else axes)
 
 
 @public

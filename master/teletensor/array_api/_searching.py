@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, overload
 
+import numpy as np
+
 from teletensor._base.args import Dims, public
 from teletensor._core.dispatch import Value
 from teletensor._core.tensor import Tensor
@@ -66,4 +68,7 @@ def where(condition: Tensor, x1: Any = None, x2: Any = None, /) -> Any:
 
     With neither it is `nonzero`. That is not in the standard, but scikit-learn relies on it.
     """
+    if isinstance(condition, np.ndarray):  # xarray passes these.
+        device = next((x.device for x in (x1, x2) if isinstance(x, Tensor) and x.ndim), None)
+        condition = tt.tensor(condition, device=device)
     return tt.where(Tensor.bool(condition), x1, x2)

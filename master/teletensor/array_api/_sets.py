@@ -6,9 +6,12 @@ value of its own, and the two zeros are one.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from teletensor._base.args import public
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
+from teletensor.array_api._creation import asarray
 from teletensor.array_api._utility import diff
 from teletensor_protocol import dtypes
 
@@ -61,6 +64,8 @@ class _Runs:
 @public
 def isin(x1: Tensor | int, x2: Tensor | int, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` is anywhere in `x2`. It does not wait."""
+    if isinstance(x1, Tensor) and isinstance(x2, np.ndarray | list):  # xarray passes a NumPy array.
+        x2 = asarray(x2, device=x1.device)
     if not isinstance(x1, Tensor):
         found = tt.eq(x1, x2).any()
     elif not isinstance(x2, Tensor):

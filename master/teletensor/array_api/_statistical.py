@@ -11,13 +11,31 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops.rules import resized
 
-__all__ = ["cumulative_prod", "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var"]
+__all__ = [
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 
 def _total_dtype(x: Tensor, dtype: DType | None) -> DType:
     """Unsigned integers stay unsigned, where in `tt.sum` the narrow ones give int64."""
     chosen = total_dtype(x, dtype)
     return dtypes.uint64 if dtype is None and x.dtype in dtypes.UNSIGNED else chosen
+
+
+def averaged(x: Tensor, dtype: DType | None) -> Tensor:
+    """As in NumPy, integers and bools are averaged as float64. The standard leaves that open."""
+    own = x._data.layout.dtype
+    return x.to((own if own in dtypes.INEXACT else dtypes.float64) if dtype is None else dtype)
 
 
 def _running(
@@ -64,15 +82,29 @@ def cumulative_sum(
 
 
 @public
+def cumprod(x: Tensor, /, *, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """NumPy's older `cumulative_prod`, which flattens `x` unless it is given an axis."""
+    return _running(tt.cumprod, tt.flatten(x) if axis is None else x, axis, dtype, None)
+
+
+@public
+def cumsum(x: Tensor, /, *, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """NumPy's older `cumulative_sum`, which flattens `x` unless it is given an axis."""
+    return _running(tt.cumsum, tt.flatten(x) if axis is None else x, axis, dtype, None)
+
+
+@public
 def max(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
     """The greatest element. NaN wins."""
     return reduce(tt.amax, x, axis, keepdims)
 
 
 @public
-def mean(x: Tensor, /, *, axis: Dims = None, keepdims: bool = False) -> Tensor:
-    """The mean, of floating-point or complex elements."""
-    return reduce(tt.mean, x, axis, keepdims)
+def mean(
+    x: Tensor, /, *, axis: Dims = None, dtype: DType | None = None, keepdims: bool = False
+) -> Tensor:
+    """The mean. That of integers is float64."""
+    return reduce(tt.mean, averaged(x, dtype), axis, keepdims)
 
 
 @public
@@ -91,10 +123,17 @@ def prod(
 
 @public
 def std(
-    x: Tensor, /, *, axis: Dims = None, correction: float = 0.0, keepdims: bool = False
+    x: Tensor,
+    /,
+    *,
+    axis: Dims = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    dtype: DType | None = None,
+    ddof: float = 0.0,
 ) -> Tensor:
     """The square root of `var`."""
-    return reduce(tt.std, x, axis, keepdims, correction=correction)
+    return reduce(tt.std, averaged(x, dtype), axis, keepdims, correction=correction or ddof)
 
 
 @public
@@ -107,7 +146,17 @@ def sum(
 
 @public
 def var(
-    x: Tensor, /, *, axis: Dims = None, correction: float = 0.0, keepdims: bool = False
+    x: Tensor,
+    /,
+    *,
+    axis: Dims = None,
+    correction: float = 0.0,
+    keepdims: bool = False,
+    dtype: DType | None = None,
+    ddof: float = 0.0,
 ) -> Tensor:
-    """The sum of squared deviations over `n - correction`. In `tt.var` the default is 1, not 0."""
-    return reduce(tt.var, x, axis, keepdims, correction=correction)
+    """The sum of squared deviations over `n - correction`. In `tt.var` the default is 1, not 0.
+
+    `ddof` is NumPy's name for `correction`.
+    """
+    return reduce(tt.var, averaged(x, dtype), axis, keepdims, correction=correction or ddof)

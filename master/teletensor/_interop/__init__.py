@@ -1,0 +1,1 @@
+"""How NumPy, einops and pickle treat a Tensor."""
