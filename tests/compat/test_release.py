@@ -7,7 +7,7 @@ import pytest
 
 import teletensor as tt
 from teletensor_protocol import capabilities
-from tests.compat.conftest import PROGRAMS
+from tests.compat.conftest import PROGRAMS, ROOT
 from tests.support.workers import TOKEN
 
 pytestmark = [pytest.mark.compat, pytest.mark.timeout(600)]
@@ -75,7 +75,7 @@ def test_a_request_that_the_old_worker_lacks_says_to_upgrade_it(old, workers):
     with tt.connect(old.start_worker(workers).address, token=TOKEN) as cluster:
         (device,), x = cluster.devices, tt.arange(3)
         assert capabilities.OPTIONAL
-        for name in capabilities.OPTIONAL:
+        for name in capabilities.REQUESTS.keys() & capabilities.OPTIONAL:
             kind = capabilities.REQUESTS[name]
             with pytest.raises(tt.ProtocolError, match=f"{name} request; upgrade"):
                 device._send(x._data.storage.session, kind._make([0] * len(kind._fields)))
@@ -85,12 +85,45 @@ def test_a_request_that_the_old_worker_lacks_says_to_upgrade_it(old, workers):
 def test_the_releases_examples(new, release_tree, tmp_path):
     examples = release_tree / "examples"
     assert "accuracy: 98.83%" in new.run(examples / "digits.py")
-    assert "2,000" in new.run(examples / "remote_pca.py", "--rows", 2000, "--columns", 32)
+    assert "the components" in new.run(examples / "remote_pca.py", "--rows", 2000, "--columns", 32)
 
     np.save(tmp_path / "table.npy", np.array([[1, 0], [0.9, 0.1], [0, 1]], np.float32))
     (tmp_path / "words.txt").write_text("cat\nkitten\nsteam\n")
     files = ["--table", tmp_path / "table.npy", "--vocabulary", tmp_path / "words.txt"]
     assert "kitten" in new.run(examples / "word_neighbours.py", "cat", "-k", 1, *files)
+
+
+NUMPY_RESULTS = """
+import json, teletensor as tt
+from tests.interop import calls
+
+with tt.connect():
+    tensors = {name: tt.tensor(array) for name, array in calls.operands("float64").items()}
+    kinds = {}
+    for call in calls.each(calls.STAYING + calls.COMPUTED + calls.LINALG + calls.DOWNLOADED):
+        try:
+            kinds[call] = type(calls.run(call, tensors)).__name__
+        except (TypeError, ValueError):
+            pass
+print(json.dumps(kinds))
+"""
+
+
+def test_numpy_gives_the_kinds_of_result_that_it_gave(old, new, workers):
+    before, now = (
+        json.loads(each.run("-Wignore", "-c", NUMPY_RESULTS, workers=[worker], imports=[ROOT]))
+        for worker in [old.start_worker(workers)]
+        for each in (old, new)
+    )
+    assert len(before) > 100
+    corrected = {"np.nonzero(x)": "tuple", "np.nonzero(v)": "tuple"}
+    assert before | corrected == {call: now[call] for call in before}
+
+
+def test_a_new_format_on_an_old_worker_says_to_upgrade_it(old, workers, tmp_path):
+    worker = old.start_worker(workers, "--data-dir", tmp_path)
+    with worker.connect(), pytest.raises(ValueError, match=r"a\.h5.*upgrade"):
+        tt.load("a.h5", remote=True)
 
 
 def test_every_public_name_and_argument_is_still_there(old, new):

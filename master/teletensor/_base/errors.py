@@ -55,7 +55,12 @@ class RemoteFileNotFoundError(RemoteOSError, FileNotFoundError):
     """A worker has no such file."""
 
 
+class DownloadWarning(UserWarning):
+    """NumPy or another library is downloading a large tensor without having been told to."""
+
+
 for _public in (
+    DownloadWarning,
     Error,
     ConnectError,
     AuthenticationError,
@@ -65,7 +70,3 @@ for _public in (
     OutOfMemoryError,
 ):
     _public.__module__ = "teletensor"  # So that a traceback shows the name to catch.
-
-
-class DownloadWarning(UserWarning):
-    """NumPy or another library is downloading a large tensor without having been told to."""
