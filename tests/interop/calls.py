@@ -50,7 +50,7 @@ np.einsum("ij,j->i", np.astype(s, float), v)
 
 
 def each(calls):
-    return [call.strip() for line in calls.strip().splitlines() for call in line.split(";")]
+    return [call.strip() for line in calls.splitlines() if line for call in line.split(";")]
 
 
 def operands(dtype):

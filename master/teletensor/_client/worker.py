@@ -47,6 +47,7 @@ class RemoteWorker:
 
     @property
     def address(self) -> str:
+        """Where the worker listens."""
         return self._address
 
     @property

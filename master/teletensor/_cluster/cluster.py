@@ -43,6 +43,7 @@ class Cluster:
 
     @property
     def devices(self) -> list[Device]:
+        """A device for each worker, in the order in which they were given."""
         return list(self._devices)
 
     def sharded(self, dim: int = 0, sizes: Sequence[int] | None = None) -> Placement:
@@ -123,6 +124,7 @@ class Cluster:
         return _published.published(self._devices)
 
     def stats(self) -> Stats:
+        """Running totals of `round_trips`, `bytes_sent` and `bytes_received`."""
         links = [device._link for device in self._devices]
         return Stats(*(sum(getattr(link, name) for link in links) for name in Stats._fields))
 

@@ -49,14 +49,17 @@ class Tensor(_Methods):
 
     @property
     def shape(self) -> Shape:
+        """The size of each dimension."""
         return self._data.layout.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements, as a NumPy dtype."""
         return self._data.layout.dtype
 
     @property
     def device(self) -> Placement:
+        """The worker that holds it, or the sharded placement."""
         return self._data.device
 
     @property
@@ -71,6 +74,7 @@ class Tensor(_Methods):
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._data.layout.shape)
 
     @property
@@ -80,6 +84,7 @@ class Tensor(_Methods):
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its elements take."""
         return self._data.nbytes
 
     def numel(self) -> int:

@@ -116,6 +116,7 @@ class Methods:
 
     @property
     def is_sparse(self: Tensor) -> bool:
+        """Whether it is a sparse COO tensor."""
         return self._data.is_sparse
 
     def sparse_dim(self: Tensor) -> int:
