@@ -34,8 +34,9 @@ def test_the_readmes_programs_print_what_they_say(program, tmp_path):
     assert run_program(source, cwd=tmp_path).splitlines() == promised
 
 
-def test_the_guides_programs_print_what_they_say():
-    guide = (ROOT / "docs/guide.md").read_text()
+@pytest.mark.parametrize("page", ["guide.md", "numpy.md"])
+def test_the_guides_programs_print_what_they_say(page):
+    guide = (ROOT / "docs" / page).read_text()
     source = "".join(re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M))
     promised = re.findall(r"print\(.*\)  # (.*)", source)
     assert promised
