@@ -1,5 +1,6 @@
 """Tests that take `cluster` or `device` run against a real worker process on each backend here."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs CuPy and a GPU"))
+
+
+def pytest_collection_finish():
+    """The checks for leaks collect garbage often, and need not look at modules and test items."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
