@@ -139,3 +139,13 @@ def test_every_public_name_and_argument_is_still_there(old, new):
         was_required = {each for each, _, required in parameters if required}
         is_required = {each for each, kind, required in now[name] if required and "VAR" not in kind}
         assert is_required <= was_required or not parameters, name
+
+
+def test_a_compiled_function_runs_plainly_on_an_old_worker(old, new, workers):
+    addresses = [version.start_worker(workers).address for version in (new, old)]
+    step = tt.compile(lambda x, lr: x.sub_(x * lr).sum())
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        for device in (cluster.devices[1], cluster.sharded()):
+            x = tt.full((4,), 8.0, device=device)
+            assert [step(x, lr).item() for lr in (0.5, 0.75)] == [16, 4]
+            assert "too old" in step.explain(x, 0.5)

@@ -169,21 +169,23 @@ def arguments(seed, call, device):
     ]
     passed = []
     for _ in range(3):
-        start = rng.choice([0, 0, 1, call % 4])
+        start = rng.choice([0, 0, 1, call % 4 if seed % 8 == 0 else 2])
         view = rng.choice(owners)[start : start + rows]
         passed.append(rng.choice([view, view, view.T, view[:, 0], view[::-1]]))
     return owners, passed
 
 
-def check(seed, device, calls=3):
+def check(seed, device, plain_device=None, calls=3):
+    """A GPU spends most of its time compiling, which a `plain_device` with NumPy lessens."""
+
     def function(tensors, number):
         return Builder(seed, tensors, number).run()
 
     compiled = tt.compile(function)
     outcomes = []
     for call in range(calls):
-        for run in (function, compiled):
-            owners, passed = arguments(seed, call, device)
+        for run, where in ((function, plain_device or device), (compiled, device)):
+            owners, passed = arguments(seed, call, where)
             results = run(passed, 0.5 * (call + 1))
             if call == 1:
                 results[0].zero_()  # Shows what it is an alias of.

@@ -20,6 +20,7 @@ from teletensor_protocol.messages import published as p
 from teletensor_protocol.ops import TABLE, Spec
 from teletensor_worker.backends.cpu.backend import NumpyBackend
 from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.workspace import PAUSED
 from teletensor_worker.runtime import headroom
 from teletensor_worker.server.core import Core, Delivery, Policy
 
@@ -119,8 +120,9 @@ class Rig(contextlib.ExitStack):
 
     def work(self):
         self.core.retry_sends()
-        while job := self.core.take():
-            self.core.finish(job, self._run(job))
+        while (job := self.core.take()) or self.core.is_compiling:
+            if job:
+                self.core.finish(job, self._run(job))
 
     def wait(self, seconds):
         self.now += seconds
@@ -150,6 +152,8 @@ class Rig(contextlib.ExitStack):
             raise
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        if outcome is PAUSED:
+            return outcome
         result = outcome.result
         self.counts[getattr(result, "kind", "succeeded")] += 1
         if isinstance(result, m.Failure):
@@ -167,6 +171,8 @@ class Rig(contextlib.ExitStack):
         details = f"{failure.message}\n{_describe(request)}"
         if failure.kind == "internal":
             self.find(f"{_name(request)} raised {failure.message.split(':')[0]}", details)
+        elif not isinstance(request, m.Call):
+            return
         elif "scratch" in failure.message and not Planner(self.backend).plan(request[0]).heavy:
             self.find(f"{failure.op} asked for huge scratch with no cap on it", details)
 

@@ -10,6 +10,7 @@ from teletensor_worker.runtime.memory import Allocator
 from tests.fuzz import calls
 from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder
+from tests.fuzz.programs import fuzz_programs
 
 
 def run(fuzzer, episodes):
@@ -36,6 +37,12 @@ def test_files_and_published_tensors():
     report = run(fuzz_data, 2)
     assert not report.findings
     assert all(report.counts[kind] for kind in ("ReadFile", "CommitFile", "BorrowVersion"))
+
+
+def test_programs():
+    report = run(fuzz_programs, 2)
+    assert not report.findings
+    assert all(report.counts[kind] for kind in ("RunProgram", "ExplainProgram", "invalid", "same"))
 
 
 def test_every_row_can_be_fuzzed():

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from teletensor._base import sites
 from teletensor._base.errors import Error
-from teletensor._base.symbolic import Symbol
+from teletensor._base.symbolic import is_open_float
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
@@ -97,9 +97,7 @@ def as_int(value: Any, what: str) -> int:
 def as_float(value: Any, what: str) -> float:
     if not isinstance(value, float | int | numbers.Real):
         raise TypeError(f"{what} must be a real number, not {type(value).__name__}")
-    if type(value) is Symbol and value.tape.is_open and isinstance(value, float):
-        return value
-    return float(value)
+    return value if is_open_float(value) else float(value)
 
 
 def as_bool(value: Any, what: str) -> bool:

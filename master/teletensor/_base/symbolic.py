@@ -10,7 +10,7 @@ import math
 import operator
 import secrets
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -203,6 +203,11 @@ def _computed(function: Callable[..., Any], *operands: Any) -> Any:
     place = tapes[0].apply(function, *operands)
     is_real = type(tapes[0].values[place]) in (int, *FLOATS)
     return Symbol(tapes[0], place) if is_real else tapes[0].guard(place)
+
+
+def is_open_float(value: object) -> TypeGuard[float]:
+    """Whether it is a float of a trace under way, which `float()` would pin."""
+    return type(value) is Symbol and value.tape.is_open and issubclass(value.__class__, float)
 
 
 def settled(value: Any) -> Any:

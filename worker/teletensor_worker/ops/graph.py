@@ -5,8 +5,7 @@ of the others. Every value starts at an address that is a multiple of ALIGNMENT.
 aliases, so a node may run at any point after those that make what it reads.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 from teletensor_protocol.dtypes import DType, Number
@@ -67,13 +66,14 @@ class Graph(NamedTuple):
     inputs: int  # How many there are.
     results: frozenset[int]  # What the caller gets. These must reach memory, laid out as they are.
     updates: Mapping[int, int]  # So must these, each of which ends up in the input that it maps to.
+    versions: Collection[int] = ()  # What writes to inputs made. These may be placed in the inputs.
 
 
 class Fused(NamedTuple):
     """Generated kernels that stand for some nodes. They never wait for the device.
 
-    `prepare` is called once, on the serving thread, when all of `compiling` are done. What it
-    returns takes the addresses at which `writes` and then `reads` start, and then `parameters`.
+    `prepare` is called once, on the serving thread. What it returns
+    takes the addresses at which `writes` and then `reads` start, and then `parameters`.
     """
 
     label: str  # For `explain`.
@@ -81,7 +81,6 @@ class Fused(NamedTuple):
     reads: tuple[int, ...]
     parameters: tuple[int, ...]
     prepare: Callable[[], Callable[..., None]]
-    compiling: Sequence[Future[tuple[str, bytes]]] = ()
     # Pairs of (written, read) values. It writes only a part of the first, which must therefore
     # start out with the bytes of the second, whether or not they share a place.
     patches: tuple[tuple[int, int], ...] = ()

@@ -52,7 +52,7 @@ def flatten(value: object) -> Flat:
 
 def _flatten(
     items: Any,
-    key: list[Hashable],
+    key: list[Any],
     tensors: list[Tensor],
     floats: list[float],
     places: dict[int, int],
@@ -108,7 +108,7 @@ def overlaps(tensors: list[Tensor]) -> Hashable:
     return frozenset(found)
 
 
-def by_value(item: Any) -> Hashable:
+def by_value(item: Any) -> object:
     """Or by identity, if it has no value that we can compare."""
     if isinstance(item, np.ndarray):
         return type(item), item.dtype, item.shape, hashlib.blake2b(item.tobytes()).digest()
@@ -116,10 +116,11 @@ def by_value(item: Any) -> Hashable:
         return slice, *map(by_value, (item.start, item.stop, item.step))
     if type(item) in (set, frozenset):
         return type(item), frozenset(map(exactly, item))
-    if dataclasses.is_dataclass(item) and type(item).__eq__ is not object.__eq__:
+    has_value = cast(object, type(item).__eq__) is not object.__eq__
+    if dataclasses.is_dataclass(item) and has_value:
         fields = (getattr(item, field.name, None) for field in dataclasses.fields(item))
         return type(item), *map(_shallow, fields)
-    if type(item).__eq__ is object.__eq__ and type(item).__weakrefoffset__:
+    if not has_value and type(item).__weakrefoffset__:
         return weakref.ref(item)  # So that a compiled method does not keep its object alive.
     try:
         hash(item)

@@ -45,13 +45,16 @@ class _Function:
 
 
 class Launch:
-    """A launch with its arguments laid out once. A call supplies only those that were `Late`."""
+    """A launch with its arguments laid out once. A call supplies only those that were `Late`.
 
-    __slots__ = ("_fill", "_keep", "_start")
+    Only its first call waits for the compiler, so kernels that are prepared together compile so.
+    """
+
+    __slots__ = ("_fill", "_keep", "_load", "_settings", "_start")
 
     def __init__(
         self,
-        function: _Function,
+        load: Callable[[], _Function],
         blocks: int,
         threads: int,
         shared_bytes: int,
@@ -70,17 +73,20 @@ class Launch:
                 starts.append(len(data))
                 data += _bytes_of(arg)
         pointers = np.array(starts, np.int64) + np.frombuffer(data, np.uint8).ctypes.data
-        self._keep = function, pointers, args
+        self._keep: list[object] = [pointers, args]
         self._fill = functools.partial(late.pack_into, data, 0)
-        self._start = functools.partial(
-            driver.launchKernel if blocks else lambda *_: None,
-            *(function.loaded.ptr, blocks, 1, 1, threads, 1, 1),
-            *(shared_bytes, stream, pointers.ctypes.data, 0),
-        )
+        self._start: Callable[[], None] | None = None if blocks else lambda: None
+        self._load = load
+        self._settings = blocks, 1, 1, threads, 1, 1, shared_bytes, stream, pointers.ctypes.data, 0
+
+    def _loaded(self) -> Callable[[], None]:
+        self._keep.append(function := self._load())
+        self._start = functools.partial(driver.launchKernel, function.loaded.ptr, *self._settings)
+        return self._start
 
     def __call__(self, *values: int | float | bytes) -> None:
         self._fill(*values)
-        self._start()
+        (self._start or self._loaded())()
 
 
 def _bytes_of(arg: Argument) -> bytes:
@@ -113,6 +119,8 @@ class Gpu:
         self.stream = _stream(device.id)
         self.stream.use()
         self.watch = NO_WATCH  # The error flags that the running op tests and may raise.
+        # While this is a list, `prepare` adds to it what first calls would wait for.
+        self.awaited: list[Future[tuple[str, bytes]]] | None = None
         self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "compiler")
         self._cubins = functools.lru_cache(_CACHED_CUBINS)(self._start_compiling)
         # Written kernels are few, and stay. A generated one lasts as long as its launches.
@@ -154,8 +162,14 @@ class Gpu:
         shared_bytes: int = 0,
     ) -> Launch:
         """Does all of a launch that need not be done again. Keep it while a graph holds it."""
-        function, blocks = self._function(kernel, shared_bytes), min(blocks, self.max_blocks)
-        return Launch(function, blocks, threads, shared_bytes, self.stream.ptr, args)
+        if blocks and kernel not in self._written and kernel not in self._generated:
+            compiling = self.compile(kernel)
+            if self.awaited is not None:
+                self.awaited.append(compiling)
+        load = functools.partial(self._function, kernel, shared_bytes)
+        return Launch(
+            load, min(blocks, self.max_blocks), threads, shared_bytes, self.stream.ptr, args
+        )
 
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
         """Records what `work` queues, without running it. Returns a function that replays it.

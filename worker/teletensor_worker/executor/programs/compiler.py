@@ -16,7 +16,6 @@ from teletensor_worker.executor.programs.replay import Replayer, Stage, is_worth
 from teletensor_worker.executor.programs.schedule import Binder, Launch
 from teletensor_worker.executor.programs.values import to_values
 from teletensor_worker.ops.fusion import fuse
-from teletensor_worker.ops.graph import Fused
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
@@ -91,14 +90,15 @@ class Compiler:
         launches = []
         deadline = time.monotonic() + TURN_SECONDS
         for number, task in enumerate(placement.tasks):
-            for compiling in task.compiling if type(task) is Fused else ():
-                if not compiling.done():
-                    yield compiling
             launches.append(binder.bind(task, number))
             if time.monotonic() > deadline:
                 yield None
                 deadline = time.monotonic() + TURN_SECONDS
-        return Schedule(backend.gpu, definition, placement, launches)
+        schedule = Schedule(backend.gpu, definition, placement, launches)
+        for compiling in binder.awaited:
+            if not compiling.done():
+                yield compiling
+        return schedule
 
 
 def _passes(definition: Definition, arrangement: Arrangement, gpu: "Gpu | None") -> Placement:

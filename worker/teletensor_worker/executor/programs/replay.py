@@ -128,14 +128,17 @@ class Replayer:
         self._shuttled: dict[int, int] = {}  # Where in the stage each of these buffers goes.
         self._is_captured: list[bool] = []
         self._steps: list[tuple[Launch | None, Run]] = []
-        self._copy_in = self._copy_out = _no_copies
+        self._copy_in: Callable[[Sequence[int]], None] = _no_copies
+        self._copy_out = self._copy_in
         self._captured_at = self._scratch_start = 0
         self._is_given_up = False
 
     def first_run(self) -> Iterator[tuple[Launch, Run]]:
-        from teletensor_worker.backends.cuda.replay import Scratch
+        from teletensor_worker.backends.cuda import flags, replay
 
-        scratch, sizes = Scratch(), []
+        for kernel in (*flags.variants(), *replay.variants()):
+            self._gpu.compile(kernel)  # To be ready for the second run.
+        scratch, sizes = replay.Scratch(), []
         for launch in self._launches:
 
             def run(frame: Frame, launch: Launch = launch) -> None:

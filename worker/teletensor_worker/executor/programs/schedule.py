@@ -1,6 +1,7 @@
 """A compiled program: launches in order, each of which knows where its operands lie."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from teletensor_protocol import codec, dtypes
@@ -48,15 +49,23 @@ class Binder:
     """Makes a placement's tasks into launches. Only the serving thread may use it."""
 
     def __init__(self, planner: Planner, placement: Placement, inputs: int, results: int) -> None:
+        self.awaited: list[Future[tuple[str, bytes]]] = []  # Its kernels that are compiling.
         self._planner = planner
         self._backend = planner.backend
         self._placement = placement
         self._arena = inputs + results
 
     def bind(self, task: Task, number: int) -> Launch:
-        launch = self._bind(task)
-        if launch.can_fail and self._backend.gpu is not None:
-            launch = launch._replace(run=_naming_step(self._backend.gpu, number, launch.run))
+        gpu = self._backend.gpu
+        if gpu is None:
+            return self._bind(task)
+        gpu.awaited = self.awaited
+        try:
+            launch = self._bind(task)
+        finally:
+            gpu.awaited = None
+        if launch.can_fail:
+            launch = launch._replace(run=_naming_step(gpu, number, launch.run))
         return launch
 
     def _bind(self, task: Task) -> Launch:
@@ -68,7 +77,7 @@ class Binder:
             places = [self._where(value) for value in (*task.writes, *task.reads)]
             operands = [*places, *(Parameter(dtypes.int64, at) for at in task.parameters)]
             run = _by_address(task.prepare(), operands)
-            traits = True, task.can_fail, task.guarded, task.label
+            traits = True, task.can_fail, task.guarded, f"fused: {task.label}"
             return Launch(run, "fused ops", task.site, reads, writes, task.parameters, *traits)
         plan = self._plan(task)
         kernel = plan.kernel

@@ -113,7 +113,9 @@ def to_values(definition: Definition, arrangement: Arrangement) -> Values:
     outputs = tuple(latest.get(value, value) for value in definition.outputs)
     updates = {new: value for value, new in latest.items() if value < definition.inputs}
     nodes = drop_dead(renamer.nodes, {*outputs, *updates})
-    graph = Graph(nodes, renamer.sizes, definition.inputs, frozenset(outputs), updates)
+    graph = Graph(
+        nodes, renamer.sizes, definition.inputs, frozenset(outputs), updates, renamer.versions
+    )
     return Values(graph, outputs, renamer.versions)
 
 

@@ -73,8 +73,10 @@ def _may_fail(node: Node, built: lowering.Builder) -> bool:
 
 
 def _generate(task: Loops, graph: Graph, gpu: "Gpu") -> Fused:
-    is_watched = any(value in graph.updates for value in task.writes)
+    is_watched = any(value in graph.updates or value in graph.versions for value in task.writes)
     launches = Launches([task.loops], None, gpu.multiprocessors, is_watched)
+    for kernel in launches.kernels:
+        gpu.compile(kernel)
     slots, writes = list(launches.slots), task.writes
     return Fused(
         label=", ".join(task.names),
@@ -82,7 +84,6 @@ def _generate(task: Loops, graph: Graph, gpu: "Gpu") -> Fused:
         reads=tuple(slot for slot in slots[len(writes) :] if slot >= 0),
         parameters=tuple(_FIRST_PARAMETER - slot for slot in slots if slot < 0),
         prepare=lambda: launches.prepare(gpu),
-        compiling=[gpu.compile(kernel) for kernel in launches.kernels],
         patches=() if task.base is None else ((writes[0], task.base),),
         may_share=tuple(_may_share(task, graph)),
         guarded=is_watched,

@@ -1,0 +1,89 @@
+"""The worker's passes, with no device and no connection."""
+
+import random
+
+from teletensor_protocol import codec, dtypes
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.messages import Signature
+from teletensor_protocol.messages import programs as m
+from teletensor_worker.executor.programs.arrangement import Shift, arrange
+from teletensor_worker.executor.programs.definition import Definition
+from teletensor_worker.executor.programs.placement import place
+from teletensor_worker.executor.programs.values import to_values
+
+ROW = Layout.contiguous(dtypes.int32, (256,))
+HEAD, TAIL = (ROW._replace(offset=start, shape=(255,)) for start in (0, 1))
+
+
+def step(op, *views, into=None, **attrs):
+    """Each view is a value's number, or that with a layout."""
+    *views, target = [(x, ROW) if type(x) is int else x for x in (*views, into)]
+    signature = Signature(op, tuple(layout for _, layout in views), target and target[1], attrs)
+    return m.Step(codec.pack(signature), tuple(at for at, _ in views), target and target[0], 0)
+
+
+def defined(steps, outputs=(), inputs=1):
+    sizes = (ROW.nbytes,) * inputs
+    return Definition(m.DefineProgram(1, sizes, (), 0, outputs, len(steps), tuple(steps)))
+
+
+def placed(steps, outputs=()):
+    values = to_values(defined(steps, outputs), ())
+    return place(values, values.graph.nodes)
+
+
+def names(placement):
+    return [task.op.name for task in placement.tasks]
+
+
+def test_dead_steps_go_unless_they_can_fail():
+    steps = [step("neg", 0), step("abs", 0), step("floor_divide", 1, 0), step("square", 0)]
+    assert names(placed(steps, (4,))) == ["neg", "floor_divide", "square"]
+
+
+def test_a_write_that_is_overwritten_is_dead():
+    assert names(placed([step("neg", 0), step("abs", 0, into=1)], (1,))) == ["abs"]
+
+
+def test_a_chain_runs_in_its_result():
+    placement = placed([step("neg", value) for value in range(100)], (100,))
+    assert (placement.arena, len(placement.tasks)) == (0, 100)
+
+
+def test_writes_to_an_input_stay_in_place():
+    placement = placed([step("neg", 0, into=0), step("abs", (0, HEAD), into=(0, HEAD))])
+    assert (placement.arena, names(placement)) == (0, ["neg", "abs"])
+
+
+def test_only_the_view_that_a_write_would_trample_is_copied():
+    placement = placed([step("neg", (0, HEAD), into=(0, TAIL))])
+    assert (placement.arena, names(placement)) == (ROW.nbytes, ["copy", "neg"])
+
+
+def test_temporaries_that_live_together_never_share_bytes():
+    rng, steps, lengths = random.Random(0), [], [256]
+    for count in range(1, 400):
+        sources = [max(count - rng.randint(1, 12), 0) for _ in range(2)]
+        views = [(at, ROW._replace(shape=(rng.randint(1, lengths[at]),))) for at in sources]
+        steps.append(step("cat", *views, (0, ROW), dim=0))
+        lengths.append(sum(layout.shape[0] for _, layout in views) + 256)
+    placement = placed(steps, (399,))
+    last_read = {value: at for at, task in enumerate(placement.tasks) for value in task.reads}
+    live, most = {}, 0
+    for at, task in enumerate(placement.tasks[:-1]):
+        (value,) = task.writes
+        start = placement.offsets[placement.places[value] - 2]
+        live = {old: span for old, span in live.items() if last_read[old] >= at}
+        span = range(start, start + 4 * lengths[value])
+        assert all(span.stop <= old.start or old.stop <= span.start for old in live.values())
+        live[value] = span
+        most = max(most, sum(map(len, live.values())))
+    assert most <= placement.arena < 2 * most
+
+
+def test_inputs_join_only_if_they_overlap_and_one_is_written():
+    reading, writing = (defined([step("add", 0, 1, into=into)], inputs=2) for into in (None, 0))
+    assert arrange(reading, (7, 7), (0, 16)) == ((), [0, 16])
+    assert arrange(writing, (7, 7), (0, 1024)) == ((), [0, 1024])
+    assert arrange(writing, (7, 7), (48, 32))[0] == (Shift(0, 1, 16), Shift(1, 1, 0))
+    assert arrange(reading, (7, 8), (0, 20)) == ((Shift(1, 1, 4),), [0, 16])
