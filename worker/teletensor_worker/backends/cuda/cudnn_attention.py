@@ -138,4 +138,4 @@ def _plan(
 
     widths = tuple(x.shape[1::2] for x in layouts[:3])
     cache = _kernel_cache(library, names, len(outputs), layouts[0].dtype, widths, scoring)
-    return library.plan(layouts, outputs, describe, kernel_cache=cache)
+    return library.plan(layouts, outputs, describe)

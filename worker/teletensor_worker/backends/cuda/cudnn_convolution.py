@@ -47,7 +47,8 @@ def prepare(
     tf32: bool,
 ) -> Callable[[Sequence[Array]], None] | None:
     """A function of a row's two inputs and its output, which have `shapes`, if cuDNN has one."""
-    if dtype not in dtypes.FLOATING or not (library := cudnn.library(gpu)):
+    # The frontend gives cuDNN its scaling factors as floats, which in float64 it reads as doubles.
+    if dtypes.widen_half(dtype) != dtypes.float32 or not (library := cudnn.library(gpu)):
         return None
     layouts = [_packed(dtype, shape, channels_last) for shape in shapes]
     described = layouts
