@@ -9,6 +9,7 @@ from teletensor import array_api as array_api
 from teletensor import fft as fft
 from teletensor import linalg as linalg
 from teletensor import nn as nn
+from teletensor import special as special
 from teletensor._base.errors import AuthenticationError as AuthenticationError
 from teletensor._base.errors import ConnectError as ConnectError
 from teletensor._base.errors import DownloadWarning as DownloadWarning
@@ -17,6 +18,7 @@ from teletensor._base.errors import OutOfMemoryError as OutOfMemoryError
 from teletensor._base.errors import ProtocolError as ProtocolError
 from teletensor._base.errors import RemoteError as RemoteError
 from teletensor._base.errors import WorkerLostError as WorkerLostError
+from teletensor._base.missing import refusing_others as _refusing_others
 from teletensor._cluster.cluster import Cluster as Cluster
 from teletensor._cluster.connect import connect as connect
 from teletensor._cluster.dask import on_dask as on_dask
@@ -37,8 +39,10 @@ from teletensor._methods import Methods as _Methods
 from teletensor._ops.functions import *
 from teletensor._published import Published as Published
 from teletensor._sharded.joining import from_shards as from_shards
+from teletensor.nn._top_level import *
 
 __version__ = "0.1.0"
 
 _add_methods(_Methods)
 _set_opener(_open_default)
+_refusing_others(globals())

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-from teletensor._base import sites
+from teletensor._base import missing, sites
 from teletensor._base.errors import Error
 from teletensor._base.symbolic import is_open_float
 from teletensor_protocol import dtypes
@@ -40,6 +40,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     name = function.__name__.removeprefix("__").removesuffix("__")
     takes_many = function.__code__.co_flags & inspect.CO_VARARGS
     run = _with_named_varargs(function) if takes_many else function
+    if "device" in inspect.signature(function).parameters:
+        run = _with_idle_options(run)
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -54,7 +56,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
                 raise ValueError(*error.args) from None
             raise
         except AttributeError as error:
-            if error.name != "_data":
+            given = any(error.obj is each for each in _flat([*args, *kwargs.values()]))
+            if error.name != "_data" and (isinstance(error.obj, Shaped) or not given):
                 raise
             kind = type(error.obj).__name__
             raise TypeError(f"{name}: expected a Tensor, not {kind}; see tt.tensor()") from None
@@ -78,8 +81,23 @@ def _with_named_varargs(function: Callable[..., R]) -> Callable[..., R]:
     return run
 
 
+def _with_idle_options(function: Callable[..., R]) -> Callable[..., R]:
+    """PyTorch's functions that make a tensor have these. They may be given, if they are off."""
+
+    def run(*args: Any, requires_grad: bool = False, pin_memory: bool = False, **kwargs: Any) -> R:
+        if requires_grad or pin_memory:
+            raise ValueError(f"there is no autograd and no pinned memory here{missing.ADVICE}")
+        return function(*args, **kwargs)
+
+    return run
+
+
+def _flat(args: list[Any]) -> list[Any]:
+    return [x for arg in args for x in ([arg, *arg] if isinstance(arg, list | tuple) else [arg])]
+
+
 def _shapes(args: list[Any]) -> str:
-    flat = [each for arg in args for each in (arg if isinstance(arg, list | tuple) else [arg])]
+    flat = _flat(args)
     shown = [f"{x.dtype} {x.shape}" for x in flat if isinstance(x, Shaped)]
     if len(shown) > _MAX_SHAPES_SHOWN:
         shown[_MAX_SHAPES_SHOWN:] = ["..."]

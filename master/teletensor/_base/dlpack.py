@@ -85,6 +85,8 @@ class _Producer:
 
 def as_array(producer: Any) -> HostArray:
     """A view of another library's array, or the copy that it makes here if it is on a GPU."""
+    if hasattr(producer, "resolve_neg"):  # A capsule has no place for PyTorch's lazy signs.
+        producer = producer.detach().resolve_conj().resolve_neg()
     elsewhere = {} if producer.__dlpack_device__()[0] == CPU[0] else {"dl_device": CPU}
     try:
         capsule = producer.__dlpack__(max_version=(1, 0), **elsewhere)

@@ -19,6 +19,8 @@ def as_dtype(dtype: Any) -> DType:
     try:
         return dtypes.BY_NAME[dtypes.NAMES[np.dtype(dtype).newbyteorder("=")]]
     except (KeyError, TypeError):
+        if type(dtype).__module__ == "torch" and (name := str(dtype)[6:]) in dtypes.BY_NAME:
+            raise TypeError(f"{dtype} is PyTorch's dtype; use tt.{name}") from None
         raise TypeError(
             f"the dtype must be one of {', '.join(dtypes.BY_NAME)}; not {dtype}"
         ) from None

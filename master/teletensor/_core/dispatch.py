@@ -117,6 +117,8 @@ def placement(device: object) -> Placement:
     """What a `device=` argument means."""
     if device is None:
         return defaults.default_cluster().devices[0]
+    if isinstance(device, int | np.integer):
+        raise TypeError(f"a device is not a number; use cluster.devices[{device}]")
     if not isinstance(device, Placement):
         raise TypeError(
             f"a device must come from cluster.devices or x.device, not {device!r}; to bring values "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from teletensor._base import missing
 from teletensor._base.args import Shaped, as_dim, public
 from teletensor._client import recording
 from teletensor._core.backing import Backing, Placement
@@ -22,6 +23,24 @@ if TYPE_CHECKING:
     from teletensor._methods import Methods as _Methods
 else:
     _Methods = Shaped
+
+
+class ElementCount(int):
+    """What `x.size` is: an int, which gives the shape or one size of it when it is called."""
+
+    _shape: Shape
+
+    @overload
+    def __call__(self) -> Shape: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Shape | int:
+        if dim is not None and not self._shape:
+            raise IndexError("size: a tensor of rank 0 has no dimensions")
+        return self._shape if dim is None else self._shape[as_dim(dim, len(self._shape))]
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
 
 
 class Tensor(_Methods):
@@ -78,9 +97,12 @@ class Tensor(_Methods):
         return len(self._data.layout.shape)
 
     @property
-    def size(self) -> int:
-        """The number of elements, as in NumPy."""
-        return math.prod(self._data.layout.shape)
+    def size(self) -> ElementCount:
+        """The number of elements, as in NumPy. `size()` and `size(dim)` are as in PyTorch."""
+        shape = self._data.layout.shape
+        count = ElementCount(math.prod(shape))
+        count._shape = shape
+        return count
 
     @property
     def nbytes(self) -> int:
@@ -89,7 +111,7 @@ class Tensor(_Methods):
 
     def numel(self) -> int:
         """The number of elements."""
-        return self.size
+        return math.prod(self._data.layout.shape)
 
     def dim(self) -> int:
         """The number of dimensions."""
@@ -134,6 +156,11 @@ class Tensor(_Methods):
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
+
+    if not TYPE_CHECKING:  # Or a type checker would take any name.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            missing.refuse("'Tensor' object", name, self)
 
     def __hash__(self) -> int:
         return id(self)

@@ -10,6 +10,8 @@ from teletensor._base import host
 from teletensor._base.args import public
 from teletensor._core.dispatch import Value
 from teletensor._core.tensor import Tensor
+from teletensor._ops.creation import full
+from teletensor._ops.dtype_info import result_type
 from teletensor._ops.operators import compute, in_place, operator, update
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
@@ -67,6 +69,13 @@ def _factor(factor: Number, what: str, *operands: Value) -> Number:
     return bool(number) if kind is dtypes.Kind.BOOL else number
 
 
+def _first(input: Value, other: Value) -> Value:
+    """Of two numbers the first is made a tensor, in the dtype that they have in common."""
+    if isinstance(input, Tensor) or not isinstance(input, Number) or not isinstance(other, Number):
+        return input
+    return full((), input, dtype=result_type(input, other))
+
+
 def _sum(op: Op, input: Value, other: Value, alpha: Number) -> tuple[Op, tuple[Value, ...]]:
     """The row for `add` or `sub` with this `alpha`, and its operands after the first."""
     if type(alpha) is int and alpha == 1:
@@ -81,20 +90,20 @@ def _sum(op: Op, input: Value, other: Value, alpha: Number) -> tuple[Op, tuple[V
 def add(input: Value, other: Value, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
     op, rest = _sum(rows.add, input, other, alpha)
-    return compute(op, input, *rest, out=out)
+    return compute(op, _first(input, other), *rest, out=out)
 
 
 @public
 def sub(input: Value, other: Value, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
     op, rest = _sum(rows.sub, input, other, alpha)
-    return compute(op, input, *rest, out=out)
+    return compute(op, _first(input, other), *rest, out=out)
 
 
 @public
 def mul(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
     """`input * other`."""
-    return compute(rows.mul, input, other, out=out)
+    return compute(rows.mul, _first(input, other), other, out=out)
 
 
 @public
@@ -102,13 +111,13 @@ def div(
     input: Value, other: Value, *, rounding_mode: Rounding = None, out: Tensor | None = None
 ) -> Tensor:
     """`input / other`, perhaps rounded. Without rounding, integers are divided as float32."""
-    return compute(_division(rounding_mode), input, other, out=out)
+    return compute(_division(rounding_mode), _first(input, other), other, out=out)
 
 
 @public
 def floor_divide(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
     """`input // other`, rounded towards minus infinity."""
-    return compute(rows.floor_divide, input, other, out=out)
+    return compute(rows.floor_divide, _first(input, other), other, out=out)
 
 
 @public
@@ -234,7 +243,7 @@ class Methods:
     div = div
     __itruediv__ = in_place(rows.div)
     __truediv__ = operator(rows.div)
-    __rtruediv__ = operator(rows.div, reflected=True)
+    __rtruediv__ = __rdiv__ = operator(rows.div, reflected=True)
 
     floor_divide = floor_divide
     floor_divide_ = __ifloordiv__ = in_place(rows.floor_divide)

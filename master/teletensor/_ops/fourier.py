@@ -209,6 +209,110 @@ def irfftn(
     return irfft(_along_each(input, steps, norm, inverse=True), n, last, norm, out=out)
 
 
+@public
+def hfftn(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = None,
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`fftn` of a Hermitian signal, given its first half along the last `dim`."""
+    return irfftn(conj(input), s, dim, _OPPOSITE[_as_norm(norm)], out=out)
+
+
+@public
+def ihfftn(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = None,
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of `hfftn`."""
+    return deliver([conj(rfftn(input, s, dim, _OPPOSITE[_as_norm(norm)]))], out)[0]
+
+
+@public
+def fft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`fftn`, by default of the last two dimensions."""
+    return fftn(input, s, dim, norm, out=out)
+
+
+@public
+def ifft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`ifftn`, by default of the last two dimensions."""
+    return ifftn(input, s, dim, norm, out=out)
+
+
+@public
+def rfft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`rfftn`, by default of the last two dimensions."""
+    return rfftn(input, s, dim, norm, out=out)
+
+
+@public
+def irfft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`irfftn`, by default of the last two dimensions."""
+    return irfftn(input, s, dim, norm, out=out)
+
+
+@public
+def hfft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`hfftn`, by default of the last two dimensions."""
+    return hfftn(input, s, dim, norm, out=out)
+
+
+@public
+def ihfft2(
+    input: Tensor,
+    s: Size | None = None,
+    dim: Dims = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`ihfftn`, by default of the last two dimensions."""
+    return ihfftn(input, s, dim, norm, out=out)
+
+
 def _frequencies(cycles: Tensor, n: int, d: float, dtype: DTypeLike | None) -> Tensor:
     chosen = new(n, dtype)["dtype"]
     require(chosen, dtypes.INEXACT)

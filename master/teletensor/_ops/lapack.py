@@ -59,12 +59,12 @@ class EigResult(NamedTuple):
     eigenvectors: Tensor
 
 
-def _transposed(x: Tensor) -> Tensor:
+def transposed(x: Tensor) -> Tensor:
     """Anything less than a matrix is left for the op's rule to refuse."""
     return x.mT if len(x._data.layout.shape) > 1 else x
 
 
-def _holds_vectors(A: Tensor, B: Tensor) -> bool:
+def holds_vectors(A: Tensor, B: Tensor) -> bool:
     shape = B._data.layout.shape
     return len(shape) == 1 or shape == A._data.layout.shape[:-1]
 
@@ -85,12 +85,12 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None)
     `B` is taken as vectors if it has one dimension, or the shape `A.shape[:-1]`.
     """
     A, B = as_tensors([A, B])
-    if _holds_vectors(A, B):
-        A = A if as_bool(left, "left") else _transposed(A)
+    if holds_vectors(A, B):
+        A = A if as_bool(left, "left") else transposed(A)
         return deliver([_solve(rows.solve, A, B.unsqueeze(-1)).squeeze(-1)], out)[0]
     if as_bool(left, "left"):
         return deliver([_solve(rows.solve, A, B)], out)[0]
-    return deliver([_solve(rows.solve, _transposed(A), _transposed(B)).mT], out)[0]
+    return deliver([_solve(rows.solve, transposed(A), transposed(B)).mT], out)[0]
 
 
 @public
@@ -112,7 +112,7 @@ def solve_triangular(
     if as_bool(left, "left"):
         X = _solve(rows.solve_triangular, A, B, upper=upper, unitriangular=unit)
     else:
-        A, B = _transposed(A), _transposed(B)
+        A, B = transposed(A), transposed(B)
         X = _solve(rows.solve_triangular, A, B, upper=not upper, unitriangular=unit).mT
     return deliver([X], out)[0]
 
@@ -129,7 +129,7 @@ def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return inv(input, out=out)
 
 
-def _default_rtol(A: Tensor) -> float:
+def default_rtol(A: Tensor) -> float:
     dtype, _, shape, _ = A._data.layout
     precision = np.finfo(dtype if dtype in rows.DTYPES else dtypes.float32)
     return float(precision.eps) * max(shape[-2:], default=0)
@@ -148,10 +148,10 @@ def lstsq(
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
     A, B = as_tensors([A, B])
-    rcond = _default_rtol(A) if rcond is None else as_float(rcond, "rcond")
+    rcond = default_rtol(A) if rcond is None else as_float(rcond, "rcond")
     if rcond < 0:  # LAPACK's way to ask for the machine's precision
-        rcond = _default_rtol(A) / max(1, *A.shape[-2:])
-    vectors = _holds_vectors(A, B)
+        rcond = default_rtol(A) / max(1, *A.shape[-2:])
+    vectors = holds_vectors(A, B)
     solution, *rest = call(rows.lstsq, [A, B.unsqueeze(-1) if vectors else B], {"rcond": rcond})
     return LstsqResult(solution.squeeze(-1) if vectors else solution, *rest)
 
@@ -177,7 +177,7 @@ def pinv(
     atol = 0.0 if atol is None else atol
     if rtol is None:
         unset = atol <= 0 if isinstance(atol, Tensor) else as_float(atol, "atol") <= 0
-        rtol = unset * _default_rtol(A)
+        rtol = unset * default_rtol(A)
     return deliver(
         call(rows.pinv, [A, atol, rtol], {"hermitian": as_bool(hermitian, "hermitian")}), out
     )[0]
@@ -202,7 +202,7 @@ def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Te
     It reads only that triangle of `A`. A matrix that is not positive-definite is an error.
     """
     if as_bool(upper, "upper"):
-        return deliver([call(rows.cholesky, [_transposed(A)])[0].mT], out)[0]
+        return deliver([call(rows.cholesky, [transposed(A)])[0].mT], out)[0]
     return deliver(call(rows.cholesky, [A]), out)[0]
 
 
@@ -212,7 +212,7 @@ def cholesky_solve(
 ) -> Tensor:
     """The X for which `A @ X = input`, where `input2` is the Cholesky factor of A."""
     input, input2 = as_tensors([input, input2])
-    adjoint = _transposed(input2).conj()
+    adjoint = transposed(input2).conj()
     first, second = (adjoint, input2) if as_bool(upper, "upper") else (input2, adjoint)
     return deliver(
         [solve_triangular(second, solve_triangular(first, input, upper=False), upper=True)], out

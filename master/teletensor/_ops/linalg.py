@@ -110,7 +110,10 @@ def _add_product(
     alpha: Number,
     target: Tensor | None = None,
 ) -> Tensor:
-    """`beta * input + alpha * multiply(a, b)`. As in BLAS, 0 times a term is 0, even for NaN."""
+    """`beta * input + alpha * multiply(a, b)`. As in BLAS, 0 times a term is 0, even for NaN.
+
+    PyTorch's `addr` is no BLAS call, and passes on a NaN of its vectors whatever `alpha` is.
+    """
     input, a, b = as_tensors([input, a, b])
     dtype = common_dtype([Spec.of(x._data.layout) for x in (input, a, b)])
     beta, alpha = (host.as_element(number, dtype) for number in (beta, alpha))
@@ -124,7 +127,7 @@ def _add_product(
     if broadcast(input.shape, product.shape) != product.shape:
         raise ValueError(f"input does not broadcast to the product's shape, {product.shape}")
     if alpha != 1:
-        product = product.mul_(alpha) if alpha else product.zero_()
+        product = product.mul_(alpha) if alpha or multiply is outer else product.zero_()
     if beta:
         product.add_(input if beta == 1 else input.to(working) * beta)
     return product.to(dtype) if target is None else _store_product(target, product, dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,12 @@ def as_source(value: Value, target: Tensor) -> Tensor | Number:
     if isinstance(value, Number | np.generic):
         return host.as_element(value, dtype)
     return wrap(target.device._upload(*host.as_array(value, dtype)))
+
+
+def _names_device(value: object) -> builtins.bool:
+    """As PyTorch would. Such a value is then refused as a device, and not as a dtype."""
+    named = isinstance(value, str) or type(value).__name__ == "device"
+    return named and str(value).partition(":")[0] in ("cpu", "cuda", "mps", "tt")
 
 
 class Methods:
@@ -119,7 +126,7 @@ class Methods:
     @public
     def to(
         self: Tensor,
-        *where: Placement | DTypeLike | Tensor,
+        *where: Placement | DTypeLike | Tensor | builtins.bool,
         device: Placement | None = None,
         dtype: DTypeLike | None = None,
         non_blocking: builtins.bool = False,
@@ -128,15 +135,15 @@ class Methods:
         """Moves to a device, converts to a dtype, or both; given a tensor, matches it in both.
 
         If there is nothing to do it returns this tensor, unless `copy` is set. `non_blocking` has
-        no effect.
+        no effect. Both may also follow by position.
         """
         place: Any = device
-        for each in where:
+        flags = [each for each in where[1:] if isinstance(each, builtins.bool)]
+        copy = flags[1] if len(flags) > 1 else copy
+        for each in where[: len(where) - len(flags)]:
             if isinstance(each, Tensor):
                 place, dtype = each.device, each.dtype
-            elif isinstance(each, Placement) or (
-                isinstance(each, str) and each[:3] in ("cpu", "cud")
-            ):
+            elif isinstance(each, Placement | numbers.Integral) or _names_device(each):
                 place = each
             else:
                 dtype = each

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from teletensor._base.args import as_ints, public
 from teletensor._core.tensor import Tensor
+from teletensor._ops.creation import arange
 from teletensor._ops.indexing import cat
 from teletensor_protocol.dtypes import Number
+from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops.rules import resized
 
 __all__ = ["constant_pad_nd"]
@@ -97,3 +99,11 @@ def pad(
         if mode != "circular":
             result = _cropped(result, dim, before, after)
     return input.clone() if result is input else result.contiguous()
+
+
+def pad_backward(grad: Tensor, shape: Shape, counts: Sequence[int], mode: str) -> Tensor:
+    """The gradient of the input of `pad`, which has `shape`, in a mode that repeats elements."""
+    for dim, before, after in zip(range(len(shape))[::-1], counts[::2], counts[1::2], strict=False):
+        sources = pad(arange(shape[dim], device=grad.device), (before, after), mode)
+        grad = grad.new_zeros(resized(grad.shape, dim, shape[dim])).index_add_(dim, sources, grad)
+    return grad

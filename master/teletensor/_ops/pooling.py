@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from teletensor._base.args import Size, as_bool, as_ints, public
+from teletensor._base.args import Size, as_bool, as_int, as_ints, public
 from teletensor._core.dispatch import Value, call
+from teletensor._ops.creation import arange
 from teletensor._ops.random import Generator, rand
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops import Spec, pooling
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops import Attrs, Spec, pooling
 
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
@@ -37,6 +39,19 @@ def _geometry(kernel: Size, stride: Size | None, ceil_mode: bool, **more: Size) 
             raise ValueError(f"{name} must be an int or a pair, not {size}")
         attrs[name] = pair[0], pair[-1]
     return attrs
+
+
+def _overridden(pooled: Tensor, shape: Shape, attrs: Attrs, divisor: int) -> Tensor:
+    """Times each window's area, padding included, over `divisor`."""
+    if not as_int(divisor, "divisor_override"):
+        raise ValueError("divisor_override cannot be 0")
+    dtype, lengths = dtypes.widen_half(pooled.dtype), []
+    for at in (-2, -1):
+        starts = arange(pooled.shape[at], dtype=dtype, device=pooled.device) * attrs["stride"][at]
+        lengths.append(
+            (shape[at] + 2 * attrs["padding"][at] - starts).clamp_max(attrs["kernel"][at])
+        )
+    return (pooled * (lengths[0].outer(lengths[1]) / divisor)).to(pooled.dtype)
 
 
 def _one_or_both(results: list[Tensor]) -> Any:
@@ -67,11 +82,15 @@ def avg_pool2d(
     padding: Size = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Tensor:
-    """The mean of each window."""
+    """The mean of each window, or its sum over `divisor_override`."""
     attrs = _geometry(kernel_size, stride, ceil_mode, padding=padding)
     attrs["count_include_pad"] = as_bool(count_include_pad, "count_include_pad")
-    return call(pooling.avg_pool2d, [x], attrs)[0]
+    if divisor_override is None:
+        return call(pooling.avg_pool2d, [x], attrs)[0]
+    (means,) = call(pooling.avg_pool2d, [x], attrs | {"count_include_pad": True})
+    return _overridden(means, x.shape, attrs, divisor_override)
 
 
 @public
@@ -130,11 +149,16 @@ def avg_pool2d_backward(
     padding: Size = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    divisor_override: int | None = None,
 ) -> Tensor:
     """Spreads each gradient evenly over its window."""
     attrs = _geometry(kernel_size, stride, ceil_mode, padding=padding)
     attrs["count_include_pad"] = as_bool(count_include_pad, "count_include_pad")
     attrs["shape"] = as_ints(input_shape, "input_shape")
+    if divisor_override is not None:
+        pooling.avg_pool2d_backward.infer([Spec.of(grad._data.layout)], attrs)
+        grad = _overridden(grad, attrs["shape"], attrs, divisor_override)
+        attrs["count_include_pad"] = True
     return call(pooling.avg_pool2d_backward, [grad], attrs)[0]
 
 

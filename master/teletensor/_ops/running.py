@@ -58,7 +58,8 @@ def diff(
     dim = as_dim(dim, rank)
     if (n := as_int(n, "n")) < 0:
         raise ValueError(f"n cannot be negative, as {n} is")
-    parts = [part for part in (prepend, input, append) if part is not None]
+    # As in PyTorch, the ends are not joined if there is no difference to take.
+    parts = [part for part in (prepend, input, append) if part is not None] if n else [input]
     x = cat(parts, dim) if len(parts) > 1 or n == 0 else input
     for length in range(x.shape[dim] - 1, -1, -1)[:n]:
         later, earlier = x.narrow(dim, 1, length), x.narrow(dim, 0, length)

@@ -43,7 +43,7 @@ def _vector(x: Tensor) -> Tensor:
     return x if x.ndim else x.reshape(1)
 
 
-def _slices(
+def slices(
     input: Tensor, dim: int, index: Value, source: Value, combine: Combine, alpha: Number = 1
 ) -> _Write:
     input, dim = with_dim(input, dim)
@@ -84,26 +84,30 @@ def _scatter(
         raise TypeError("pass one of src and value")
     if reduce not in (None, "add", "multiply"):
         raise ValueError(f"reduce must be 'add', 'multiply' or None, not {reduce!r}")
+    return elements(input, dim, index, given[0], reduce or "replace")
+
+
+def elements(input: Tensor, dim: int, index: Value, src: Value, combine: Combine) -> _Write:
     input, dim = with_dim(input, dim)
-    source = as_source(given[0], input)
+    source = as_source(src, input)
     inputs: list[Value] = [
         input,
         _vector(source) if isinstance(source, Tensor) else source,
         _vector(as_index(index, input, dim)),
     ]
-    return _Write(indexing.scatter, inputs, {"dim": dim, "combine": reduce or "replace"})
+    return _Write(indexing.scatter, inputs, {"dim": dim, "combine": combine})
 
 
 @public
 def index_add(input: Tensor, dim: int, index: Value, source: Value, *, alpha: Number = 1) -> Tensor:
     """A copy of `input` with `alpha` times slice i of `source` added to slice `index[i]`."""
-    return _slices(input, dim, index, source, "add", alpha).copied(input)
+    return slices(input, dim, index, source, "add", alpha).copied(input)
 
 
 @public
 def index_copy(input: Tensor, dim: int, index: Value, source: Value) -> Tensor:
     """A copy of `input` whose slice `index[i]` along `dim` is slice i of `source`."""
-    return _slices(input, dim, index, source, "replace").copied(input)
+    return slices(input, dim, index, source, "replace").copied(input)
 
 
 @public
@@ -159,12 +163,12 @@ class Methods:
         self: Tensor, dim: int, index: Value, source: Value, *, alpha: Number = 1
     ) -> Tensor:
         """`index_add`, in place."""
-        return _slices(self, dim, index, source, "add", alpha).in_place(self)
+        return slices(self, dim, index, source, "add", alpha).in_place(self)
 
     @public
     def index_copy_(self: Tensor, dim: int, index: Value, source: Value) -> Tensor:
         """`index_copy`, in place."""
-        return _slices(self, dim, index, source, "replace").in_place(self)
+        return slices(self, dim, index, source, "replace").in_place(self)
 
     @public
     def index_fill_(self: Tensor, dim: int, index: Value, value: Number | Tensor) -> Tensor:

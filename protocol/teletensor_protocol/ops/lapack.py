@@ -114,6 +114,28 @@ def cholesky(a: Spec) -> Spec:
 
 
 @row(Family.LINALG)
+def cholesky_ex(a: Spec) -> tuple[Spec, Spec]:
+    """Also the order of the first minor that is not positive-definite, or 0. It refuses nothing."""
+    return _solution(a, a), Spec(a.shape[:-2], dtypes.int32)
+
+
+@row(Family.LINALG)
+def lu_factor(a: Spec, *, check: bool) -> tuple[Spec, Spec]:
+    """As LAPACK packs it, with pivots from 1. With `check`, a zero pivot is refused."""
+    batch, m, n = _matrices(a)
+    return batch.of(m, n), batch.of(min(m, n), dtype=dtypes.int32)
+
+
+@row(Family.LINALG)
+def pivot_order(pivots: Spec, *, size: int) -> Spec:
+    """The order in which those swaps leave `size` rows."""
+    require(pivots.dtype, dtypes.INTEGER, "the pivots")
+    if not pivots.shape or pivots.shape[-1] > size:
+        raise ValueError(f"the pivots must be vectors of at most {size}")
+    return Spec((*pivots.shape[:-1], size), dtypes.int64)
+
+
+@row(Family.LINALG)
 def qr(a: Spec, *, mode: str) -> tuple[Spec, Spec]:
     batch, m, n = _matrices(a)
     if mode not in ("reduced", "complete", "r"):

@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops import TABLE
+from teletensor_protocol.ops import TABLE, special
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
 from tests.ops.harness import Case, differing, others, sample
 
@@ -189,7 +189,8 @@ def ufunc_case(op):
     )
 
 
-UFUNCS = {op.name: ufunc_case(op) for op in TABLE.values() if isinstance(op.rule, Ufunc)}
+OWN_ROWS = [op for op in TABLE.values() if op.name not in vars(special)]
+UFUNCS = {op.name: ufunc_case(op) for op in OWN_ROWS if isinstance(op.rule, Ufunc)}
 
 
 def amend(row, **changes):

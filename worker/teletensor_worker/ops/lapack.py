@@ -7,7 +7,10 @@ for the GPU, but never the master for the worker.
 
 import contextlib
 import functools
+import importlib
+import warnings
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -85,6 +88,13 @@ def _adjoint(a: Array) -> Array:
     return a.swapaxes(-2, -1).conj()
 
 
+def _scipy_linalg(backend: Backend) -> ModuleType:
+    try:
+        return importlib.import_module("cupyx.scipy.linalg" if backend.gpu else "scipy.linalg")
+    except ImportError:
+        raise ImportError("this worker needs SciPy; install teletensor[scipy]") from None
+
+
 def _same_batch(backend: Backend, *matrices: Array) -> list[Array]:
     batch = np.broadcast_shapes(*(x.shape[:-2] for x in matrices))
     return [backend.xp.broadcast_to(x, batch + x.shape[-2:]) for x in matrices]
@@ -119,17 +129,12 @@ def solve_triangular(
         raise BadValueError("the matrix is singular: it has a zero on its diagonal")
     a, b = _same_batch(backend, a, b)
     options = {"lower": not upper, "unit_diagonal": unitriangular, "check_finite": False}
+    solver = _scipy_linalg(backend).solve_triangular
     if backend.name == "cupy":
-        import cupyx.scipy.linalg
-
-        return cupyx.scipy.linalg.solve_triangular(a, b, **options)
-    try:
-        import scipy.linalg
-    except ImportError:
-        raise ImportError("this worker needs SciPy; install teletensor[scipy]") from None
+        return solver(a, b, **options)
     x = np.empty(b.shape, b.dtype)
     for at in np.ndindex(b.shape[:-2]):
-        x[at] = scipy.linalg.solve_triangular(a[at], b[at], **options)
+        x[at] = solver(a[at], b[at], **options)
     return x
 
 
@@ -145,7 +150,56 @@ def slogdet(backend: Backend, a: Array) -> Any:
 
 @_routine(rows.cholesky, "the matrix is not positive-definite")
 def cholesky(backend: Backend, a: Array) -> Array:
-    return backend.xp.linalg.cholesky(_finite(backend, backend.xp.tril(a)))
+    return backend.xp.linalg.cholesky(_finite(backend, _lower(backend, a, upper=False)))
+
+
+def _cholesky_or_minor(backend: Backend, a: Array) -> tuple[Array, int]:
+    """Neither library says where it failed, so that is found by bisection."""
+    good, bad, size, factor = 0, len(a) + 1, len(a), backend.xp.zeros_like(a)
+    while good < size:
+        try:
+            factor[:size, :size], good = cholesky(backend, a[:size, :size]), size
+        except (LinAlgError, BadValueError):
+            bad = size
+        size = (good + bad) // 2
+    return factor, bad % (len(a) + 1)
+
+
+@_routine(rows.cholesky_ex)
+def cholesky_ex(backend: Backend, a: Array) -> tuple[Array, Array]:
+    try:
+        return cholesky(backend, a), np.zeros(a.shape[:-2], np.int32)
+    except (LinAlgError, BadValueError):
+        each = [_cholesky_or_minor(backend, a[at]) for at in np.ndindex(a.shape[:-2])]
+    factors, minors = zip(*each, strict=True)
+    return backend.xp.stack(factors), np.array(minors)
+
+
+@_routine(rows.lu_factor, _SINGULAR)
+def lu_factor(backend: Backend, a: Array, *, check: bool) -> tuple[Array, Array]:
+    xp, library = backend.xp, _scipy_linalg(backend)
+    matrices = _finite(backend, a).reshape(-1, *a.shape[-2:])
+    with warnings.catch_warnings(action="ignore"):  # Of a zero pivot.
+        each = [library.lu_factor(matrix, check_finite=False) for matrix in matrices]
+    packed, pivots = (xp.stack(results) for results in zip(*each, strict=True))
+    if check and _any(backend, packed.diagonal(0, -2, -1) == 0):
+        raise LinAlgError
+    return packed, pivots + 1
+
+
+@implements(rows.pivot_order)
+def pivot_order(backend: Backend, outputs: list[Array], pivots: Array, *, size: int) -> None:
+    """Each swap depends on the last, which suits the host."""
+    (out,) = outputs
+    if not out.size:
+        return
+    swaps = backend.download(pivots).astype(np.int64).reshape(out.size // size, -1) - 1
+    if ((swaps < 0) | (swaps >= size)).any():
+        raise BadValueError(f"a pivot must be from 1 to {size}")
+    order, each = np.tile(np.arange(size), (len(swaps), 1)), np.arange(len(swaps))
+    for row, other in enumerate(swaps.T):
+        order[each, row], order[each, other] = order[each, other], order[each, row]
+    backend.upload(out, order.reshape(out.shape))
 
 
 @_routine(rows.qr)
@@ -221,7 +275,11 @@ def svdvals(backend: Backend, a: Array) -> Array:
 
 def _lower(backend: Backend, a: Array, upper: bool) -> Array:
     """The lower triangle of the Hermitian matrix that one triangle of `a` stands for."""
-    return backend.xp.tril(_adjoint(a) if upper else a)
+    lower = backend.xp.tril(_adjoint(a) if upper else a)
+    if a.dtype in dtypes.COMPLEX:  # Its diagonal is real, whatever `a` holds there.
+        each = backend.xp.arange(a.shape[-1])
+        lower.imag[..., each, each] = 0
+    return lower
 
 
 @_routine(rows.eigh)
@@ -256,7 +314,7 @@ def _inverse_factors(backend: Backend, a: Array, atol: Any, rtol: Any) -> tuple[
 @_routine(rows.pinv)
 def pinv(backend: Backend, a: Array, atol: Any, rtol: Any, *, hermitian: bool) -> Array:
     if hermitian:
-        a = backend.xp.tril(a) + _adjoint(backend.xp.tril(a, -1))
+        a = _lower(backend, a, upper=False) + _adjoint(backend.xp.tril(a, -1))
     first, second, _, _ = _inverse_factors(backend, a, atol, rtol)
     return first @ second
 

@@ -80,6 +80,15 @@ __device__ T remainder(T a, T b) {
 }
 
 template <class T>
+__device__ T gcd(T a, T b) {
+  while (b != 0) {
+    T rest = remainder(a, b);
+    a = b, b = rest;
+  }
+  return absolute(a);
+}
+
+template <class T>
 __device__ __noinline__ T any_power(T base, T exponent) {
   if constexpr (IS_FLOAT<T>) {
     return pow(base, exponent);
