@@ -117,7 +117,7 @@ def _add_product(
     input, a, b = as_tensors([input, a, b])
     dtype = common_dtype([Spec.of(x._data.layout) for x in (input, a, b)])
     beta, alpha = (host.as_element(number, dtype) for number in (beta, alpha))
-    if multiply in _RANKS and beta == 1 and alpha and _is_one_op(input, a, b):
+    if multiply in _RANKS and beta == 1 and alpha and is_one_op(input, a, b):
         attrs = {"alpha": float(alpha.real), "activation": "none", "tf32": False}
         (product,) = call(rows.affine, [*_factors(a, b, *_RANKS[multiply]), input], attrs)
         return product if target is None else _store_product(target, product, dtype)
@@ -133,7 +133,7 @@ def _add_product(
     return product.to(dtype) if target is None else _store_product(target, product, dtype)
 
 
-def _is_one_op(input: Tensor, a: Tensor, b: Tensor) -> bool:
+def is_one_op(input: Tensor, a: Tensor, b: Tensor) -> bool:
     """Whether the worker can add to the product as it makes it, and so round only once."""
     plain = all(type(x._data) is Dense and x.dtype == a.dtype for x in (input, a, b))
     return plain and a.dtype in dtypes.FLOATING and is_offered(rows.affine, a)

@@ -5,28 +5,32 @@ from __future__ import annotations
 from typing import Literal
 
 from teletensor._base.args import as_bool, as_int, public
-from teletensor._core.composite import composite
+from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import wide
 from teletensor._ops.contraction import einsum
 from teletensor._ops.creation import arange
+from teletensor._ops.linalg import is_one_op
 from teletensor._ops.order import searchsorted
 from teletensor._ops.views import position
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops.linalg import affine
 from teletensor_protocol.ops.rules import require
 
 __all__ = ["bilinear", "embedding", "embedding_bag", "linear", "one_hot"]
 
-
-@composite
-def _biased_product(x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-    return x @ matrix + bias
+_PLAIN = {"alpha": 1.0, "activation": "none", "tf32": False}
 
 
 @public
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
-    return input @ weight.t() if bias is None else _biased_product(input, weight.t(), bias)
+    matrix = weight.t()
+    if bias is None:
+        return input @ matrix
+    if bias.shape == matrix.shape[1:] and is_one_op(bias, input, matrix):
+        return call(affine, [input, matrix, bias], _PLAIN)[0]
+    return input @ matrix + bias
 
 
 @public

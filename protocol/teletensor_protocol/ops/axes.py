@@ -18,6 +18,7 @@ from teletensor_protocol.ops import (
     linalg,
     order,
     random,
+    resampling,
     selection,
 )
 from teletensor_protocol.ops.table import Attrs, Family, Op
@@ -124,6 +125,11 @@ def _attention(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Lab
     return [each[: len(shape)] for each, shape in zip(labels, inputs, strict=True)]
 
 
+def _resample(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    dim = attrs["dim"]
+    return [[None if each == dim else each for each in range(len(result))], *[[dim, None]] * 2]
+
+
 def _isin(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
     return [[*range(len(result))], [None]]
 
@@ -157,13 +163,15 @@ _BY_OP: dict[Op, Rule] = {
     **dict.fromkeys((lapack.solve, lapack.solve_triangular, lapack.inv, lapack.det), _matrices),
     **dict.fromkeys((lapack.slogdet, lapack.cholesky, lapack.qr, lapack.geqrf), _matrices),
     **dict.fromkeys((lapack.svd, lapack.svdvals, lapack.eigh, lapack.eigvalsh), _matrices),
-    **dict.fromkeys((lapack.eig, lapack.eigvals), _matrices),
+    **dict.fromkeys((lapack.eig, lapack.eigvals, lapack.lu_factor, lapack.cholesky_ex), _matrices),
+    lapack.pivot_order: _batch(1),
     lapack.pinv: _pinv,
     linalg.cross: _along_dim,
     linalg.cdist: _cdist,
     random.multinomial: _batch(1),
     convolution.convolution: _images,
     convolution.convolution_backward_input: _images,
+    resampling.resample: _resample,
     attention.attention: _attention,
     attention.attention_backward: _attention,
 }

@@ -1,9 +1,10 @@
 """What convolution and attention are given, on either backend."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from teletensor_protocol.layout import Shape
-from teletensor_worker.backends.base import Array
+
+T = TypeVar("T")  # An array, a layout or an address.
 
 
 class Geometry(NamedTuple):
@@ -29,20 +30,20 @@ class Scoring(NamedTuple):
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
 
-class Attending(NamedTuple):
+class Attending(NamedTuple, Generic[T]):
     """The arrays of a forward pass, with heads before tokens. The backward pass reads them all."""
 
-    query: Array
-    key: Array
-    value: Array
-    mask: Array | None
-    seeds: Array | None
-    out: Array
-    logsumexp: Array | None
+    query: T
+    key: T
+    value: T
+    mask: T | None
+    seeds: T | None
+    out: T
+    logsumexp: T | None
 
 
-class Gradients(NamedTuple):
-    out: Array
-    query: Array
-    key: Array
-    value: Array
+class Gradients(NamedTuple, Generic[T]):
+    out: T
+    query: T
+    key: T
+    value: T

@@ -1,27 +1,33 @@
 """Attention. A CPU takes a block of queries at a time, and so never holds the scores whole."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op, Spec
 from teletensor_protocol.ops import attention as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cuda import attention as cuda
 from teletensor_worker.backends.layers import Attending, Gradients, Scoring
-from teletensor_worker.ops.registry import PREPARERS, Kernel
+from teletensor_worker.ops.registry import PREPARERS, Kernel, launches
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+T = TypeVar("T")
 
 _Block: TypeAlias = tuple[slice, slice, slice]  # Of the batch, the heads and the queries.
 
 _BLOCK_SCORES = 1 << 21
 
 
-def _blocks(arrays: Attending) -> Iterator[_Block]:
+def _blocks(arrays: Attending[Array]) -> Iterator[_Block]:
     batch, heads, queries, _ = arrays.query.shape
     count = max(_BLOCK_SCORES // (heads * arrays.key.shape[2]), 1)
     entries = max(count // queries, 1)
@@ -35,7 +41,7 @@ def _grouped(x: Array, key: Array) -> Array:
     return wide.reshape(len(x), key.shape[1], x.shape[1] // key.shape[1] * x.shape[2], x.shape[3])
 
 
-def _scores(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
+def _scores(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
     query, key = arrays.query[block], arrays.key[block[0]]
     scores = (_grouped(query, key) * scoring.scale) @ _grouped(key, key).mT
     scores = scores.reshape(*query.shape[:3], -1)
@@ -47,7 +53,7 @@ def _scores(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
     return scores
 
 
-def _survival(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
+def _survival(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
     """0 for each weight that is dropped, and else the factor that makes up for those.
 
     A weight's fate is SplitMix64 of its seed and its position, as in attention.cuh.
@@ -65,7 +71,7 @@ def _survival(arrays: Attending, scoring: Scoring, block: _Block) -> Array:
     return (bits >> 32 >= scoring.threshold) * factor
 
 
-def _forward(arrays: Attending, scoring: Scoring) -> None:
+def _forward(arrays: Attending[Array], scoring: Scoring) -> None:
     for block in _blocks(arrays):
         scores, value = _scores(arrays, scoring, block), arrays.value[block[0]]
         peak = scores.max(-1, keepdims=True)
@@ -81,7 +87,7 @@ def _forward(arrays: Attending, scoring: Scoring) -> None:
             arrays.logsumexp[block] = (peak + np.log(total))[..., 0]
 
 
-def _backward(arrays: Attending, grads: Gradients, scoring: Scoring) -> None:
+def _backward(arrays: Attending[Array], grads: Gradients[Array], scoring: Scoring) -> None:
     assert arrays.logsumexp is not None
     for block in _blocks(arrays):
         key, value = (_grouped(x[block[0]], x) for x in (arrays.key, arrays.value))
@@ -102,27 +108,68 @@ def _backward(arrays: Attending, grads: Gradients, scoring: Scoring) -> None:
             grads.key[block[0]], grads.value[block[0]] = to_key, to_value
 
 
+def _scoring(attrs: Attrs) -> Scoring:
+    return Scoring(*(attrs[name] for name in Scoring._fields))
+
+
+def _sorted(
+    op: Op,
+    scoring: Scoring,
+    outputs: Sequence[T],
+    inputs: Sequence[T],
+    heads_first: Callable[[T], T],
+) -> tuple[Attending[T], Gradients[T] | None]:
+    query, key, value, *rest = inputs[0 if op is rows.attention else 3 :]
+    seeds = rest.pop() if scoring.dropout else None
+    operands = query, key, value, rest[0] if rest else None, seeds
+    if op is rows.attention:
+        logsumexp = outputs[1] if len(outputs) > 1 else None
+        return Attending(*operands, heads_first(outputs[0]), logsumexp), None
+    return Attending(*operands, inputs[1], inputs[2]), Gradients(
+        inputs[0], *map(heads_first, outputs)
+    )
+
+
+def _has_scores(operands: Attending[Array] | Attending[Layout]) -> bool:
+    return bool(math.prod(operands.query.shape[:3]) * operands.key.shape[2])
+
+
 def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
-    scoring, gpu = Scoring(*(attrs[name] for name in Scoring._fields)), backend.gpu
-    first = 0 if op is rows.attention else 3  # Where the query is among the inputs.
-    forward = functools.partial(cuda.forward, gpu) if gpu else _forward
-    backward = functools.partial(cuda.backward, gpu) if gpu else _backward
+    scoring = _scoring(attrs)
 
     def run(outputs: list[Array], inputs: list[Array]) -> None:
-        query, key, value, *rest = inputs[first:]
-        seeds = rest.pop() if scoring.dropout else None
-        operands = query, key, value, rest[0] if rest else None, seeds
-        if not math.prod(query.shape[:3]) * key.shape[2]:
+        arrays, grads = _sorted(op, scoring, outputs, inputs, lambda x: x.swapaxes(1, 2))
+        if not _has_scores(arrays):
             for out in outputs:
                 out.fill(0)
-        elif op is rows.attention:
-            logsumexp = outputs[1] if attrs["logsumexp"] else None
-            forward(Attending(*operands, outputs[0].swapaxes(1, 2), logsumexp), scoring)
+        elif grads is None:
+            _forward(arrays, scoring)
         else:
-            grads = Gradients(inputs[0], *(out.swapaxes(1, 2) for out in outputs))
-            backward(Attending(*operands, inputs[1], inputs[2]), grads, scoring)
+            _backward(arrays, grads, scoring)
 
-    return Kernel(run, capturable=True)
+    return Kernel(run)
 
 
 PREPARERS.update(dict.fromkeys([rows.attention, rows.attention_backward], _prepare))
+
+
+def _heads_first(layout: Layout) -> Layout:
+    shape, strides = ((x[0], x[2], x[1], x[3]) for x in (layout.shape, layout.strides))
+    return layout._replace(shape=shape, strides=strides)
+
+
+@launches(rows.attention, rows.attention_backward)
+def _launcher(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    scoring, count = _scoring(attrs), len(outputs)
+    tensors = [layout for layout in inputs if isinstance(layout, Layout)]
+    layouts, grads = _sorted(op, scoring, outputs, tensors, _heads_first)
+    if not _has_scores(layouts):
+        return None
+    start = cuda.prepare(gpu, layouts, grads, scoring)
+
+    def launch(*addresses: int) -> None:
+        start(*_sorted(op, scoring, addresses[:count], addresses[count:], int))
+
+    return Kernel(launch=launch, capturable=True)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +14,6 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
-from teletensor_worker.backends.base import Array
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 # The frontend has no type annotations.
 Graph: TypeAlias = Any
 GraphTensor: TypeAlias = Any
-KernelCache: TypeAlias = Any
 
 CACHED_PLANS = 1024
 
@@ -32,7 +30,6 @@ _TYPES = {
     dtypes.float16: "HALF",
     dtypes.bfloat16: "BFLOAT16",
     dtypes.float32: "FLOAT",
-    dtypes.float64: "DOUBLE",
     dtypes.int32: "INT32",
     dtypes.int64: "INT64",
 }
@@ -45,13 +42,12 @@ class Plan(NamedTuple):
     handle: int
     workspace_bytes: int
 
-    def __call__(self, arrays: Sequence[Array]) -> None:
-        """Takes an aligned array for each layout that the plan was built with."""
-        address = self.gpu.address
+    def __call__(self, addresses: Iterable[int]) -> None:
+        """Takes an aligned address for each layout that the plan was built with."""
         workspace = self.gpu.empty(self.workspace_bytes, np.uint8) if self.workspace_bytes else None
         self.graph._execute(
-            dict(enumerate(map(address, arrays), 1)),
-            0 if workspace is None else address(workspace),
+            dict(enumerate(addresses, 1)),
+            0 if workspace is None else self.gpu.address(workspace),
             self.handle,
         )
 
@@ -74,17 +70,16 @@ class Cudnn:
         describe: Callable[[Graph, list[GraphTensor]], Sequence[GraphTensor]],
         *,
         tensor_cores: bool = True,
-        kernel_cache: KernelCache = None,
     ) -> Plan | None:
         """`describe` makes the outputs from the inputs. None if cuDNN has no way to run that."""
         frontend, notes = self.frontend, self.frontend.numerical_note
-        wide = self._type(dtypes.widen_half(inputs[0].dtype))
+        wide = self._type(dtypes.float32)
+        # Its kernel cache would spare compiling for each length, but with one attention is wrong.
         graph = frontend.pygraph(
             io_data_type=self._type(inputs[0].dtype),
             intermediate_data_type=wide,
             compute_data_type=wide,
             handle=self._handle,
-            kernel_cache=kernel_cache,
         )
         tensors = [
             graph.tensor(x.shape, x.strides, self._type(x.dtype), name=str(uid), uid=uid)
@@ -135,10 +130,3 @@ def library(gpu: Gpu) -> Cudnn | None:
             error,
         )
         return None
-
-
-def scratch(gpu: Gpu, layout: Layout) -> Array:
-    """New memory, holding old data. The strides must not be negative."""
-    block = gpu.empty(layout.span()[1], np.uint8)
-    steps = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
-    return type(block)(layout.shape, layout.dtype, block.data, steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -67,14 +68,20 @@ def prepare(
         packed = list(arrays)
         for at, array in enumerate(arrays):
             if not is_packed[at](array):
-                packed[at] = cudnn.scratch(gpu, layouts[at])
+                packed[at] = _scratch(gpu, layouts[at])
                 if at < 2:
                     packed[at][...] = array
-        plan(packed)
+        plan(map(gpu.address, packed))
         if packed[2] is not arrays[2]:
             arrays[2][...] = packed[2]
 
     return run
+
+
+def _scratch(gpu: Gpu, layout: Layout) -> Array:
+    block = gpu.empty(math.prod(layout.shape), layout.dtype)
+    steps = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
+    return type(block)(layout.shape, layout.dtype, block.data, steps)
 
 
 def _packing_test(gpu: Gpu, layout: Layout) -> Callable[[Array], bool]:

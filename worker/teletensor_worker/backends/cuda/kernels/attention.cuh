@@ -2,6 +2,8 @@
 #pragma once
 #include "common.cuh"
 
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < count; i++)
+
 template <class T>
 struct Arithmetic {
   typedef float type;
@@ -58,14 +60,18 @@ __device__ W score_of(W dot, const Problem& p, i64 entry, i64 head, i64 query, i
   return p.mask.data ? score + W(p.mask.at<T>(entry, head)(query, key)) : score;
 }
 
-// 0 for a dropped weight, else the factor that makes up for those. SplitMix64 of the weight's
-// position decides, so both passes agree however they walk the matrix.
+// SplitMix64.
+__device__ __noinline__ u32 random_bits(const u64* seed, u64 position) {
+  u64 bits = *seed + position * 0x9e3779b97f4a7c15ull;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+  return (bits ^ bits >> 27) * 0x94d049bb133111ebull >> 32;
+}
+
+// 0 for a dropped weight, else the factor that makes up for those. The weight's position decides,
+// so both passes agree however they walk the matrix.
 template <class W>
 __device__ W survival_of(const Problem& p, i64 entry, i64 head, i64 query, i64 key) {
   if (!p.seeds.data) return 1;
-  u64 position = (head * p.queries + query) * p.keys + key;
-  u64 bits = p.seeds.at<u64>(entry, 0)(0, 0) + position * 0x9e3779b97f4a7c15ull;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-  return bits >> 32 >= p.threshold ? W(p.survival) : W(0);
+  const u64 position = (head * p.queries + query) * p.keys + key;
+  return random_bits(&p.seeds.at<u64>(entry, 0)(0, 0), position) >= p.threshold ? p.survival : 0;
 }

@@ -5,15 +5,14 @@
 
 constexpr int THREADS = 256;
 constexpr int TILE = 64;
-constexpr int BANDS = 2;  // A block writes so many bands of TILE columns. Wider rows take more.
+// A block writes BANDS times TILE columns, which is a parameter of each kernel. Wider rows take more
+// blocks, each of which computes the scores.
 
 // The threads form a square of 16 by 16, and each holds 4 by 4 elements of a tile. Its rows are
 // neighbours. So are its columns of a result, while its columns of scores lie 16 apart.
 __device__ int own_row(int i) { return threadIdx.x / 16 * 4 + i; }
 __device__ int own_score(int j) { return threadIdx.x % 16 + 16 * j; }
 __device__ int own_column(int j) { return threadIdx.x % 16 * 4 + j; }
-
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < count; i++)
 
 template <class W, class Join>
 __device__ W across_row(W x, Join join) {
@@ -69,7 +68,7 @@ struct Tiles {
   }
 
   // sums += tile @ b[:, side:]
-  template <class T>
+  template <class T, int BANDS>
   __device__ void mix(W (&sums)[BANDS][4][4], const W (&tile)[4][4], const Window<T>& b, i64 side) {
     __syncthreads();
     EACH(i, 4) EACH(j, 4) left[own_row(i) * (TILE + PAD) + own_score(j)] = tile[i][j];
@@ -92,7 +91,7 @@ struct Tiles {
   }
 };
 
-template <class T, class W>
+template <class T, class W, int BANDS>
 __device__ void write(const Window<T>& to, i64 side, const W (&sums)[BANDS][4][4]) {
   EACH(band, BANDS) EACH(i, 4) EACH(j, 4) {
     i64 row = to.first + own_row(i), column = side + band * TILE + own_column(j);
@@ -105,7 +104,7 @@ struct Job {
   i64 entry, head, first, side;
 };
 
-template <class Work>
+template <int BANDS, class Work>
 __device__ void for_each_job(i64 batch, i64 heads, i64 rows, i64 columns, Work work) {
   const i64 down = (rows + TILE - 1) / TILE, across = max((columns - 1) / (BANDS * TILE), 0ll) + 1;
   for (i64 job = blockIdx.x; job < batch * heads * down * across; job += gridDim.x) {
@@ -118,10 +117,10 @@ __device__ i64 keys_seen(const Problem& p, i64 first_query) {
   return p.causal ? min(first_query + TILE, p.keys) : p.keys;
 }
 
-template <class T, class W = typename Arithmetic<T>::type>
+template <class T, int BANDS, class W = typename Arithmetic<T>::type>
 __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(Problem p) {
   __shared__ Tiles<W> tiles;
-  for_each_job(p.batch, p.heads, p.queries, p.value_width, [&](Job job) {
+  for_each_job<BANDS>(p.batch, p.heads, p.queries, p.value_width, [&](Job job) {
     const i64 entry = job.entry, head = job.head, shared = head / p.group;
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
     W sums[BANDS][4][4] = {}, tile[4][4], peak[4], total[4] = {};
@@ -177,10 +176,11 @@ __device__ void differentiate(W& dot, W& to_dot, W pull, W logsumexp, const Prob
 }
 
 // Also leaves each query's pull in `pulls`, for `differentiate_keys`.
-template <class T, class W = typename Arithmetic<T>::type>
-__global__ void __launch_bounds__(THREADS) differentiate_queries(Problem p, Gradients g, W* pulls) {
+template <class T, int BANDS, class W = typename Arithmetic<T>::type>
+__global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
+    differentiate_queries(Problem p, Gradients g, W* pulls) {
   __shared__ Tiles<W> tiles;
-  for_each_job(p.batch, p.heads, p.queries, p.width, [&](Job job) {
+  for_each_job<BANDS>(p.batch, p.heads, p.queries, p.width, [&](Job job) {
     const i64 entry = job.entry, head = job.head, shared = head / p.group;
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
     const Window<T> grads = {g.out.at<T>(entry, head), job.first, p.queries, p.value_width};
@@ -191,7 +191,8 @@ __global__ void __launch_bounds__(THREADS) differentiate_queries(Problem p, Grad
         pull[i] += W(grads.matrix(query, c)) * W(p.out.at<T>(entry, head)(query, c));
       pull[i] = across_row(pull[i], [](W a, W b) { return a + b; });
       logsumexp[i] = shift_for(p.logsumexp.at<W>(entry, head)(query, 0));
-      if (job.side + own_score(0) == 0) pulls[(entry * p.heads + head) * p.queries + query] = pull[i];
+      const i64 row = (entry * p.heads + head) * p.queries + query;
+      if (job.side + own_score(0) == 0) pulls[row] = pull[i];
     }
     for (i64 first = 0; first < keys_seen(p, job.first); first += TILE) {
       const Window<T> keys = {p.key.at<T>(entry, shared), first, p.keys, p.width};
@@ -208,11 +209,12 @@ __global__ void __launch_bounds__(THREADS) differentiate_queries(Problem p, Grad
 }
 
 // Here a tile's rows are keys, and its columns queries.
-template <class T, class W = typename Arithmetic<T>::type>
-__global__ void __launch_bounds__(THREADS)
+template <class T, int BANDS, class W = typename Arithmetic<T>::type>
+__global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
     differentiate_keys(Problem p, Gradients g, const W* pulls) {
   __shared__ Tiles<W> tiles;
-  for_each_job(p.batch, p.heads / p.group, p.keys, max(p.width, p.value_width), [&](Job job) {
+  const i64 columns = max(p.width, p.value_width);
+  for_each_job<BANDS>(p.batch, p.heads / p.group, p.keys, columns, [&](Job job) {
     const i64 entry = job.entry, shared = job.head;
     const Window<T> keys = {p.key.at<T>(entry, shared), job.first, p.keys, p.width};
     const Window<T> values = {p.value.at<T>(entry, shared), job.first, p.keys, p.value_width};
