@@ -44,6 +44,8 @@ def _value(node, args, loop, memory):
         return np.broadcast_to(args[0], loop.shape).sum(others, keepdims=True)
     if node.op == ex.REINTERPRET:
         return args[0].view(node.dtype)
+    if node.op == "moderate_quotient":
+        return args[0] / args[1]
     if node.op == "rsqrt":
         return 1 / np.sqrt(args[0])
     return args[0] if node.op == ex.CAST else getattr(np, node.op)(*args)

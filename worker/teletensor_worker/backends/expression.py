@@ -32,6 +32,13 @@ FAULT = "fault"  # Where its first argument is true, reports the second as the `
 
 NO_SLOT = -1
 
+_ONE_INSTRUCTION = {
+    *(CAST, REINTERPRET, "where", "add", "subtract", "multiply", "negative", "absolute", "square"),
+    *("maximum", "minimum", "invert", "bitwise_and", "bitwise_or", "bitwise_xor", "logical_not"),
+    *("logical_and", "logical_or", "left_shift", "right_shift", "isnan", "isfinite"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+}
+
 
 class Access(NamedTuple):
     """Where an operand's elements are. A slot stands for an address that each call supplies."""
@@ -79,6 +86,14 @@ class Expr:
             node.phase = max([arg.phase for arg in args], default=0) + (op == REDUCE)
             _alive[key] = node
         return node
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many instructions this step alone takes."""
+        if not self.args:
+            return 0
+        cost = 1 if self.op in _ONE_INSTRUCTION else 30 if self.op in ("power", DRAW) else 10
+        return 4 * cost if self.args[-1].dtype == dtypes.float64 else cost
 
     def at(self, access: Access) -> "Expr":
         return Expr(self.op, self.dtype, *self.args, access=access, detail=self.detail)

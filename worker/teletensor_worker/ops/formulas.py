@@ -87,11 +87,16 @@ def complex_expm1(xp: Any, z: Array) -> Array:
     return xp.where((xp.abs(z) < 1) & (z != 0), near, xp.exp(z) - 1)
 
 
+@formula(cuda="moderate_quotient")
+def _moderate_quotient(xp: Any, a: Array, b: Array) -> Array:
+    return a / b
+
+
 @formula(rows.sigmoid, of=FLOATING)
 def sigmoid(xp: Any, x: Array) -> Array:
     """The exponential is never above 1, so it cannot overflow where the result is only tiny."""
     small = xp.exp(-xp.abs(x))
-    return xp.where(x < 0, small, 1) / (1 + small)
+    return _moderate_quotient(xp, xp.where(x < 0, small, 1), 1 + small)
 
 
 @formula(rows.sigmoid, of=COMPLEX)

@@ -26,7 +26,10 @@ class Groups(Protocol):
     def sum(self, x: Array) -> Array:
         """In double precision."""
 
-    def sum_of_squares(self, x: Array) -> Array:
+    def sum_of_shares(self, x: Array) -> Array:
+        """Of terms from 0 to 1, for which their own precision will do."""
+
+    def sum_of_squares(self, x: Array, precision: DType) -> Array:
         """Of floats narrower than float64, which holds the square of any of them."""
 
     def count_nonzero(self, x: Array) -> Array: ...
@@ -45,7 +48,10 @@ class ArrayGroups(NamedTuple):
     def sum(self, x: Array) -> Array:
         return wide_total(self.backend, "sum", x, self.dims)
 
-    def sum_of_squares(self, x: Array) -> Array:
+    def sum_of_shares(self, x: Array) -> Array:
+        return self.sum(x)
+
+    def sum_of_squares(self, x: Array, precision: DType) -> Array:
         """With no copy of `x`: the mean square is the variance plus the squared mean.
 
         Neither is negative, so nothing cancels.
@@ -101,8 +107,11 @@ class SymbolGroups(NamedTuple):
         wide = dtypes.float64 if x.dtype in dtypes.FLOATING else dtypes.uint64
         return self._reduce(accumulator, x.astype(dtypes.widen_half(x.dtype)), value=wide)[0]
 
-    def sum_of_squares(self, x: Symbol) -> Symbol:
-        return self._reduce("SumOfSquares", x.astype(dtypes.float32), value=dtypes.float64)[0]
+    def sum_of_shares(self, x: Symbol) -> Symbol:
+        return self._reduce("SumOfShares", x, value=x.dtype)[0]
+
+    def sum_of_squares(self, x: Symbol, precision: DType) -> Symbol:
+        return self._reduce("SumOfSquares", x.astype(precision), value=dtypes.float64)[0]
 
     def count_nonzero(self, x: Symbol) -> Symbol:
         return self.sum(x.astype(dtypes.bool_))

@@ -67,7 +67,7 @@ def norm(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     if p == 0:
         return groups.count_nonzero(x)
     if p == 2 and x.dtype in (*dtypes.HALF, dtypes.float32):
-        return xp.sqrt(groups.sum_of_squares(x))
+        return xp.sqrt(groups.sum_of_squares(x, dtype))
     sizes = xp.abs(x.astype(dtype, copy=False))
     if p == 1:
         return groups.sum(sizes)
@@ -100,7 +100,7 @@ def logsumexp(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Arra
     peak = groups.extreme(x.real, largest=True)
     peak = xp.where(xp.isinf(peak), 0, peak)  # inf - inf would be NaN.
     shifted = x - peak
-    return xp.log(groups.sum(xp.exp(shifted, out=shifted))) + peak
+    return xp.log(groups.sum_of_shares(xp.exp(shifted, out=shifted))) + peak
 
 
 @_over_groups(scan.softmax)
@@ -108,7 +108,7 @@ def softmax(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     x = x.astype(dtype, copy=False)
     shifted = x - groups.extreme(x, largest=True)
     powers = xp.exp(shifted, out=shifted)
-    powers *= 1 / groups.sum(powers).astype(dtype)
+    powers *= 1 / groups.sum_of_shares(powers).astype(dtype)
     return powers
 
 
@@ -116,5 +116,5 @@ def softmax(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
 def log_softmax(xp: Any, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     x = x.astype(dtype, copy=False)
     shifted = x - groups.extreme(x, largest=True)
-    shifted -= xp.log(groups.sum(xp.exp(shifted))).astype(dtype)
+    shifted -= xp.log(groups.sum_of_shares(xp.exp(shifted))).astype(dtype)
     return shifted

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
 from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends import spaces
@@ -22,11 +21,6 @@ _MAX_NODES = 160
 _MAX_LOADS = 12
 _CHEAP_STEPS = 10
 _SMALL_ELEMENTS = 1 << 17  # A launch takes longer than any arithmetic on so few.
-_ONE_INSTRUCTION = {
-    *(ex.CAST, ex.REINTERPRET, "where", "add", "subtract", "multiply", "negative", "absolute"),
-    *("square", "maximum", "minimum", "invert", "bitwise_and", "bitwise_or", "logical_not"),
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-}
 
 
 class _Definition(NamedTuple):
@@ -68,9 +62,7 @@ def _define(loop: Loop, names: tuple[str, ...], is_stored: bool) -> _Definition:
     own = loop.stores[0].value.dtype.itemsize
     is_cheap = len(steps) <= _CHEAP_STEPS and all(node.op != ex.DRAW for node in nodes)
     is_cheap &= streamed < own if is_stored else streamed <= own
-    is_light = len(read) <= 1 and all(
-        node.op in _ONE_INSTRUCTION and node.args[-1].dtype != dtypes.float64 for node in steps
-    )
+    is_light = len(read) <= 1 and all(node.cost <= 1 for node in steps)
     return _Definition(loop, names, len(nodes), len(read), is_cheap, is_cheap and is_light)
 
 

@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple
 
 from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES
-from teletensor_worker.backends.expression import LOAD, REDUCE, Access, Expr, Loop, walk
+from teletensor_worker.backends.expression import LOAD, REDUCE, Access, Expr, Loop, varying, walk
 from teletensor_worker.backends.spaces import Dim, reshaped
 
 THREADS = 256
@@ -24,7 +24,7 @@ _BYTES_IN_FLIGHT = 64  # For each thread. With fewer, the memory waits for reque
 _MAX_ELEMENTS = 32  # In a tile, over all its operands, so that they stay in registers.
 _MAX_DEPTH = 8
 _MAX_COLUMNS = 4  # Each of a vector's groups has accumulators of its own.
-_MAX_UNROLLED = 2048  # Nodes times elements. It bounds the time that compiling takes.
+_MAX_UNROLLED = 1500  # A tile's instructions, which bound the time that compiling takes.
 _BUSY_THREADS = 1024  # On each multiprocessor.
 _BLOCKS_IN_PARTS = 8  # Likewise.
 _TILES_WORTH_A_MERGE = 8  # A thread with fewer is done before a second kernel would be.
@@ -145,6 +145,7 @@ class _Operands:
             if node.op == LOAD and node.access and any(node.access.strides[at] for at in inner)
         ]
         self.stores = [(value, access) for access, value in loop.stores if access.strides[0]]
+        self._cost = 1 + sum(node.cost for node in varying(self.nodes, inner))
         moving = [(node, access) for node, access in self.loads if access.strides[0]]
         # Stores must be aligned, and a reduction's main input. Others can go one by one.
         self.strict = [access for _, access in self.stores]
@@ -163,9 +164,11 @@ class _Operands:
         shape = self.loop.shape
         streamed = [node for node, access in self.loads if access.count(shape) == self.loop.size]
         nbytes = width * sum(node.dtype.itemsize for node in streamed) or VECTOR_BYTES
-        wanted = ceil_div(_BYTES_IN_FLIGHT, nbytes)
-        fits = 2 * _MAX_ELEMENTS // (width * max(len(self.loads), 2))
-        return max(1, min(wanted, fits, _MAX_DEPTH, _MAX_UNROLLED // (width * len(self.nodes))))
+        return min(ceil_div(_BYTES_IN_FLIGHT, nbytes), _MAX_DEPTH, self.deepest(width))
+
+    def deepest(self, width: int) -> int:
+        elements = min(2 * _MAX_ELEMENTS // max(len(self.loads), 2), _MAX_UNROLLED // self._cost)
+        return max(1, elements // width)
 
 
 def elementwise(loop: Loop, multiprocessors: int) -> list[Geometry]:
@@ -239,8 +242,7 @@ def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     alone = Geometry(loop, width, operands.depth(width), lead=lead)
     length, depth = alone.length, alone.depth
     if is_whole:  # Rows that fit in registers are read once.
-        fits = 2 * _MAX_ELEMENTS // (width * max(len(operands.loads), 2))
-        depth = max(depth, min(fits, ceil_div(length, THREADS)))
+        depth = max(depth, min(operands.deepest(width), ceil_div(length, THREADS)))
     elif length > depth * WARP:  # A warp merges with no barrier.
         depth *= 2
     lanes = power_of_two(max(ceil_div(length, depth), 2 * width if lead else 1))

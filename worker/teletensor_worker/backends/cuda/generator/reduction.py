@@ -87,6 +87,7 @@ class _Groups:
         self._by_element = [store for store in stores if loop.is_per_element(store)]
         self._by_group = [store for store in stores if not loop.is_per_element(store)]
         self._names = uniform_values(source, len(loop.shape), self._nodes)
+        self._length = source.size(geometry.length)
         self._column = "v" if geometry.columns > 1 else "0"
 
         source.line(f"const int lane = thread / {across} % {lanes};")
@@ -204,7 +205,7 @@ class _Groups:
 
         def locate() -> Place:
             wanted = source.let("i", f"{first} + u * {geometry.lanes}")
-            last = source.size(geometry.length - 1)
+            last = f"{self._length} - 1"
             digits = source.digits(f"min({wanted}, {last})", [*map(geometry.count, axes)])
             coordinates = self._group | dict(zip(axes, digits, strict=True))
             place = Place(coordinates, f"is_active && {wanted} <= {last}", width)
@@ -235,11 +236,12 @@ class _Groups:
         ends: Tile | None,
     ) -> None:
         source, geometry = self._source, self._geometry
-        lanes, depth, length = geometry.lanes, geometry.depth, source.size(geometry.length)
-        head = f"if (const Index first = lane; first < {length})"
+        lanes, depth, length = geometry.lanes, geometry.depth, self._length
+        head, first = "", "lane"  # With no branch round it, a pass reuses what the last computed.
         if resident is None:
             start, step = f"{self._part} * {lanes * depth} + lane", lanes * depth * geometry.parts
             source.line("#pragma unroll 1")
+            first = "first"
             head = f"for (Index first = {start}; first < {length}; first += {source.size(step)})"
         with source.scope(head):
             roots = [
@@ -247,7 +249,7 @@ class _Groups:
                 *(s.value for s in stores),
             ]
             tile = resident or self._tile("first", ex.walk(roots, self._names.__contains__))
-            loads = f"int(min(({length} - first - 1) / {lanes} + 1, Index({depth})))"
+            loads = f"loads_below<{lanes}, {depth}>({length} - {first})"
             self._fold(tile, loads, accumulators, stores, uses)
         if ends:
             with source.scope("if (has_end)"):

@@ -122,7 +122,7 @@ class Source:
             f"using Index = i{self._index_bits};",
             f"__global__ void __launch_bounds__({threads}) generated({', '.join(parameters)}) {{",
             *["  if (watch.tripped()) return;"] * self._is_watched,
-            "  const int thread = threadIdx.x;",
+            "  const u32 thread = threadIdx.x;",
             "  Index block = blockIdx.x;",
             *self._lines,
             "}}",

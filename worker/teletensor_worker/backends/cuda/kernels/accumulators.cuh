@@ -1,6 +1,6 @@
-// What the reductions of a generated kernel keep. Each starts as the summary of no elements, and has:
+// What a generated kernel's reductions keep. Each starts as the summary of no elements, and has:
 //
-//   fold(loads, sample)   takes in a tile, of which the first `loads` vectors count
+//   fold(loads, sample)   takes in a tile, of which the first `loads` vectors count, if any
 //   merge(other)          takes in another summary
 //
 // Most cards are slow at float64. So floats are summed as floats within a tile, and only the tile's
@@ -22,7 +22,7 @@ struct Sample {
     for (int u = 0; u < Depth; ++u) {
 #pragma unroll
       for (int v = 0; v < Run; ++v) {
-        if (u == 0 || u < loads) visit(at[u][v], u, v);
+        if (u < loads) visit(at[u][v], u, v);
       }
     }
   }
@@ -65,13 +65,26 @@ struct Sum {
   __device__ Wide value() const { return total; }
 };
 
+// For terms from 0 to 1, which can neither overflow nor cancel.
+template <class T>
+struct SumOfShares {
+  T total = 0;
+
+  template <class S>
+  __device__ void fold(int loads, const S& sample) {
+    total += sample.template sum<T>(loads, [](T x) { return x; });
+  }
+  __device__ void merge(const SumOfShares& other) { total += other.total; }
+  __device__ T value() const { return total; }
+};
+
 template <class T>
 struct SumOfSquares : Sum<double> {
   template <class S>
   __device__ void fold(int loads, const S& sample) {
     auto squared = [](auto x) { return x * x; };
     const T sum = sample.template sum<T>(loads, squared);
-    if (IS_SAME<T, double> || is_moderate(sum)) total += sum;
+    if (IS_SAME<T, double> || !loads || is_moderate(sum)) total += sum;
     else total += sample.template sum<double>(loads, squared);
   }
 };
@@ -98,6 +111,7 @@ struct Moments {
 
   template <class S>
   __device__ void fold(int loads, const S& sample) {
+    if (loads == 0) return;
     const T first = sample.at[0][0];
     auto gap = [&](auto x) { return x - first; };
     auto squared = [&](auto x) { return gap(x) * gap(x); };
@@ -176,11 +190,11 @@ template <class T, class Index> using GreatestAt = ExtremeAt<T, Index, true>;
 template <class T, class Index> using LeastAt = ExtremeAt<T, Index, false>;
 
 // The state of another thread of the warp.
-template <class State>
-__device__ State shuffled(const State& state, int from) {
+template <class State, class Shuffle>
+__device__ State shuffled(const State& state, Shuffle shuffle) {
   struct Words { u32 at[sizeof(State) / 4]; } words = reinterpret<Words>(state);
 #pragma unroll
-  for (u32& word : words.at) word = __shfl_sync(FULL_WARP, word, from);
+  for (u32& word : words.at) word = shuffle(word);
   return reinterpret<State>(words);
 }
 
@@ -189,7 +203,7 @@ template <int Count, int Across, class State>
 __device__ void merge_in_warp(State& state) {
 #pragma unroll
   for (int distance = Across; distance < Count * Across; distance *= 2) {
-    state.merge(shuffled(state, threadIdx.x ^ distance));
+    state.merge(shuffled(state, [&](u32 x) { return __shfl_xor_sync(FULL_WARP, x, distance); }));
   }
 }
 
@@ -200,22 +214,25 @@ __device__ void merge_lanes(State& state) {
   const int column = threadIdx.x % Across, rank = threadIdx.x / Across % IN_WARP;
   merge_in_warp<IN_WARP, Across>(state);
   if constexpr (WARPS > 1) {
-    __shared__ Vector<u32, 1> words[Threads / 32 * Across * sizeof(State) / 4];
-    const int warp = threadIdx.x / 32;
-    auto slot = [&](int of_warp) { return words + (of_warp * Across + column) * (sizeof(State) / 4); };
-    if (rank == 0) memcpy(slot(warp), &state, sizeof(State));
+    __shared__ u64 words[(Threads / 32 * Across * sizeof(State) + 7) / 8];
+    State* const states = reinterpret_cast<State*>(words);
+    const int warp = threadIdx.x / 32, first_warp = warp / WARPS * WARPS;
+    auto slot = [&](int of_warp) { return states + of_warp * Across + column; };
+    if (rank == 0) *slot(warp) = state;
     __syncthreads();
     state = State();
 #pragma unroll
     for (int other = 0; other < WARPS; other += IN_WARP) {
       State part;
-      if (other + rank < WARPS) memcpy(&part, slot(warp / WARPS * WARPS + other + rank), sizeof(State));
+      if (other + rank < WARPS) part = *slot(first_warp + other + rank);
       state.merge(part);
     }
     __syncthreads();  // The next merge writes the same words.
     merge_in_warp<(WARPS < IN_WARP ? WARPS : IN_WARP), Across>(state);
   }
-  if constexpr (IN_WARP > 1) state = shuffled(state, threadIdx.x - rank * Across);
+  const int first = threadIdx.x - rank * Across;
+  auto from_first = [&](u32 x) { return __shfl_sync(FULL_WARP, x, first); };
+  if constexpr (IN_WARP > 1) state = shuffled(state, from_first);
 }
 
 // The sum over a block's threads that have the same lane, for the first `Lanes` of them.

@@ -30,8 +30,14 @@ struct bf16 {
   u16 bits;
   bf16() = default;
   __device__ explicit bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+    u32 pair;  // Converting two runs at a higher rate than converting one.
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.f), "f"(x));
+    bits = pair;
+#else
     u32 wide = __float_as_uint(x);  // Round to nearest, ties to even.
     bits = x != x ? 0x7fc0 : (wide + 0x7fffu + (wide >> 16 & 1)) >> 16;
+#endif
   }
   __device__ explicit bf16(double x) : bf16(float(x)) {}
   __device__ operator float() const { return __uint_as_float(u32(bits) << 16); }

@@ -47,6 +47,12 @@ __device__ void store(T* address, const Loose<T, N>& elements) {
   *reinterpret_cast<Packed<T, N>*>(address) = reinterpret<Packed<T, N>>(elements);
 }
 
+// How many of a lane's `Depth` loads, which are `Lanes` apart, come before the `rest` runs out.
+template <int Lanes, int Depth, class Index>
+__device__ int loads_below(Index rest) {
+  return u32(min(rest, Index(Lanes * Depth)) + Lanes - 1) / Lanes;
+}
+
 template <class T, int N, class Index, class Step, class Element>
 __device__ Loose<T, N> gather(Index start, Step step, Element element) {
   Loose<T, N> elements;

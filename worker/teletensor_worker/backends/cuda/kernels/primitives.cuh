@@ -56,6 +56,9 @@ template <class T> __device__ T multiply(T a, T b) { return T(wrapping(a) * wrap
 __device__ inline float multiply(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double multiply(double a, double b) { return __dmul_rn(a, b); }
 template <class T> __device__ T divide(T a, T b) { return a / b; }
+// For a divisor far from both ends of the range: then floats need no slow path, and are 2 ulp off.
+__device__ inline float moderate_quotient(float a, float b) { return __fdividef(a, b); }
+__device__ inline double moderate_quotient(double a, double b) { return a / b; }
 template <class T> __device__ T negative(T x) { return T(-wrapping(x)); }
 template <class T> __device__ T square(T x) { return multiply(x, x); }
 template <class T> __device__ T reciprocal(T x) { return 1 / x; }
