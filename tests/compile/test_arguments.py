@@ -139,6 +139,25 @@ def test_closure_variables_and_globals_are_checked(cluster, counted, monkeypatch
     assert len(compiled.traces) == 5
 
 
+def test_the_items_of_outer_lists_and_dicts_are_checked(cluster, counted):
+    settings, weights, log = {"scale": 1, "calls": 0}, [tt.ones(1)], []
+
+    def total(x):
+        settings["calls"] += 1
+        log.append(x.shape)
+        return sum(weights, x) * settings["scale"]
+
+    compiled, x = counted(total), tt.ones(1)
+    assert compiled(x).item() == total(x).item() == compiled(x).item() == 2
+    assert len(compiled.traces) == 1
+    settings["scale"] = 2
+    assert compiled(x).item() == 4
+    weights[0] = tt.zeros(1)
+    assert compiled(x).item() == 2
+    weights.append(x)
+    assert compiled(x).item() == 4
+
+
 def test_the_variables_of_a_function_that_is_passed_are_checked(cluster):
     shift = 1
 

@@ -82,16 +82,21 @@ def test_a_change_to_a_list_or_a_dict_that_was_passed_happens_on_every_call(clus
 
 
 def test_a_tensor_assigned_to_a_variable_is_assigned_on_every_call(cluster):
-    total = tt.zeros(1)
+    total, state = tt.zeros(1), {"product": tt.ones(1)}
 
     @tt.compile
     def add(x):
         nonlocal total
         total = total + x
 
+    @tt.compile
+    def double():
+        state["product"] = state["product"] * 2
+
     for _ in range(4):
         add(tt.ones(1))
-    assert total.item() == 4
+        double()
+    assert (total.item(), state["product"].item()) == (4, 16)
     assert "assigns a tensor to total" in add.explain(tt.ones(1))
 
 

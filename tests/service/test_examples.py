@@ -34,10 +34,19 @@ def test_the_readmes_programs_print_what_they_say(program, tmp_path):
     assert run_program(source, cwd=tmp_path).splitlines() == promised
 
 
-@pytest.mark.parametrize("page", ["guide.md", "numpy.md"])
+@pytest.mark.parametrize("page", ["guide.md", "compile.md", "numpy.md"])
 def test_the_guides_programs_print_what_they_say(page):
     guide = (ROOT / "docs" / page).read_text()
     source = "".join(re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M))
     promised = re.findall(r"print\(.*\)  # (.*)", source)
     assert promised
     assert run_program(source).splitlines() == promised
+
+
+def test_compiled_training_learns_as_the_plain_one_does():
+    command = [sys.executable, ROOT / "examples/compiled_training.py"]
+    printed = subprocess.check_output(command, text=True)
+    plain, compiled = map(float, re.findall(r"([\d.]+)% of unseen digits", printed))
+    assert plain > 88
+    assert abs(plain - compiled) < 1
+    assert "step runs as 1 program" in printed

@@ -16,7 +16,6 @@ from teletensor._compile import variables
 from teletensor._compile.explanation import explained
 from teletensor._compile.variables import Snapshot, Variable
 from teletensor._core import defaults
-from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
 from teletensor._core.tracing.cache import Key, TraceCache
 from teletensor._core.tracing.calls import TracedCall, trace_call
@@ -91,19 +90,19 @@ class CompiledFunction(Generic[P, R]):
         self, key: Key, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> tuple[Any, TracedCall | Break]:
         """A first trace that sets up state is not kept, since the next will find it in place."""
-        named = self._named = variables.named_by(self.__wrapped__, nested.leaves((args, kwargs)))
-        before = Snapshot(named)
+        passed = list(nested.leaves((args, kwargs)))
+        before = Snapshot(variables.named_by(self.__wrapped__, passed))
         result, entry, sets_up = trace_call(self.__wrapped__, args, kwargs, flat, options)
-        for name, value in before.changes().items():
-            if any(type(leaf) is Tensor for leaf in nested.leaves(value)):
-                sets_up = True
-                if hash(key) in self._has_set_up:
-                    entry = Break(f"it assigns a tensor to {name}; change that in place instead")
+        self._named = variables.named_by(self.__wrapped__, passed)
+        if name := before.assigned_tensor():
+            sets_up = True
+            if hash(key) in self._has_set_up:
+                entry = Break(f"it assigns a tensor to {name}; change that in place instead")
         if sets_up and hash(key) not in self._has_set_up:
             self._has_set_up.append(hash(key))
             return result, entry
         if isinstance(entry, TracedCall):
-            entry.assumed = Snapshot(named)
+            entry.assumed = before.after_call(self._named)
         self._cache.add(key, entry)
         return result, entry
 

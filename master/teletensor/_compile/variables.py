@@ -1,13 +1,17 @@
-"""The closure variables and globals that a function names, whose values its traces depend on."""
+"""The closure variables and globals that a function names, whose values its traces depend on.
+
+The items of a short list or dict count as variables of their own.
+"""
 
 from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -15,12 +19,14 @@ import numpy as np
 from teletensor._base.symbolic import exactly
 from teletensor._core.backing import Backing
 from teletensor._core.tensor import Tensor
+from teletensor._core.tracing import nested
 
 if TYPE_CHECKING:
     from teletensor._core.dense import Dense
 
 _UNSET = object()
 _BY_VALUE = (int, float, complex, str, bytes, np.generic, np.dtype, types.NoneType)
+_MAX_ITEMS = 1024  # In one variable, at any depth.
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -28,6 +34,7 @@ _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 class Variable(NamedTuple):
     name: str
     read: Callable[[], Any]
+    container: int = 0  # The `id` of the list or the dict that it is part of.
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -35,6 +42,26 @@ def _contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return _UNSET
+
+
+def _item(items: Sequence[Any], at: int) -> Any:
+    return items[at] if at < len(items) else _UNSET
+
+
+def _with_items(variable: Variable) -> list[Variable]:
+    found, seen = [variable], set()
+    for name, read, _ in found:  # It grows as we go.
+        value = read()
+        if not isinstance(value, list | tuple | dict) or id(value) in seen:
+            continue
+        if len(found) + len(value) > _MAX_ITEMS:
+            continue
+        seen.add(owner := id(value))
+        found.append(Variable(f"len({name})", value.__len__, owner))
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            get = value.get if isinstance(value, dict) else functools.partial(_item, value)
+            found.append(Variable(f"{name}[{key!r}]", functools.partial(get, key), owner))
+    return found
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,7 +96,7 @@ def _is_library(function: types.FunctionType, own_package: str) -> bool:
 
 def named_by(root: object, arguments: Iterable[object]) -> list[Variable]:
     """Follows the user's functions among them and the arguments, whose variables count too."""
-    found: dict[Hashable, Variable] = {}
+    found: dict[Hashable, list[Variable]] = {}
     pending = list(_functions(root))
     own_package = str(getattr(root, "__module__", "")).partition(".")[0]
     passed = (function for each in arguments for function in _functions(each))
@@ -87,13 +114,14 @@ def named_by(root: object, arguments: Iterable[object]) -> list[Variable]:
                 variables[id(space), name] = Variable(
                     name, functools.partial(space.get, name, _UNSET)
                 )
-        found |= variables
-        for variable in variables.values():
+        new = {key: _with_items(each) for key, each in variables.items() if key not in found}
+        found |= new
+        for variable in itertools.chain(*new.values()):
             for each in _functions(variable.read()):
                 if each not in seen and not _is_library(each, own_package):
                     seen.add(each)
                     pending.append(each)
-    return list(found.values())
+    return list(itertools.chain(*found.values()))
 
 
 def _state(value: Any) -> Any:
@@ -127,30 +155,39 @@ def fingerprint(variables: list[Variable]) -> Hashable:
             return tuple(cast("Dense", part).storage.id for part in value._data.parts)
         return value if _is_plain(value) else id(value)
 
-    return tuple(mark(read()) for _, read in variables)
+    return tuple(mark(read()) for _, read, _ in variables)
 
 
 class Snapshot:
-    """The values that they had at one moment. Lists, dicts and other objects count by identity."""
+    """The values that they had at one moment. Objects count by identity."""
 
-    def __init__(self, variables: list[Variable]) -> None:
-        self._seen = [(name, read, _state(read())) for name, read in variables]
+    def __init__(self, variables: Iterable[Variable]) -> None:
+        self._seen = [(variable, _state(variable.read())) for variable in variables]
+        self._checks = [(variable.read, old) for variable, old in self._seen]
 
     def hold(self) -> bool:
-        for _, read, old in self._seen:
+        for read, old in self._checks:
             if (new := read()) is not old and not _are_equal(old, _state(new)):
                 return False
         return True
 
+    def _changes(self) -> list[tuple[Variable, Any]]:
+        return [(v, old) for v, old in self._seen if not _are_equal(old, _state(v.read()))]
+
     def are_obsolete(self) -> bool:
         """A flag may be set back, but a tensor or a model that was replaced should be freed."""
-        return any(
-            not _is_plain(old) and not _are_equal(old, _state(read()))
-            for _, read, old in self._seen
-        )
+        return not all(_is_plain(old) for _, old in self._changes())
 
-    def changes(self) -> dict[str, Any]:
-        """The present values of those that differ."""
-        return {
-            name: read() for name, read, old in self._seen if not _are_equal(old, _state(read()))
-        }
+    def assigned_tensor(self) -> str | None:
+        """The name of a variable that has been given another tensor since."""
+        for variable, _ in self._changes():
+            if any(type(leaf) is Tensor for leaf in nested.leaves(variable.read())):
+                return variable.name
+        return None
+
+    def after_call(self, variables: Iterable[Variable]) -> Snapshot:
+        """A new one, without the counts and logs that the function keeps in containers."""
+        changes = self._changes()
+        counters = {v.name: v.container for v, old in changes if v.container and type(old) is int}
+        logs = {container for name, container in counters.items() if name.startswith("len(")}
+        return Snapshot(v for v in variables if v.name not in counters and v.container not in logs)

@@ -8,6 +8,7 @@ commands are queued, leases are kept and signals are heeded.
 
 import contextlib
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ _BURST = 64  # Frames received, or commands run, before the other gets its turn.
 _STANDBY_SECONDS = 0.05
 _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 0.002
+_SWITCH_SECONDS = 0.0005  # How long a compiler's thread may keep the serving thread waiting.
 
 
 class Server:
@@ -48,6 +50,7 @@ class Server:
 
         A command may still be running afterwards, and nothing can interrupt it but exit.
         """
+        sys.setswitchinterval(_SWITCH_SECONDS)
         serving = threading.Thread(target=self._serve, name="serve", daemon=True)
         serving.start()
         with self._ending_on_error():
