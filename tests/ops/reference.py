@@ -52,6 +52,9 @@ def functions():
         ("tt.", top),
         ("tt.linalg.", public(tt.linalg)),
         ("tt.fft.", public(tt.fft)),
+        ("tt.special.", public(tt.special)),
+        ("tt.nn.functional.", public(tt.nn.functional)),
+        ("tt.nn.grad.", public(tt.nn.grad)),
     ]:
         for name, function in found.items():
             forms = [form for form in (name, f"{name}_") if found is top and form in methods]
@@ -79,6 +82,8 @@ def row(op):
 
 
 def topic(entry):
+    if entry[0].__module__.startswith("teletensor.nn."):
+        return "Layers"
     name = re.sub(r".*\._?", "", entry[0].__module__.removesuffix(".api"))
     return "Clusters" if name in ("connect", "local", "dask", "joining") else name.capitalize()
 

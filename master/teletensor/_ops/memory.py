@@ -145,7 +145,7 @@ class Methods:
                 place, dtype = each.device, each.dtype
             elif isinstance(each, Placement | numbers.Integral) or _names_device(each):
                 place = each
-            else:
+            elif not isinstance(each, builtins.bool):
                 dtype = each
         new_dtype = self.dtype if dtype is None else host.as_dtype(dtype)
         moves = place is not None and not placement(place)._holds(self._data)

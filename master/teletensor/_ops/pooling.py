@@ -45,7 +45,8 @@ def _overridden(pooled: Tensor, shape: Shape, attrs: Attrs, divisor: int) -> Ten
     """Times each window's area, padding included, over `divisor`."""
     if not as_int(divisor, "divisor_override"):
         raise ValueError("divisor_override cannot be 0")
-    dtype, lengths = dtypes.widen_half(pooled.dtype), []
+    dtype = dtypes.widen_half(pooled.dtype)
+    lengths: list[Tensor] = []
     for at in (-2, -1):
         starts = arange(pooled.shape[at], dtype=dtype, device=pooled.device) * attrs["stride"][at]
         lengths.append(

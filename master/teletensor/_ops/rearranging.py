@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
 from teletensor._base.args import Size, as_dim, as_distinct_dims, as_int, as_ints, public
 from teletensor._core.dispatch import wrap
@@ -197,8 +197,9 @@ def _copying(view: Callable[P, Views], name: str) -> Callable[P, Views]:
     @functools.wraps(view)
     def function(*args: P.args, **kwargs: P.kwargs) -> Views:
         result = view(*args, **kwargs)
-        copied = result.clone() if isinstance(result, Tensor) else tuple(map(Tensor.clone, result))
-        return cast(Views, copied)
+        if isinstance(result, Tensor):
+            return result.clone()
+        return tuple(map(Tensor.clone, result))
 
     function.__name__, function.__doc__ = f"{name}_copy", f"`{name}`, as a contiguous copy."
     return public(function)

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from teletensor._base.args import Size, as_bool, as_dim, as_int, as_ints, public
 from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import promoted
@@ -46,7 +48,7 @@ def _listed(tensors: tuple[Tensor | Sequence[Tensor], ...]) -> list[Tensor]:
     """Takes `f(a, b)` and `f([a, b])` alike."""
     return as_tensors(
         [x for each in tensors for x in (each if isinstance(each, list | tuple) else [each])]
-    )  # type: ignore[list-item]
+    )
 
 
 def _lifted(x: Tensor, rank: int) -> Tensor:
@@ -138,7 +140,7 @@ def tensor_split(
         raise ValueError("a tensor of rank 0 cannot be split")
     dim, cuts = as_dim(dim, input.ndim), indices_or_sections
     cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
-    if isinstance(cuts, Sequence) or getattr(cuts, "ndim", 0):
+    if isinstance(cuts, Sequence) or np.ndim(cuts):
         bounds = itertools.pairwise([0, *as_ints(cuts, "an index"), None])
         return tuple(input[(*[slice(None)] * dim, slice(*each))] for each in bounds)
     if (count := as_int(cuts, "the number of sections")) < 1:

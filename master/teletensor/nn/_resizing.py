@@ -41,10 +41,10 @@ def cubic(distance: Tensor, sharpness: float = -0.75) -> Tensor:
 
 
 class Axis(NamedTuple):
-    """How `size` elements become `count`. A user's `factor` decides the step if it is given."""
+    """How `size` elements become `length`. A user's `factor` decides the step if it is given."""
 
     size: int
-    count: int
+    length: int
     filter: str
     factor: float | None = None
     align_corners: bool = False
@@ -53,22 +53,22 @@ class Axis(NamedTuple):
     @property
     def step(self) -> float:
         if self.align_corners:
-            return (self.size - 1) / (self.count - 1) if self.count > 1 else 0.0
-        return 1 / self.factor if self.factor else self.size / self.count
+            return (self.size - 1) / (self.length - 1) if self.length > 1 else 0.0
+        return 1 / self.factor if self.factor else self.size / self.length
 
     def taps(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """Places, which never fall along a row or a column, and weights: both (count, taps)."""
+        """Places, which never fall along a row or a column, and weights: both (length, taps)."""
         wide, device = dtypes.widen_half(inexact(like.dtype)), like.device
-        results = arange(self.count, device=device).unsqueeze(1)
+        results = arange(self.length, device=device).unsqueeze(1)
         if self.filter == "area":
-            places, inside = adaptive_windows(like, self.size, self.count)
+            places, inside = adaptive_windows(like, self.size, self.length)
             return places, inside.to(wide) / inside.sum(1, keepdim=True)
         if self.filter not in _RADII:
             exact = self.filter == "nearest-exact"
             step = (
                 self.step
                 if exact
-                else {self.size: 1, 2 * self.size: 0.5}.get(self.count, self.step)
+                else {self.size: 1, 2 * self.size: 0.5}.get(self.length, self.step)
             )
             places = ((results.float() + exact / 2) * step).long().clamp_max(self.size - 1)
             return places, like.new_ones(places.shape, dtype=wide)
@@ -92,11 +92,11 @@ class Axis(NamedTuple):
     def transposed_taps(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The results that each element of the input goes into are neighbours too."""
         places, weights = self.taps(like)
-        most = self.count if not self.step else math.ceil((places.shape[1] + 1) / self.step) + 1
+        most = self.length if not self.step else math.ceil((places.shape[1] + 1) / self.step) + 1
         sources = arange(self.size, device=like.device).unsqueeze(1)
         first = searchsorted(places[:, -1], sources)
-        results = first + arange(min(most, self.count), device=like.device)
-        inside = results.clamp_max(self.count - 1)
+        results = first + arange(min(most, self.length), device=like.device)
+        inside = results.clamp_max(self.length - 1)
         return results, weights[inside].where(places[inside] == sources.unsqueeze(2), 0).sum(2)
 
 
@@ -116,8 +116,8 @@ def resize(x: Tensor, axes: tuple[Axis, ...], *, backward: bool = False) -> Tens
     result = start = x.movedim(1, -1) if channels_last else x
     steps = list(enumerate(axes, x.ndim - len(axes) - channels_last))
     # A pass along the last dimension is the slowest, so it should meet the fewest elements.
-    for dim, axis in steps[:: -1 if (axes[-1].count > axes[-1].size) != backward else 1]:
-        if axis.size == axis.count and (axis.filter != "cubic" or axis.step == 1):
+    for dim, axis in steps[:: -1 if (axes[-1].length > axes[-1].size) != backward else 1]:
+        if axis.size == axis.length and (axis.filter != "cubic" or axis.step == 1):
             continue
         places, weights = (axis.transposed_taps if backward else axis.taps)(x)
         if axis.filter.startswith("nearest") and not backward:
@@ -175,8 +175,8 @@ def interpolate(
         )
         for old, (count, factor) in zip(sizes, _targets(sizes, size, scale_factor), strict=True)
     )
-    if any(min(axis.size, axis.count) < 1 for axis in axes):
-        raise ValueError(f"cannot resize {sizes} to {tuple(axis.count for axis in axes)}")
+    if any(min(axis.size, axis.length) < 1 for axis in axes):
+        raise ValueError(f"cannot resize {sizes} to {tuple(axis.length for axis in axes)}")
     return resize(input, axes)
 
 

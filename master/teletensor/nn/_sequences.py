@@ -72,7 +72,8 @@ def multi_head_attention_forward(
         separate if use_separate_proj_weight or in_proj_weight is None else in_proj_weight.chunk(3)
     )
     biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
-    batch, heads = query.shape[1] if query.ndim == 3 else 1, []
+    batch = query.shape[1] if query.ndim == 3 else 1
+    heads: list[Tensor] = []
     for x, weight, bias, extra, static in zip(
         (query, key, value),
         weights,

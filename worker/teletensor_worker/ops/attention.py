@@ -48,7 +48,7 @@ def _scores(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
     if arrays.mask is not None:
         scores += np.broadcast_to(arrays.mask, (*arrays.query.shape[:3], key.shape[2]))[block]
     if scoring.causal:
-        seen = np.tri(*scores.shape[2:], block[2].start, dtype=bool)
+        seen = np.tri(scores.shape[2], scores.shape[3], block[2].start, dtype=bool)
         np.copyto(scores, -np.inf, where=~seen)
     return scores
 

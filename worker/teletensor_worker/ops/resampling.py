@@ -15,14 +15,15 @@ def _by_blocks(x: Array, places: Array, weights: Array, out: Array, dim: int, bl
     size, after = x.shape[dim], (1,) * (x.ndim - dim - 1)
     weights = np.where((places >= 0) & (places < size), weights, 0)
     for key in blocks(out.shape, block):
-        source, total = x[(*key[:dim], slice(None), *key[dim + 1 :])], 0
+        source = x[(*key[:dim], slice(None), *key[dim + 1 :])]
+        total = np.zeros(out[key].shape, weights.dtype)
         for place, weight in zip(places[key[dim]].T, weights[key[dim]].T, strict=True):
             if weight.any():
                 factor, taken = (
                     weight.reshape(-1, *after),
                     source[(*[slice(None)] * dim, place % size)],
                 )
-                total = total + np.where(factor == 0, 0, taken * factor)
+                total += np.where(factor == 0, 0, taken * factor)
         out[key] = total
 
 
