@@ -2,10 +2,13 @@
 
 import random
 
+import pytest
+
 from teletensor_protocol import codec, dtypes
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import Signature
 from teletensor_protocol.messages import programs as m
+from teletensor_worker.executor.programs.arena import Life, pack
 from teletensor_worker.executor.programs.arrangement import Shift, arrange
 from teletensor_worker.executor.programs.definition import Definition
 from teletensor_worker.executor.programs.placement import place
@@ -60,25 +63,23 @@ def test_only_the_view_that_a_write_would_trample_is_copied():
     assert (placement.arena, names(placement)) == (ROW.nbytes, ["copy", "neg"])
 
 
-def test_temporaries_that_live_together_never_share_bytes():
-    rng, steps, lengths = random.Random(0), [], [256]
-    for count in range(1, 400):
-        sources = [max(count - rng.randint(1, 12), 0) for _ in range(2)]
-        views = [(at, ROW._replace(shape=(rng.randint(1, lengths[at]),))) for at in sources]
-        steps.append(step("cat", *views, (0, ROW), dim=0))
-        lengths.append(sum(layout.shape[0] for _, layout in views) + 256)
-    placement = placed(steps, (399,))
-    last_read = {value: at for at, task in enumerate(placement.tasks) for value in task.reads}
-    live, most = {}, 0
-    for at, task in enumerate(placement.tasks[:-1]):
-        (value,) = task.writes
-        start = placement.offsets[placement.places[value] - 2]
-        live = {old: span for old, span in live.items() if last_read[old] >= at}
-        span = range(start, start + 4 * lengths[value])
-        assert all(span.stop <= old.start or old.stop <= span.start for old in live.values())
-        live[value] = span
-        most = max(most, sum(map(len, live.values())))
-    assert most <= placement.arena < 2 * most
+@pytest.mark.parametrize(("count", "unit"), [(300, 256), (300, 1 << 16), (2500, 1 << 16)])
+def test_temporaries_that_live_together_never_share_bytes(count, unit):
+    rng = random.Random(0)
+    lives = [
+        Life(at // 2, at // 2 + rng.randrange(9), unit * rng.choice([1, 1, 2, 5, 16, 64]))
+        for at in range(count)
+    ]
+    offsets, nbytes = pack(lives)
+    live, most = [], 0
+    for life, start in zip(lives, offsets, strict=True):
+        live = [(last, span) for last, span in live if last >= life.first]
+        span = range(start, start + life.nbytes)
+        assert all(span.stop <= old.start or old.stop <= span.start for _, old in live)
+        assert span.stop <= nbytes
+        live.append((life.last, span))
+        most = max(most, sum(len(span) for _, span in live))
+    assert nbytes <= (1.5 if unit == 256 else 1.1) * most
 
 
 def test_inputs_join_only_if_they_overlap_and_one_is_written():

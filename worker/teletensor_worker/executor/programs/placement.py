@@ -4,7 +4,6 @@ A value takes over the place of one that is read for the last time, wherever its
 This is what turns values back into writes in place.
 """
 
-import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -12,13 +11,12 @@ from typing import NamedTuple, TypeAlias
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Family, elementwise
+from teletensor_worker.executor.programs.arena import Life, pack, rounded
 from teletensor_worker.executor.programs.values import Values, is_harmless
 from teletensor_worker.ops.graph import Fused, Node, View
 
 Task: TypeAlias = Node | Fused
 Pairs: TypeAlias = Sequence[tuple[int, int]]
-
-_GRAIN = 256  # What cuBLAS and cuDNN like their operands aligned to.
 
 
 class Placement(NamedTuple):
@@ -117,72 +115,22 @@ class _Chains:
         return new
 
 
-class _Arena:
-    """Best fit, with neighbouring holes joined."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._holes: list[tuple[int, int]] = []  # Size and start, in order.
-        self._stops: dict[int, int] = {}  # By start.
-        self._starts: dict[int, int] = {}  # By stop.
-
-    def take(self, nbytes: int) -> int:
-        at = bisect.bisect_left(self._holes, (nbytes, 0))
-        if at < len(self._holes):
-            size, start = self._holes[at]
-            self._remove(start)
-            if size > nbytes:
-                self._insert(start + nbytes, start + size)
-            return start
-        start = self._starts.get(self.size, self.size)
-        if start < self.size:
-            self._remove(start)
-        self.size = start + nbytes
-        return start
-
-    def give_back(self, start: int, stop: int) -> None:
-        if stop in self._stops:
-            stop = self._remove(stop)
-        if start in self._starts:
-            self._remove(start := self._starts[start])
-        self._insert(start, stop)
-
-    def _insert(self, start: int, stop: int) -> None:
-        bisect.insort(self._holes, (stop - start, start))
-        self._stops[start], self._starts[stop] = stop, start
-
-    def _remove(self, start: int) -> int:
-        stop = self._stops.pop(start)
-        del self._starts[stop], self._holes[bisect.bisect_left(self._holes, (stop - start, start))]
-        return stop
-
-
-def rounded(nbytes: int) -> int:
-    return -(-max(nbytes, 1) // _GRAIN) * _GRAIN
-
-
 def place(values: Values, tasks: Sequence[Task]) -> Placement:
     graph, joined = values.graph, _Chains(values, tasks)
     chains = joined.chains
     numbers = {value: value for value in range(graph.inputs)}
     numbers |= {chains[value]: graph.inputs + at for at, value in enumerate(values.outputs)}
-    fixed = len(numbers)
     last_use = {
         chains[value]: at
         for at, task in enumerate(joined.tasks)
         for value in (*task.reads, *task.writes)
     }
-    arena = _Arena()
-    offsets: list[int] = []
-    ending = defaultdict(list)
+    lives = []
     for at, task in enumerate(joined.tasks):
         for value in task.writes:
             if (chain := chains[value]) not in numbers:
-                numbers[chain], size = fixed + len(offsets), rounded(graph.sizes[chain])
-                offsets.append(start := arena.take(size))
-                ending[last_use[chain]].append((start, start + size))
-        for start, stop in ending.pop(at, ()):
-            arena.give_back(start, stop)
+                numbers[chain] = len(numbers)
+                lives.append(Life(at, last_use[chain], rounded(graph.sizes[chain])))
     places = {value: numbers[chain] for value, chain in chains.items()}
     sizes = [graph.sizes[value] for value in (*range(graph.inputs), *values.outputs)]
-    return Placement(joined.tasks, places, offsets, arena.size, sizes)
+    return Placement(joined.tasks, places, *pack(lives), sizes)

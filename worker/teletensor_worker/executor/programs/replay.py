@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from teletensor_protocol.dtypes import Number
 from teletensor_worker.backends.base import Backend, Buffer
 from teletensor_worker.backends.cuda.kernel import NO_WATCH
-from teletensor_worker.executor.programs.placement import rounded
+from teletensor_worker.executor.programs.arena import rounded
 from teletensor_worker.executor.programs.schedule import Frame, Launch, Run
 
 if TYPE_CHECKING:
