@@ -1,5 +1,7 @@
 """Programs of many short launches, called often enough for a GPU to replay them as graphs."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,8 @@ def test_results_outlive_later_calls_while_inputs_and_numbers_move(cluster):
     results = [compiled(*call) for call in calls]
     for call, result in zip(calls, results, strict=True):
         close(result, layers(*call))
+    if cluster.devices[0].backend == "cupy":
+        assert re.search(r"(\d+) launches .* with \1 of the launches", compiled.explain(*calls[0]))
 
 
 def test_large_results_and_inputs_that_move(cluster):

@@ -35,7 +35,7 @@ def blocks(vector: Array) -> Iterator[tuple[int, Array]]:
         yield start, vector[start : start + _BLOCK]
 
 
-@implements(rows.zeros, zeroed=True)
+@implements(rows.zeros, zeroed=True, capturable=True)
 def zeros(backend: Backend, outputs: list[Array], **attrs: object) -> None:
     """Allocating it was all there is to do."""
 

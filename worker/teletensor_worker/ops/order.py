@@ -5,7 +5,7 @@ from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 
 
-@implements(rows.topk)
+@implements(rows.topk, capturable=True)
 def topk(
     backend: Backend, outputs: list[Array], x: Array, *, k: int, dim: int, largest: bool
 ) -> None:

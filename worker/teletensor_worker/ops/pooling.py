@@ -10,7 +10,7 @@ from teletensor_worker.ops.registry import implements
 
 
 def _register(op: Op, kernel: str) -> None:
-    @implements(op)
+    @implements(op, capturable=True)
     def run(backend: Backend, outputs: list[Array], *inputs: Array, **attrs: Any) -> None:
         arrays = [x if x.ndim == 4 else x[None] for x in (*inputs, *outputs)]
         if op is rows.stochastic_pool2d:

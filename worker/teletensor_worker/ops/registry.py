@@ -62,12 +62,16 @@ PREPARERS: dict[Op, Preparer] = {}
 LAUNCHERS: dict[Op, Launcher] = {}
 
 
-def implements(op: Op, *, zeroed: bool = False) -> Callable[[F], F]:
+def implements(op: Op, *, zeroed: bool = False, capturable: bool = False) -> Callable[[F], F]:
     """Registers `function(backend, outputs, *inputs, **attrs)`."""
 
     def register(function: F) -> F:
         def preparer(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
-            return Kernel(lambda out, inputs: function(backend, out, *inputs, **attrs), zeroed)
+            return Kernel(
+                lambda out, inputs: function(backend, out, *inputs, **attrs),
+                zeroed,
+                capturable=capturable,
+            )
 
         PREPARERS[op] = preparer
         return function

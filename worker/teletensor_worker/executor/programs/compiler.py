@@ -59,9 +59,10 @@ class Schedule:
             self.replayer = Replayer(gpu, launches, placement.sizes, self.inputs, self.arena)
 
     def explain(self) -> str:
-        lines = [f"{len(self.launches)} launches, {format_size(self.arena)} of temporaries"]
+        launches = "1 launch" if len(self.launches) == 1 else f"{len(self.launches)} launches"
+        lines = [f"{launches} and {format_size(self.arena)} of temporaries"]
         if self.replayer:
-            lines[0] += ", replayed as CUDA graphs from the second run on"
+            lines[0] += f", {self.replayer.explain()}"
         for summary, group in itertools.groupby(launch.summary for launch in self.launches):
             count = len(list(group))
             lines.append(f"  {summary}" + (f", {count} times" if count > 1 else ""))

@@ -67,7 +67,8 @@ class Stage:
 
 
 def is_worth_replaying(launches: Sequence[Launch], arena: int) -> bool:
-    return arena <= _MAX_ARENA and sum(each.capturable for each in launches) >= _LEAST_LAUNCHES
+    effort = sum(each.effort for each in launches if each.capturable)
+    return len(launches) > 1 and arena <= _MAX_ARENA and effort >= _LEAST_LAUNCHES
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], object]:
@@ -116,7 +117,7 @@ class Replayer:
     ) -> None:
         """`sizes` are those of the inputs and then the results."""
         self.nbytes = 0  # What it needs of the stage.
-        self.graphs = 0
+        self._has_graphs = False
         self._gpu = gpu
         self._launches = launches
         self._sizes = sizes
@@ -132,6 +133,13 @@ class Replayer:
         self._copy_out = self._copy_in
         self._captured_at = self._scratch_start = 0
         self._is_given_up = False
+
+    def explain(self) -> str:
+        if self._is_given_up:
+            return "which could not be captured in a graph"
+        if not self._is_captured:
+            return "to be replayed as a CUDA graph from the second run on"
+        return f"with {sum(self._is_captured)} of the launches replayed from CUDA graphs"
 
     def first_run(self) -> Iterator[tuple[Launch, Run]]:
         from teletensor_worker.backends.cuda import flags, replay
@@ -170,7 +178,7 @@ class Replayer:
             self._runs, is_stale = 0, is_stale or has_rested
         if is_stale:
             self._plan(places.moving, numbers.moving)
-        return self.graphs > 0
+        return self._has_graphs
 
     def _plan(self, moving: set[int], changing: set[int]) -> None:
         loose = moving.union(range(self._inputs, len(self._sizes)))
@@ -187,12 +195,13 @@ class Replayer:
             and large.isdisjoint((*launch.reads, *launch.writes))
             for launch, scratch in zip(self._launches, self._scratch, strict=True)
         ]
-        self._is_captured, self.graphs = [], 0
-        for fits, group in itertools.groupby(fit):
-            count = len(list(group))
-            self._is_captured += [fits and count >= _LEAST_IN_GRAPH] * count
-            self.graphs += -(-count // _MOST_IN_GRAPH) * self._is_captured[-1]
+        self._is_captured = []
+        pairs = zip(fit, self._launches, strict=True)
+        for fits, group in itertools.groupby(pairs, operator.itemgetter(0)):
+            efforts = [launch.effort for _, launch in group]
+            self._is_captured += [fits and sum(efforts) >= _LEAST_IN_GRAPH] * len(efforts)
         captured = list(itertools.compress(self._launches, self._is_captured))
+        self._has_graphs = bool(captured)
         used = {at for launch in captured for at in (*launch.reads, *launch.writes)}
         self._shuttled, self.nbytes = {}, self._arena
         for at in sorted(small & used):

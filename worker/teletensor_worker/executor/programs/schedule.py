@@ -18,6 +18,8 @@ from teletensor_worker.runtime import headroom
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
+_EFFORT_OF_ARRAYS = 5
+
 
 class Frame(NamedTuple):
     """Where one run's values are."""
@@ -42,6 +44,7 @@ class Launch(NamedTuple):
     can_fail: bool  # By raising a flag on the device.
     guarded: bool
     summary: str  # For `explain`.
+    effort: int  # Roughly what it costs the host, in prepared launches.
     settles_first: bool = False  # It writes to an input, unguarded, after a launch that can fail.
 
 
@@ -77,7 +80,7 @@ class Binder:
             places = [self._where(value) for value in (*task.writes, *task.reads)]
             operands = [*places, *(Parameter(dtypes.int64, at) for at in task.parameters)]
             run = _by_address(task.prepare(), operands)
-            traits = True, task.can_fail, task.guarded, f"fused: {task.label}"
+            traits = True, task.can_fail, task.guarded, f"fused: {task.label}", task.launches
             return Launch(run, "fused ops", task.site, reads, writes, task.parameters, *traits)
         plan = self._plan(task)
         kernel = plan.kernel
@@ -87,9 +90,10 @@ class Binder:
         if plan.heavy and self._backend.gpu is None:
             run = _within_headroom(self._backend, run)
         parameters = tuple(each.position for each in task.inputs if type(each) is Parameter)
+        effort = 1 if kernel.launch else _EFFORT_OF_ARRAYS
         shapes = ", ".join(f"{dtypes.NAMES[out.dtype]} {out.shape}" for _, out in task.outputs)
         traits = kernel.capturable, kernel.can_fail, kernel.guarded, f"{task.op.name} -> {shapes}"
-        return Launch(run, task.op.name, task.site, reads, writes, parameters, *traits)
+        return Launch(run, task.op.name, task.site, reads, writes, parameters, *traits, effort)
 
     def _where(self, value: int, start: int = 0) -> tuple[int, int]:
         """Which buffer, and how far into it."""
