@@ -26,6 +26,7 @@ if sys.byteorder != "little":
     raise ImportError("teletensor needs a little-endian machine")
 
 Frame: TypeAlias = bytes | memoryview
+Header: TypeAlias = Any  # As it comes from msgpack, with nothing checked.
 HostArray: TypeAlias = npt.NDArray[Any]
 
 
@@ -134,23 +135,28 @@ def attach(head: bytes, payload: Frame) -> Packet:
     return head + payload if len(payload) < BULK_BYTES else Bulk(head, payload)
 
 
-def _split(packet: Packet) -> tuple[Any, Frame]:
+def split(packet: Packet) -> tuple[Header, Frame]:
+    """The header and the payload. Raises MalformedError."""
     if isinstance(packet, Bulk):
-        header, rest = _split(packet.head)
+        header, rest = split(packet.head)
         if rest or len(packet.payload) > limits.MAX_PAYLOAD_BYTES:
             raise MalformedError("a message has two payloads, or one that is too long")
         return header, packet.payload
     size = len(packet)
     if size < 4:
         raise MalformedError("a frame is shorter than its length field")
-    (length,) = _LENGTH.unpack_from(packet)
-    end = 4 + length
-    if length > limits.MAX_HEADER_BYTES or not 0 <= size - end <= limits.MAX_PAYLOAD_BYTES:
-        raise MalformedError(f"a header of {length} bytes does not fit a frame of {size}")
+    end = 4 + _LENGTH.unpack_from(packet)[0]
+    if end <= size <= _SHORT_BYTES:  # The usual case, for which msgpack's own limits will do.
+        try:
+            return msgpack.unpackb(packet[4:end], use_list=False, max_map_len=64), packet[end:]
+        except (ValueError, msgpack.UnpackException):
+            pass
+    if end - 4 > limits.MAX_HEADER_BYTES or not 0 <= size - end <= limits.MAX_PAYLOAD_BYTES:
+        raise MalformedError(f"a header of {end - 4} bytes does not fit a frame of {size}")
     return unpack(packet[4:end]), packet[end:]
 
 
-def _known(header: Any) -> Any:
+def _known(header: Header) -> Header:
     """Puts `Unknown` in the place of a request that we lack."""
     match header:
         case ("command", seq, ack, wants_reply, freed, (str(name), *_), *_) if (
@@ -162,22 +168,31 @@ def _known(header: Any) -> Any:
 
 def decode_to_worker(packet: Packet) -> tuple[m.ToWorker, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
-    header, payload = _split(packet)
+    header, payload = split(packet)
+    return parse_to_worker(header), payload
+
+
+def parse_to_worker(header: Header) -> m.ToWorker:
     match header:
         case ("batch", tuple(parts)):
             return m.Batch(
                 tuple([shortcuts.command(p) or _parse_batched(_known(p)) for p in parts])
-            ), payload
-    message = shortcuts.command(header) or _parse_to_worker(_known(header))
+            )
+    message: m.ToWorker = shortcuts.command(header) or _parse_to_worker(_known(header))
     if type(message) is m.Hello and len(message.session) > limits.MAX_SECRET_BYTES:
         # Any answer to a hello repeats its key, and must fit in a header too.
         raise MalformedError(f"a session key has at most {limits.MAX_SECRET_BYTES} bytes")
-    return message, payload
+    return message
+
+
+def parse_command(header: Header) -> m.Command:
+    """For a header that starts with "command"."""
+    return shortcuts.command(header) or _parse_batched(_known(header))
 
 
 def decode_to_master(packet: Packet) -> tuple[m.ToMaster, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
-    header, payload = _split(packet)
+    header, payload = split(packet)
     return shortcuts.reply(header) or _parse_to_master(header), payload
 
 

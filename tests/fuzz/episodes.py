@@ -166,6 +166,9 @@ class Vandal:
         self.garbage = []
         if not payload and rng.random() < 0.2:
             header = ("batch", (header,) * rng.choice([1, 2]))
+        elif not payload and rng.random() < 0.3:  # As a master sends it: with no reply of its own.
+            last = ("command", *self.client.command(("noop",)))
+            header = ("batch", ((*header[:3], False, *header[4:]), last))
         if rng.random() < harm:
             header = damaged(header, rng)
         frame = frame_of(header, payload)

@@ -18,8 +18,10 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import published as p
 from teletensor_protocol.ops import TABLE, Spec
+from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.cpu.backend import NumpyBackend
 from teletensor_worker.executor.plan import Planner
+from teletensor_worker.executor.session import Streak
 from teletensor_worker.executor.workspace import PAUSED
 from teletensor_worker.runtime import headroom
 from teletensor_worker.server.core import Core, Delivery, Policy
@@ -142,7 +144,8 @@ class Rig(contextlib.ExitStack):
         raise TooSlow
 
     def _run(self, job):
-        request = job.command.request
+        is_streak = isinstance(job, Streak)
+        request = job.headers[0] if is_streak else job.command.request
         self.backend.handed_out = []
         signal.setitimer(signal.ITIMER_VIRTUAL, SLOW_SECONDS)
         try:
@@ -154,13 +157,20 @@ class Rig(contextlib.ExitStack):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         if outcome is PAUSED:
             return outcome
-        result = outcome.result
+        if is_streak:
+            count, last = outcome
+            if not count:
+                return outcome
+            request = job.headers[count - 1]
+            with contextlib.suppress(MalformedError):  # The short way does not look at all of it.
+                request = codec.parse_command(request).request
+        result = getattr(last, "result", None) if is_streak else outcome.result
         self.counts[getattr(result, "kind", "succeeded")] += 1
         if isinstance(result, m.Failure):
             if result.origin not in self._origins:
                 self._origins.add(result.origin)
                 self._check_failure(request, result)
-        elif isinstance(request, m.Call):
+        elif isinstance(request, m.Call) and not (is_streak and len(job.headers) > 1):
             self.ran[_name(request)] += 1
             self._check_written(job.session.workspace, request)
         else:

@@ -85,7 +85,11 @@ def test_a_damaged_frame_decodes_or_is_malformed(message, data):
     [
         ("command", 2, 1, False, (7,), ("call", b"signature", (1, b"bits"), (8,), 3)),
         ("command", 2, 1, True, (7,), ("read", 1, ("int8", 0, (2, 3), (3, 1)))),
+        ("command", 2, 1, False, (7,), ("runprogram", 5, (1, 2), (0, 4), b"bits", 9, (8,), 3)),
+        ("command", 2, 1, True, (7,), ("synchronize",)),
         ("reply", 2, ("data", "int8")),
+        ("reply", 2, ("done",)),
+        ("reply", 2, ("scalar", "int64", bytes(8))),
     ],
 )
 def test_the_shortcuts_agree_with_the_schema(usual):

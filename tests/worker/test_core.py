@@ -109,7 +109,9 @@ def test_batches_that_the_master_has_room_for_do_not_overrun_it(bench, together,
     while master.has_room():
         batch = [master.append(m.Noop(), None, None) for _ in range(together) if master.has_room()]
         bench.core.receive(A, codec.join(batch))
-    assert len(bench.work()) == master.take_ack() > 900
+    assert not bench.core.monitor.totals.commands
+    bench.work()
+    assert bench.core.monitor.totals.commands == master.take_ack() > 900
 
 
 def test_a_client_reaches_only_its_own_ids(bench):

@@ -107,11 +107,12 @@ class Channel:
     def post(self, request: m.Request, attachment: Attachment, reply: Pending | None) -> bool:
         """Sends a command or adds it to the batch. Returns False if the window is full."""
         session = self.session
-        while len(session.collected) > limits.MAX_LIST_LENGTH and session.has_room():
-            self._send_alone(session.append(m.Noop(), None, None))
-        if not session.has_room():
+        while len(session.collected) > limits.MAX_LIST_LENGTH:
+            if (packet := session.append(m.Noop(), None, None)) is None:
+                return False
+            self._send_alone(packet)
+        if (packet := session.append(request, attachment, reply)) is None:
             return False
-        packet = session.append(request, attachment, reply)
         if attachment is None and self.welcomed and len(packet) < _BATCH_BYTES:
             self.batch.append(packet)  # type: ignore[arg-type]
             if len(self.batch) >= self._batch_limit:

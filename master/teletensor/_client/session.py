@@ -106,9 +106,13 @@ class Session:
         self.unacknowledged_cost = 0
         return next(iter(self.pending)) - 1 if self.pending else self._log[-1][0]
 
-    def append(self, request: m.Request, attachment: Attachment, reply: Pending | None) -> Packet:
-        """Numbers and logs a command, which also frees what has been collected."""
+    def append(
+        self, request: m.Request, attachment: Attachment, reply: Pending | None
+    ) -> Packet | None:
+        """Numbers and logs a command if there is room. It also frees what has been collected."""
         seq, cost, _, _ = self._log[-1]
+        if cost - self._log[0][1] >= self.window:
+            return None
         ack = next(iter(self.pending)) - 1 if self.pending else seq
         seq += 1
         self.unacknowledged_cost = 0

@@ -66,6 +66,11 @@ class Backend(abc.ABC):
     def snapshot(self, array: Array) -> Frame:
         """A copy of the elements in row-major order, to be sent."""
 
+    def reader(self, layout: Layout) -> Callable[[Buffer], Frame]:
+        """A function that gives the `snapshot` of this view of a buffer."""
+        over = self.viewer(layout)
+        return lambda buffer: self.snapshot(over(buffer))
+
     def share(self, memory: memoryview) -> None:  # noqa: B027 (only a GPU cares)
         """Says that much data will come from and go to `memory`."""
 

@@ -1,5 +1,6 @@
 """Checks a call's signature against the op table, once, and keeps what is needed to run it."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -15,8 +16,8 @@ from teletensor_worker import ops
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.errors import InvalidError, NoRoomError
 
-_CACHED_PLANS = 4096
-_MAX_CACHED_BYTES = 1024
+CACHED_PLANS = 4096
+MAX_CACHED_BYTES = 1024
 _HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
 
 
@@ -58,15 +59,22 @@ def too_large(nbytes: int, backend: Backend) -> NoRoomError:
 class Planner:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._cached = functools.lru_cache(_CACHED_PLANS)(self._make)
-        self.chunk_view = functools.lru_cache(_CACHED_PLANS)(self._chunk_view)
-        self.sized_views = functools.lru_cache(_CACHED_PLANS)(self._fresh_views)
+        self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
+        self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
+        self.sized_views = functools.lru_cache(CACHED_PLANS)(self._fresh_views)
 
     def plan(self, signature: bytes) -> Plan:
         try:
-            return (self._cached if len(signature) <= _MAX_CACHED_BYTES else self._make)(signature)
+            return (self._cached if len(signature) <= MAX_CACHED_BYTES else self._make)(signature)
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidError(str(error)) from None
+
+    def name_op(self, signature: bytes) -> str:
+        """For the message of a call that has failed, whose signature may be the cause."""
+        with contextlib.suppress(ValueError):
+            if (name := codec.decode_signature(signature).op) in TABLE:
+                return name
+        return "call"
 
     def view(self, layout: Layout) -> View:
         try:

@@ -1,5 +1,6 @@
 """One client's place in the order of things: what it has sent, and what it is still owed."""
 
+import contextlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +8,17 @@ from typing import Protocol
 
 from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.codec import Frame, Header, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.executor.express import Express, Run
 from teletensor_worker.executor.workspace import Outcome, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
 _AWAITED = (m.Offer, m.SharedWrite)  # By another worker, and for its place in the window.
 _TRANSFERS = (m.Offer, m.Take)
+_LONGEST_STREAK = 256
+_NEVER_IN_STREAKS = frozenset(["offer", "take", "sharedwrite", "status"])
 
 
 @dataclass(slots=True)
@@ -30,10 +34,23 @@ class Job:
         return self.session.workspace.run(self.command, self.payload)
 
 
+@dataclass(slots=True)
+class Streak:
+    """One message's commands, which are checked as they run. Only the last has a reply."""
+
+    session: "Session"
+    headers: Sequence[Header]
+    cost: int
+
+    def run(self) -> Run:
+        return self.session.express.run(self.headers, True)
+
+
 class Transfers(Protocol):
     """What a session's order needs of its copies to and from other workers."""
 
     has_late_takes: bool
+    open_takes: int  # Those that have been accepted, and have not had their turn.
 
     def expect(self, take: m.Take) -> None:
         """The command has been accepted."""
@@ -48,11 +65,15 @@ class Transfers(Protocol):
 class Session:
     """Commands run in order and once; replies are kept until acknowledged; both are bounded."""
 
-    def __init__(self, key: bytes, name: str, workspace: Workspace, transfers: Transfers) -> None:
+    def __init__(
+        self, key: bytes, name: str, workspace: Workspace, express: Express, transfers: Transfers
+    ) -> None:
         self.key = key
         self.public_name = auth.public_name(key)
         self.name = name  # For the log, since the key is a secret.
         self.workspace = workspace
+        self.express = express
+        self.has_ended = False
         self.route = b""
         self.lane: Lane | None = None
         self.lease = 0.0
@@ -60,7 +81,7 @@ class Session:
         self.received = 0
         self.done = 0
         self.outbox: deque[Packet] = deque()  # Not yet taken by the current connection.
-        self.queue: deque[Job] = deque()  # The first stays here while it runs.
+        self.queue: deque[Job | Streak] = deque()  # The first stays here while it runs.
         self._transfers = transfers
         self._awaited = 0
         self._queued_cost = 0
@@ -95,18 +116,82 @@ class Session:
             self._queued_cost += cost
             self.received += 1
 
+    def claim(self, header: Header) -> Sequence[Header]:
+        """Accepts a message's commands as a streak, which the caller must run or `enqueue`.
+
+        Returns none if the message is for `accept`.
+        """
+        if self._queued_cost >= limits.WINDOW_BYTES or self._transfers.open_takes:
+            return ()
+        seq, is_last = self.received, self._transfers.has_late_takes
+        try:
+            headers: Sequence[Header] = header[1] if header[0] == "batch" else (header,)
+            if len(headers) > _LONGEST_STREAK:
+                return ()
+            for name, number, ack, wants_reply, _, request in headers:
+                seq += 1
+                if is_last or number != seq or name != "command" or request[0] in _NEVER_IN_STREAKS:
+                    return ()
+                if self._replies:
+                    self.acknowledge(ack)
+                is_last = wants_reply
+        except (TypeError, ValueError, LookupError):
+            return ()
+        self.received = seq
+        if is_last:
+            self._awaited = seq
+        return headers
+
+    def enqueue(self, headers: Sequence[Header], nbytes: int, *, is_first: bool = False) -> None:
+        streak = Streak(self, headers, nbytes + len(headers) * limits.FRAME_COST)
+        self._queued_cost += streak.cost
+        (self.queue.appendleft if is_first else self.queue.append)(streak)
+
+    def dequeue(self) -> int:
+        """Takes the first streak off the queue. Returns its bytes."""
+        streak = self.queue.popleft()
+        assert type(streak) is Streak
+        self._queued_cost -= streak.cost
+        return streak.cost - len(streak.headers) * limits.FRAME_COST
+
+    def finish_streak(
+        self, headers: Sequence[Header], nbytes: int, count: int, last: Outcome
+    ) -> Packet | None:
+        """Queues those after the first `count` again. Returns the reply, if one is wanted."""
+        self.done += count
+        self._unannounced_cost += nbytes + count * limits.FRAME_COST
+        if count == len(headers):
+            return self._answer(headers[-1][3], last)
+        self.enqueue(headers[count:], 0, is_first=True)
+        return None
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether it must run nothing until its client has taken more replies."""
+        return self._replies_cost >= limits.WINDOW_BYTES or bool(self.outbox)
+
+    @property
+    def next_request(self) -> m.Request | None:
+        """Safe on any thread. None if there is none, or if it is part of a streak."""
+        with contextlib.suppress(IndexError):
+            if type(job := self.queue[0]) is Job:
+                return job.command.request
+        return None
+
     def acknowledge(self, ack: int) -> None:
         while self._replies and self._replies[0][0] <= ack:
             self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> Job | Streak | None:
         """None while it waits for data or a compiler, or for replies or offers to be taken."""
-        if not self.queue or self._replies_cost >= limits.WINDOW_BYTES or self.outbox:
+        if not self.queue or self.is_held_back:
             return None
         if (awaited := self.workspace.programs.awaited) and not awaited.done():
             return None
         job = self.queue[0]
-        if type(job.command.request) in _TRANSFERS or self._transfers.has_late_takes:
+        if type(job) is Job and (
+            type(job.command.request) in _TRANSFERS or self._transfers.has_late_takes
+        ):
             return self._transfers.admit(job)
         return job
 
@@ -119,13 +204,13 @@ class Session:
     def is_vacant(self) -> bool:
         """Its client is gone, and has left neither bytes nor work."""
         held = self.workspace.storages.by_id.values()
-        return (
-            self.gone_since is not None and not self.queue and not any(s.nbytes for s in list(held))
-        )
+        is_idle = self.gone_since is not None and self.done == self.received
+        return is_idle and not any(storage.nbytes for storage in list(held))
 
     def finish(self, ran: Job, outcome: Outcome) -> Packet | None:
         """Returns the reply, if one is wanted."""
         job = self.queue.popleft()
+        assert type(job) is Job
         seq, _, wants_reply, _, request = job.command
         self._queued_cost -= job.cost
         self._unannounced_cost += job.cost
@@ -134,9 +219,12 @@ class Session:
             outcome = self._transfers.finish(job.command, ran.command.request, outcome)
         elif type(request) is m.SharedWrite:
             self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
+        return self._answer(wants_reply, outcome)
+
+    def _answer(self, wants_reply: bool, outcome: Outcome) -> Packet | None:
         if wants_reply:
-            packet = codec.attach(codec.encode_reply(seq, outcome.result), outcome.payload)
-            self._replies.append((seq, packet))
+            packet = codec.attach(codec.encode_reply(self.done, outcome.result), outcome.payload)
+            self._replies.append((self.done, packet))
             self._replies_cost += len(packet) + limits.FRAME_COST
             self._unannounced_cost = 0
             return packet

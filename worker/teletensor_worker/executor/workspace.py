@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     payload: Frame = b""
 
 
-_DONE = Outcome(m.Done())
+DONE = Outcome(m.Done())
 PAUSED = Outcome(m.Done())  # The command is to be run again, and will go on from where it is.
 
 
@@ -41,7 +41,7 @@ Operands: TypeAlias = tuple[int | bytes, ...]
 
 
 @functools.lru_cache(maxsize=1024)
-def _number(dtype: DType, bits: int | bytes) -> Number:
+def as_number(dtype: DType, bits: int | bytes) -> Number:
     if not isinstance(bits, bytes):
         raise InvalidError("a scalar needs its bits")
     number: Number = codec.decode_array(bits, dtype, ()).item()
@@ -82,7 +82,7 @@ class Workspace:
         try:
             if type(request) is m.Call:
                 return self._call(command, request)
-            if isinstance(request, programs.Request):
+            if type(request) is programs.RunProgram or isinstance(request, programs.Request):
                 result = self.programs.serve(command)
                 return PAUSED if result is None else Outcome(result)
             return self._serve(command, payload)
@@ -153,7 +153,7 @@ class Workspace:
                 pass
             case other:
                 return Outcome(self._service(other).serve(other))
-        return _DONE
+        return DONE
 
     def _write(self, array: Array, layout: Layout, data: HostArray) -> None:
         if layout.overlaps_itself():
@@ -167,7 +167,7 @@ class Workspace:
 
     def _call(self, command: m.Command, call: m.Call) -> Outcome:
         signature, operands, outputs, _ = call
-        plan = cap = None
+        cap = None
         started = False
         doubts, mask = self.storages.doubts, 0
         try:
@@ -189,24 +189,30 @@ class Workspace:
             if plan.kernel.launch and (values := self._values(plan, operands, outputs[0])):
                 started = True
                 plan.kernel.launch(target.buffer.ptr + plan.target.start, *values)
-                return _DONE
+                return DONE
             out = plan.target.over(target.buffer)
             inputs = self._inputs(plan, operands, outputs[0], out)
             started = True
             plan.kernel.run([out], inputs)
-            return _DONE
+            return DONE
         except Exception as error:
-            cause = self.earliest_cause(error, (*outputs, *operands))
-            failure = self._failure(command, plan.op if plan else "call", cause)
-            intact = not started or isinstance(error, RefusedError)
-            for number in outputs[: limits.MAX_OPERANDS]:
-                self.storages.spoil(number, failure, intact=intact)
-            return Outcome(failure)
+            return self.fail_call(command, error, started)
         finally:
             if mask:
                 doubts.unwatch()
             if cap:
                 cap.lift()
+
+    def fail_call(self, command: m.Command, error: Exception, has_started: bool) -> Outcome:
+        """`has_started` tells whether its kernel has had a chance to write in place."""
+        assert type(command.request) is m.Call
+        signature, operands, outputs, _ = command.request
+        cause = self.earliest_cause(error, (*outputs, *operands))
+        failure = self._failure(command, self._planner.name_op(signature), cause)
+        intact = not has_started or isinstance(error, RefusedError)
+        for number in outputs[: limits.MAX_OPERANDS]:
+            self.storages.spoil(number, failure, intact=intact)
+        return Outcome(failure)
 
     def _watch(self, command: m.Command, plan: Plan, operands: Operands, outputs: Operands) -> int:
         """A size must not come from spoiled data, and a write that tests no flag must wait."""
@@ -237,12 +243,12 @@ class Workspace:
             if plan.fresh is None:
                 outcome = self._run_sized(plan, inputs, created)
             elif launch:
-                outcome = _DONE
+                outcome = DONE
                 for view in plan.fresh:
                     created.append(self._allocator.allocate(view.needs, zeroed=plan.kernel.zeroed))
                 launch(*[storage.buffer.ptr for storage in created], *inputs)
             else:
-                outcome = _DONE
+                outcome = DONE
                 plan.kernel.run(self._allocate(plan, plan.fresh, created), inputs)
         except Exception:
             for storage in created:
@@ -277,7 +283,7 @@ class Workspace:
         values: list[Number] = []
         for kind, operand in zip(plan.inputs, operands, strict=True):
             if type(kind) is not View:
-                values.append(_number(kind, operand))
+                values.append(as_number(kind, operand))
             elif type(operand) is not int:
                 raise InvalidError("a view needs a storage id")
             elif kind.clashes and operand == target:
@@ -294,7 +300,7 @@ class Workspace:
         for at, kind in enumerate(plan.inputs):
             operand = operands[at]
             if type(kind) is not View:
-                inputs.append(_number(kind, operand))
+                inputs.append(as_number(kind, operand))
             elif type(operand) is not int:
                 raise InvalidError("a view needs a storage id")
             elif operand == target and at in plan.like_target:

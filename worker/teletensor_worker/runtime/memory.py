@@ -65,20 +65,14 @@ class Allocator:
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Storage:
         buffer = self._buffer(nbytes, nbytes, self._budgets, zeroed=zeroed)
-        self._charge(nbytes)
+        self.worker.used += nbytes
+        self.client.used += nbytes
         return Storage(buffer, nbytes)
-
-    def reserve(self, nbytes: int) -> Storage:
-        """Counts memory that is held elsewhere, until the result is released."""
-        for budget in self._budgets:
-            if budget.used + nbytes > budget.limit:
-                raise NoRoomError(self._shortage(f"{nbytes} bytes", budget))
-        self._charge(nbytes)
-        return Storage(None, nbytes)
 
     def release(self, storage: Storage) -> None:
         if storage.block is None:
-            self._charge(-storage.nbytes)
+            self.worker.used -= storage.nbytes
+            self.client.used -= storage.nbytes
         else:
             self.client.used -= 0 if storage.is_borrowed else storage.nbytes
             storage.block.drop()

@@ -84,10 +84,11 @@ class Storages:
     def free(self, number: int) -> None:
         storage = self.by_id.pop(number, None)
         if storage is not None:
-            self._stalled.discard(storage)
+            if storage.failure:
+                self._stalled.discard(storage)
+                self.incomplete.discard(storage)
             if self.doubts.open:
                 self.doubts.forget(storage)
-            self.incomplete.discard(storage)
             self.allocator.release(storage)
 
     def spoil(self, number: int, failure: m.Failure, *, intact: bool) -> None:

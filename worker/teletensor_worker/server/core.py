@@ -11,18 +11,20 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, cast
 
 from teletensor_protocol import capabilities, codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Frame, Packet
+from teletensor_protocol.codec import Frame, Header, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages.status import Status
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Backend
+from teletensor_worker.executor.express import Express, Recipes, Run
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.programs import Compiler
-from teletensor_worker.executor.session import Job, Session
+from teletensor_worker.executor.session import Job, Session, Streak
 from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
@@ -54,6 +56,15 @@ class Delivery(enum.Enum):
     GONE = enum.auto()
 
 
+def _is_batch(header: Header) -> bool:
+    return type(header) is tuple and header[:1] == ("batch",)
+
+
+class Lock(Protocol):
+    def acquire(self) -> object: ...
+    def release(self) -> None: ...
+
+
 class Core:
     def __init__(
         self,
@@ -69,6 +80,7 @@ class Core:
         self._now = 0.0
         self._planner = Planner(backend)
         self._compiler = Compiler(self._planner)
+        self._recipes = Recipes(self._planner)
         self._budget = Budget("the worker", policy.memory_limit)
         self._incarnation = secrets.token_bytes(16)
         self._names = (f"client {number}" for number in itertools.count(1))
@@ -88,12 +100,27 @@ class Core:
         )
         self._totals = self.monitor.totals
 
-    def receive(self, route: bytes, packet: Packet, is_guest: bool = False) -> None:
-        """Takes one message from the connection called `route`."""
+    def receive(
+        self, route: bytes, packet: Packet, is_guest: bool = False, lock: Lock | None = None
+    ) -> None:
+        """Takes one message from the connection called `route`.
+
+        Given the `lock` that it holds, the serving thread may run the message's commands at once.
+        """
         self._totals.bytes_received += len(packet)
         session = None if is_guest else self._by_route.get(route)
         try:
-            message, payload = codec.decode_to_worker(packet)
+            header, payload = codec.split(packet)
+            if session and not payload:
+                is_free = lock and not (self._turns or self._ended or session.is_held_back)
+                if (is_free or _is_batch(header)) and (headers := session.claim(header)):
+                    nbytes = max(len(packet) - codec.BATCH_OVERHEAD, 0)
+                    if lock and is_free:
+                        return self._hurry(session, headers, nbytes, lock)
+                    session.enqueue(headers, nbytes)
+                    self._turns[session] = None
+                    return None
+            message = codec.parse_to_worker(header)
             if type(message) is m.Pull:
                 self._pull(route, message)
             elif type(message) is m.Hello and not is_guest:
@@ -116,14 +143,16 @@ class Core:
             else:
                 self._end(session, "protocol", str(error))
 
-    def receive_by_lane(self, packet: bytes) -> None:
+    def receive_by_lane(self, packet: bytes, lock: Lock | None = None) -> bool:
+        """Returns whether nothing is left to run."""
         if not self._lane_key:
             self._lane_key = packet
         elif session := self._by_key.get(self._lane_key):
             session.lane = self._policy.lane
-            self.receive(session.route, packet)
+            self.receive(session.route, packet, False, lock)
+        return not self._turns
 
-    def take(self) -> Job | None:
+    def take(self) -> Job | Streak | None:
         """The next command to run, taking clients in turn. Hand its outcome to `finish`."""
         if self._ended:
             self.release_ended()
@@ -147,30 +176,57 @@ class Core:
             transfers.outlet.close()
             session.workspace.close()
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
+    def finish(self, job: Job | Streak, outcome: Outcome | Run) -> None:
+        """`outcome` is what the job's `run` has returned."""
         session = job.session
-        if session not in self._turns:
-            return  # It ended while its command ran.
+        if session.has_ended:
+            return
         del self._turns[session]
+        if isinstance(job, Streak):
+            return self._finish_streak(session, job.headers, session.dequeue(), cast(Run, outcome))
+        assert type(outcome) is Outcome
         if outcome is PAUSED:
             self._turns[session] = None
             return
-        kind = type(session.queue[0].command.request)
+        kind = type(session.next_request)
         # Or a watcher would hide, from the metrics, that the worker is stuck.
         self._totals.commands += kind is not Status
-        if type(outcome.result) is m.Failure:
-            self._totals.failures[outcome.result.kind] += 1
-        if reply := session.finish(job, outcome):
+        reply = session.finish(job, outcome)
+        if kind is m.Offer or kind is m.Take:
+            self._note_if_behind(self._transfers[session])
+        self._conclude(session, outcome, reply)
+
+    def _hurry(self, session: Session, headers: Sequence[Header], nbytes: int, lock: Lock) -> None:
+        lock.release()
+        try:
+            run = session.express.run(headers, False)
+        finally:
+            lock.acquire()
+        if not session.has_ended:
+            self._finish_streak(session, headers, nbytes, run)
+
+    def _finish_streak(
+        self, session: Session, headers: Sequence[Header], nbytes: int, run: Run
+    ) -> None:
+        count, last = run
+        self._totals.commands += count
+        if isinstance(last, MalformedError):
+            self._end(session, "protocol", str(last))
+        else:
+            self._conclude(session, last, session.finish_streak(headers, nbytes, count, last))
+
+    def _conclude(self, session: Session, outcome: Outcome, reply: Packet | None) -> None:
+        if reply:
             if session.lane and session.lane.send(reply):
                 self._totals.bytes_sent += len(reply)
             else:
                 session.outbox.append(reply)
-        if kind is m.Offer or kind is m.Take:
-            self._note_if_behind(self._transfers[session])
-        if session.queue:
-            self._turns[session] = None
         if session.outbox:
             self._flush(session)
+        if type(outcome.result) is m.Failure:
+            self._totals.failures[outcome.result.kind] += 1
+        if session.queue:
+            self._turns[session] = None
 
     def receive_chunks(self) -> None:
         """Reads the connections to other workers."""
@@ -218,15 +274,14 @@ class Core:
     def _accept(
         self, session: Session, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int
     ) -> None:
-        was_idle = not session.queue
+        was_idle = session.done == session.received
         session.accept(messages, payload, nbytes)
         if not session.queue:
             return
         self._turns[session] = None
         # A status touches no tensor, and is most wanted while another client's op is running.
-        first = session.queue[0].command
-        is_status = was_idle and type(first.request) is Status and not first.freed
-        if is_status and (job := session.next_job()):
+        is_status = was_idle and type(session.next_request) is Status
+        if is_status and type(job := session.next_job()) is Job and not job.command.freed:
             self.finish(job, job.run())
 
     def _pull(self, route: bytes, pull: m.Pull) -> None:
@@ -331,7 +386,13 @@ class Core:
             self._planner, self._compiler, storages, services, self._policy.shared
         )
         transfers = SessionTransfers(workspace, self._planner, self._dial, self._sent)
-        session = Session(key, next(self._names), workspace, transfers)
+        session = Session(
+            key,
+            next(self._names),
+            workspace,
+            Express(self._recipes, workspace, self._turns),
+            transfers,
+        )
         self._transfers[session] = transfers
         self._by_key[key] = self._by_public_name[session.public_name] = session
         log.info("%s connected", session.name)
@@ -339,6 +400,7 @@ class Core:
 
     def _end(self, session: Session, code: m.ClosedCode, reason: str) -> None:
         log.info("the session of %s ended: %r", session.name, reason)
+        session.has_ended = True
         del self._by_key[session.key], self._by_route[session.route]
         del self._by_public_name[session.public_name]
         transfers = self._transfers.pop(session)

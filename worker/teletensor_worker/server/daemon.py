@@ -14,10 +14,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from teletensor_protocol import polling
+from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages import ClosedCode
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.errors import DeviceLostError
-from teletensor_worker.server.core import Core, Policy
+from teletensor_worker.server.core import Core, Lock, Policy
 from teletensor_worker.server.router import Router
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _BURST = 64  # Frames received, or commands run, before the other gets its turn.
+_LANE_TRIES = range(64 if polling.IS_EAGER else 1)  # Each takes about a microsecond.
 _STANDBY_SECONDS = 0.05
 _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 0.002
@@ -85,9 +88,13 @@ class Server:
                     continue
                 is_pressed = self._core.backed_up or self._core.is_compiling
                 seconds = _RETRY_SECONDS if is_pressed else _TICK_SECONDS
-                busy = self._router.wait(seconds, self._lane, eager=busy)
+                busy, has_message = self._router.wait(seconds, self._lane, eager=busy)
                 # One message only, since to find that there are no more would delay its reply.
-                self._tend(1)
+                if has_message:
+                    self._receive(self._lock)
+                if self._lane:
+                    self._follow(self._lane)
+                self._keep_house()
                 if not busy and not is_pressed:
                     self._unlocked(self._core.tidy)
 
@@ -103,32 +110,44 @@ class Server:
 
     def _tend(self, most: int, seconds: float = 0) -> None:
         """Receives up to `most` messages, and more for as long as `seconds`."""
-        now = time.monotonic()
-        count, deadline = 0, now + seconds
-        while self._receive():
+        count, deadline = 0, time.monotonic() + seconds
+        while (count < most or time.monotonic() < deadline) and self._receive(None):
             count += 1
-            if count >= most and (not seconds or time.monotonic() >= deadline):
-                break
+        self._empty_lane()
+        self._keep_house()
+
+    def _receive(self, lock: Lock | None) -> bool:
+        got = self._router.receive()
+        if got is None:
+            return False
+        if self._lane:
+            self._empty_lane()  # What is in it may have been sent earlier.
+        self._core.receive(*got, lock)
+        return True
+
+    def _empty_lane(self) -> None:
+        while self._lane and (packet := self._lane.receive()):
+            self._core.receive_by_lane(packet)
+
+    def _follow(self, lane: Lane) -> None:
+        """Looks at nothing else for a moment, while messages come hard on each other's heels."""
+        for _ in range(_BURST):
+            for _ in _LANE_TRIES:
+                if packet := lane.receive():
+                    break
+            else:
+                return
+            if not self._core.receive_by_lane(packet, self._lock):
+                return
+
+    def _keep_house(self) -> None:
         if self._router.has_chunks():
             self._core.receive_chunks()
         if self._core.backed_up:
             self._core.retry_sends()
-        if now >= self._next_tick:
-            self._core.tick(time.monotonic())
+        if (now := time.monotonic()) >= self._next_tick:
+            self._core.tick(now)
             self._next_tick = now + _TICK_SECONDS
-
-    def _receive(self) -> bool:
-        lane, core = self._lane, self._core
-        if lane and (packet := lane.receive()):
-            core.receive_by_lane(packet)
-            return True
-        got = self._router.receive()
-        if got is None:
-            return False
-        while lane and (packet := lane.receive()):  # These may have been sent before it.
-            core.receive_by_lane(packet)
-        core.receive(*got)
-        return True
 
     def _work(self) -> bool:
         """Runs a burst of commands. Returns whether there may be more."""
@@ -139,7 +158,7 @@ class Server:
                 return False
             lock.release()
             try:
-                outcome = job.session.workspace.run(job.command, job.payload)
+                outcome = job.run()
             finally:
                 lock.acquire()
             core.finish(job, outcome)

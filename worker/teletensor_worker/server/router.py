@@ -21,6 +21,7 @@ from teletensor_worker.server.peer import Peer, complete
 
 log = logging.getLogger(__name__)
 
+_ZERO_COPY_RECV = 10  # An option of libzmq's contexts, for which pyzmq has no name.
 _OPTIONS: sockets.Options = {
     zmq.ROUTER_MANDATORY: 1,  # Say so when a client is gone or full, rather than drop the frame.
     zmq.MAXMSGSIZE: limits.MAX_FRAME_BYTES,
@@ -63,6 +64,8 @@ class Router:
 
     def __init__(self, bind: Address | str, keys: Keys | None) -> None:
         self._context = zmq.Context()
+        # Or each small frame that comes alone would keep a buffer of 8 KiB while it is queued.
+        self._context.set(_ZERO_COPY_RECV, 0)
         self._socket = self._context.socket(zmq.ROUTER)
         self._peers: list[Peer] = []
         self.guest_key = b""
@@ -97,14 +100,15 @@ class Router:
         }
         sockets.configure(self._socket, options)
 
-    def wait(self, seconds: float, lane: Lane | None, *, eager: bool) -> bool:
-        """Returns whether a frame is ready, as soon as one is."""
+    def wait(self, seconds: float, lane: Lane | None, *, eager: bool) -> tuple[bool, bool]:
+        """Returns whether anything is ready, as soon as it is, and whether `receive` is."""
         watched: polling.Watched = [(self._socket, POLLIN)]
         if lane and lane.is_open:
             watched.append((lane.fd, POLLIN))
         if self._peers:
             watched += self._watched()
-        return bool(polling.poll(watched, seconds, eager=eager))
+        ready = polling.poll(watched, seconds, eager=eager)
+        return bool(ready), bool(ready) and ready[0][0] is self._socket
 
     def dial(self, source: m.Source) -> Peer | None:
         """Connects to another worker, unless `source` makes no sense or we are out of sockets."""

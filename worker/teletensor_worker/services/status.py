@@ -4,7 +4,6 @@ Figures are read from any thread and under no lock, while commands run. So this 
 copies a collection before it walks it, and never calls the backend.
 """
 
-import contextlib
 import heapq
 import time
 from collections import Counter
@@ -76,10 +75,7 @@ class Monitor(Service):
         )
 
     def _is_observer(self, session: Session) -> bool:
-        with contextlib.suppress(IndexError):
-            if isinstance(session.queue[0].command.request, status.Status):
-                return True
-        return session.name in self._observers
+        return type(session.next_request) is status.Status or session.name in self._observers
 
 
 def _usage(session: Session, now: float) -> status.ClientUsage:
@@ -88,6 +84,6 @@ def _usage(session: Session, now: float) -> status.ClientUsage:
         name=session.name,
         allocated=storages.allocator.client.used,
         storages=len(storages.by_id),
-        queued=len(session.queue),
+        queued=session.received - session.done,
         lease_left=None if gone_since is None else max(0.0, gone_since + session.lease - now),
     )

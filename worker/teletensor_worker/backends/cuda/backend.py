@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import cupy
 import numpy as np
 
-from teletensor_protocol.codec import Frame, HostArray
+from teletensor_protocol.codec import BULK_BYTES, Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cuda import nonzero, pooling, reduce, topk
@@ -74,6 +74,11 @@ class CupyBackend(Backend):
 
     def snapshot(self, array: Array) -> Frame:
         return self._copies.snapshot(array)
+
+    def reader(self, layout: Layout) -> Callable[[Buffer], Frame]:
+        if 0 < layout.nbytes < BULK_BYTES and layout.is_contiguous():
+            return self._copies.small_reader(layout.start, layout.nbytes)
+        return super().reader(layout)
 
     def share(self, memory: memoryview) -> None:
         self._copies.share(memory)

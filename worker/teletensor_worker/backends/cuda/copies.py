@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -9,6 +10,7 @@ import numpy as np
 
 from teletensor_protocol import codec, copying, limits
 from teletensor_protocol.codec import Frame, HostArray
+from teletensor_worker.backends.base import Buffer
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,18 @@ class Copies:
         host = self._pinned(array.nbytes)
         self._download(array, host.ctypes.data)
         return host.data
+
+    def small_reader(self, start: int, nbytes: int) -> Callable[[Buffer], bytes]:
+        """`snapshot` for under BULK_BYTES that lie side by side, with no array to be made."""
+        address, landed, stream = self._landing_address, self._landing.data[:nbytes], self._stream
+        copy, direction = _runtime.memcpyAsync, _runtime.memcpyDeviceToHost
+
+        def read(buffer: Buffer) -> bytes:
+            copy(address, buffer.ptr + start, nbytes, direction, stream)
+            _runtime.streamSynchronize(stream)
+            return landed.tobytes()
+
+        return read
 
     def trim(self) -> None:
         self._pool.free_all_blocks()

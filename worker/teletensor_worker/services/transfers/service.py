@@ -27,6 +27,7 @@ class SessionTransfers:
     def __init__(self, workspace: Workspace, planner: Planner, dial: Dial, send: Send) -> None:
         self.outlet = Outlet(send)
         self.has_late_takes = False
+        self.open_takes = 0
         self._storages = workspace.storages
         self._planner = planner
         self._dial = dial
@@ -43,6 +44,7 @@ class SessionTransfers:
                 raise MalformedError(f"at most {_MAX_INLETS} sources, none of negative patience")
             self._inlets[source] = Inlet(source, self._dial(source))
         self._inlets[source].want(take.ticket)
+        self.open_takes += 1
 
     def admit(self, job: Job) -> Job | None:
         command, self._blocker = job.command, None
@@ -70,6 +72,7 @@ class SessionTransfers:
         request, result = command.request, outcome.result
         if type(request) is m.Take:
             inlet = self._inlets[request.source]
+            self.open_takes -= 1
             if ran is request:
                 inlet.done(request.ticket)
                 return outcome
