@@ -13,8 +13,9 @@ from teletensor_protocol.layout import Shape, check_shape
 from teletensor_protocol.ops.rules import broadcast, common_dtype, require, require_dim, resized
 from teletensor_protocol.ops.table import UNKNOWN, Family, Spec, row
 
-# What a write does to the element that is there. Of several that replace one, the last wins.
-Combine: TypeAlias = Literal["replace", "add", "multiply"]
+# What a write does to the element that is there. Of several that replace one, the last wins. In
+# "amin" and "amax", which the first release lacks, NaN wins.
+Combine: TypeAlias = Literal["replace", "add", "multiply", "amin", "amax"]
 
 
 def indexed_shape(shape: Shape, indices: Sequence[Shape], dim: int) -> Shape:
@@ -50,7 +51,9 @@ def _within(shape: Shape, bounds: Shape) -> bool:
     return len(shape) == len(bounds) and all(a <= b for a, b in zip(shape, bounds, strict=True))
 
 
-def _require_source(x: Spec, source: Spec) -> None:
+def _require_source(x: Spec, source: Spec, combine: Combine = "replace") -> None:
+    if combine in ("amin", "amax"):
+        require(x.dtype, dtypes.REAL)
     if not source.scalar:
         require(source.dtype, (x.dtype,), "the source")
 
@@ -81,7 +84,7 @@ def index_put(
 ) -> Spec:
     """Writes `source` to the elements that `index` would read."""
     shape = _indexed(x, indices, dim).shape
-    _require_source(x, source)
+    _require_source(x, source, combine)
     if broadcast(source.shape, shape) != shape:
         raise ValueError(f"shape {source.shape} does not broadcast to {shape}")
     return x
@@ -97,7 +100,7 @@ def gather(x: Spec, index: Spec, *, dim: int, from_end: bool) -> Spec:
 def scatter(x: Spec, source: Spec, index: Spec, *, dim: int, combine: Combine) -> Spec:
     """Writes `source` to the elements that `gather` would read."""
     _require_along(x, index, dim)
-    _require_source(x, source)
+    _require_source(x, source, combine)
     if not source.scalar and not _within(index.shape, source.shape):
         raise ValueError(f"an index of shape {index.shape} must fit within {source.shape}")
     return x

@@ -26,6 +26,8 @@ def _by_cublas(
     (out,), (a, b, *addends) = outputs, (x for x in inputs if isinstance(x, Layout))
     if out.dtype not in dtypes.INEXACT or 0 in a.shape + b.shape or attrs.get("alpha") == 0:
         return None  # With an alpha of 0, cuBLAS would drop the factors' NaNs.
+    if (a.dtype in dtypes.COMPLEX) != (b.dtype in dtypes.COMPLEX):
+        return None
     if attrs.get("activation", "none") != "none" and out.dtype == dtypes.float64:
         return None
     return Kernel(launch=Product(gpu, out, a, b, addends, **attrs), capturable=True)

@@ -147,7 +147,8 @@ def _write_once_each(
 
     # A scan by doubling: after a round, each write holds the total of up to 2 * step writes of its
     # run, ending with itself. So the last of a run gets the total of all.
-    ufunc, totals, step = getattr(xp, combine), widened(values, order), 1
+    ufunc = getattr(xp, {"amin": "minimum", "amax": "maximum"}.get(combine, combine))
+    totals, step = widened(values, order), 1
     while step < count and (earlier := true_places(backend, ranked[step:] == ranked[:-step])).size:
         later = earlier[0] + step
         totals[later] = ufunc(totals[earlier[0]], totals[later])

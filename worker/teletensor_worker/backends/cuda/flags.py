@@ -25,6 +25,7 @@ def _double(bits: int) -> float:
 # In the order of `Fault`, from 1.
 _ERRORS: tuple[Callable[[int, int], RefusedError], ...] = (
     BadIndexError.of,
+    lambda index, size: BadIndexError.of(index % 2**64, size),
     lambda *_: BadValueError("integer division by zero"),
     lambda p, _: BadValueError(f"a probability must be from 0 to 1, not {_double(p)}"),
     lambda a, b: BadValueError(f"the range from {_double(a)} to {_double(b)} is not finite"),

@@ -45,3 +45,8 @@ NO_WATCH = bytes(32)
 def c_type(dtype: np.dtype[Any]) -> str:
     """The name that `common.cuh` gives to a real dtype, or `complex.cuh` to a complex one."""
     return _C_TYPES[dtype.name]
+
+
+def word_type(nbytes: int) -> str:
+    """A C++ type that moves so many bytes as one."""
+    return "Vector<u32, 4>" if nbytes == VECTOR_BYTES else f"u{8 * nbytes}"

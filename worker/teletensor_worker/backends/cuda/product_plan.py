@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, contiguous_strides
+from teletensor_worker.backends.cuda.space import Axis, broadcast_strides, ceil_div
 
 OUT, A, B = 0, 1, 2  # The operands' slots. Those of the addends follow.
 SCRATCH = -1
@@ -54,19 +55,6 @@ class Plan(NamedTuple):
     scratch_bytes: int
 
 
-class _Axis(NamedTuple):
-    size: int
-    strides: tuple[int, ...]  # For each operand.
-
-    def joined(self, inner: "_Axis") -> "_Axis | None":
-        """One axis that walks through both, if there is one."""
-        if inner.size == 1:
-            return self
-        if self.strides == tuple(inner.size * stride for stride in inner.strides):
-            return _Axis(self.size * inner.size, inner.strides)
-        return None
-
-
 class _Operand(NamedTuple):
     slot: int
     dtype: DType
@@ -76,11 +64,11 @@ class _Operand(NamedTuple):
 
 class _Problem(NamedTuple):
     operands: tuple[_Operand, ...]  # out, a, b and the addends
-    axes: tuple[_Axis, ...]  # Those of the batch, then the rows, the columns and the summed one.
+    axes: tuple[Axis, ...]  # Those of the batch, then the rows, the columns and the summed one.
     is_last: bool = True
 
     @property
-    def batch(self) -> tuple[_Axis, ...]:
+    def batch(self) -> tuple[Axis, ...]:
         return self.axes[:-3]
 
     def place(self, at: int) -> Place:
@@ -92,13 +80,13 @@ class _Problem(NamedTuple):
 
     def part(self, along: int, start: int, stop: int) -> Self:
         axes, strides = list(self.axes), self.axes[along].strides
-        axes[along] = _Axis(stop - start, strides)
+        axes[along] = Axis(stop - start, strides)
         moved = zip(self.operands, strides, strict=True)
         operands = tuple(x._replace(offset=x.offset + start * stride) for x, stride in moved)
         return self._replace(operands=operands, axes=tuple(axes))
 
     def picked(self, order: Sequence[int]) -> Self:
-        axes = (_Axis(size, tuple(strides[at] for at in order)) for size, strides in self.axes)
+        axes = (Axis(size, tuple(strides[at] for at in order)) for size, strides in self.axes)
         return self._replace(operands=tuple(self.operands[at] for at in order), axes=tuple(axes))
 
     def transposed(self) -> Self:
@@ -143,29 +131,29 @@ def _problem(out: Layout, a: Layout, b: Layout, addends: Sequence[Layout]) -> _P
     has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
     rank = len(out.shape) - has_rows - has_columns
 
-    def strides(x: Layout, rank: int) -> list[int]:
-        own = [0 if size == 1 else stride for size, stride in zip(x.shape, x.strides, strict=True)]
-        return [0] * (rank - len(own)) + own
-
     def with_both(values: Sequence[int], missing: int) -> list[int]:
         rows = values[rank] if has_rows else missing
         return [*values[:rank], rows, values[-1] if has_columns else missing]
 
-    *a_batch, a_m, a_k = strides(a, rank + 2)
-    *b_batch, b_k, b_n = strides(b, rank + 2) if has_columns else [*strides(b, rank + 1), 0]
-    of_out, *of_addends = ([*with_both(strides(x, len(out.shape)), 0), 0] for x in (out, *addends))
+    *a_batch, a_m, a_k = broadcast_strides(a, rank + 2)
+    *b_batch, b_k, b_n = (
+        broadcast_strides(b, rank + 2) if has_columns else [*broadcast_strides(b, rank + 1), 0]
+    )
+    of_out, *of_addends = (
+        [*with_both(broadcast_strides(x, len(out.shape)), 0), 0] for x in (out, *addends)
+    )
     table = zip(of_out, [*a_batch, a_m, 0, a_k], [*b_batch, 0, b_n, b_k], *of_addends, strict=True)
     layouts = enumerate((out, a, b, *addends))
     return _Problem(
         tuple(_Operand(slot, x.dtype, 0, x.offset) for slot, x in layouts),
-        tuple(map(_Axis, [*with_both(out.shape, 1), a.shape[-1]], table)),
+        tuple(map(Axis, [*with_both(out.shape, 1), a.shape[-1]], table)),
     )
 
 
 def _simplified(problem: _Problem) -> _Problem:
     """The fewest batch axes, and the product or its transpose, whichever writes along rows."""
     *outer, m, n, k = problem.axes
-    batch: list[_Axis] = []
+    batch: list[Axis] = []
     for axis in reversed([axis for axis in outer if axis.size > 1]):
         if not axis.strides[B] and (rows := axis.joined(m)):
             m = rows
@@ -314,4 +302,4 @@ def _middle(size: int) -> int:
 
 
 def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
+    return ceil_div(number, unit) * unit

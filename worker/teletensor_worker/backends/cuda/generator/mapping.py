@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 
 def prepare_map(
-    gpu: "Gpu", formula: Callable[..., Symbol], out: Layout, *inputs: Layout
+    gpu: "Gpu",
+    formula: Callable[..., Symbol],
+    out: Layout,
+    *inputs: Layout,
+    is_watched: bool = False,
 ) -> Callable[..., None]:
     """Returns a function of the addresses of `out` and `inputs`, which must be real.
 
@@ -31,7 +35,7 @@ def prepare_map(
     value = formula(*map(Symbol, loads)).astype(out.dtype)
     loop = Loop(out.shape, (Store(access(0, out), value.expr),))
     slots = dict.fromkeys(range(1 + len(inputs)))
-    return Launches([[loop]], slots, gpu.multiprocessors).prepare(gpu)
+    return Launches([[loop]], slots, gpu.multiprocessors, is_watched=is_watched).prepare(gpu)
 
 
 def prepare_copy(gpu: "Gpu", out: Layout, source: Layout) -> Callable[..., None]:

@@ -10,7 +10,8 @@
 enum class Fault : u32 {
   NONE,
   BAD_INDEX,        // value: the index; limit: the size of its dimension
-  ZERO_DIVISOR,     //
+  BAD_UNSIGNED_INDEX,
+  ZERO_DIVISOR,
   BAD_PROBABILITY,  // value: the bits of a double
   BAD_RANGE,        // value and limit: the bits of two doubles
 };

@@ -1,0 +1,108 @@
+"""The gather and scatter kernels against NumPy."""
+
+import numpy as np
+import pytest
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.ops import indexing as rows
+from teletensor_worker.backends.cuda import indices, scatter
+from tests.cuda.support import Placed, run
+
+pytestmark = pytest.mark.gpu
+rng = np.random.default_rng(0)
+
+WIDTHS = [dtypes.uint8, dtypes.bfloat16, dtypes.float32, dtypes.complex128]
+UFUNCS = {"add": np.add, "multiply": np.multiply, "amin": np.minimum, "amax": np.maximum}
+
+
+def values(dtype, *shape):
+    return np.array(rng.integers(-2, 3, shape)).astype(dtype)
+
+
+def views(dtype, rows, columns):
+    yield values(dtype, rows, columns)
+    yield values(dtype, rows, columns + 1)[:, 1:]
+    yield values(dtype, columns, rows).T[::-1]
+
+
+def put(x, key, source, combine):
+    x = x.astype("f4") if x.dtype in dtypes.HALF else x.copy()
+    source = np.broadcast_to(source, x[key].shape).astype(x.dtype)
+    if combine == "replace":
+        x[key] = source
+    else:
+        UFUNCS[combine].at(x, key, source)
+    return x
+
+
+def assert_equal(got, wanted):
+    np.testing.assert_array_equal(got.astype(wanted.dtype), wanted.astype(got.dtype))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_reads(gpu, dtype):
+    for x in views(dtype, 50, 48):
+        for dim in (0, 1):
+            index = rng.integers(0, 48, 77)
+            assert_equal(run(gpu, rows.index_select, x, index, dim=dim), x.take(index, dim))
+        index = rng.integers(-48, 48, (70, 50)).astype("i4").T
+        got = run(gpu, rows.gather, x, index, dim=1, from_end=True)
+        assert_equal(got, np.take_along_axis(x, index, 1))
+
+
+def test_reads_with_several_arrays_and_in_batches(gpu):
+    x = values("f4", 3, 9, 8, 12)
+    i, j = rng.integers(-9, 9, (5, 1)).astype("i1"), rng.integers(0, 8, 7).astype("u8")
+    assert_equal(run(gpu, rows.index, x, i, j, dim=1), x[:, i, j])
+    for x in (values("f4", 100, 3), values("f8", 100, 3)):
+        index = rng.integers(0, 100, 90_001)
+        assert_equal(run(gpu, rows.index_select, x, index, dim=0), x[index])
+
+
+def test_a_bad_index_is_never_an_address(gpu):
+    x, index = values("f4", 5, 4) + 5, np.array([1, 2**40, -(2**62), 5, -1])
+    assert_equal(run(gpu, rows.index_select, x, index, dim=0), np.vstack([x[1], np.zeros((4, 4))]))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+@pytest.mark.parametrize("count", [1, 30, 700])
+def test_the_last_write_wins(gpu, dtype, count):
+    attrs = {"combine": "replace", "in_place": True}
+    for x in views(dtype, 50, 48):
+        index, source = rng.integers(-50, 50, count), values(dtype, count, 48)
+        got = run(gpu, rows.index_put, x, source, index, dim=0, from_end=True, **attrs)
+        assert_equal(got, put(x, index, source, "replace"))
+    index, source = rng.integers(0, 48, (5, count)), values(dtype, 6, count + 1)
+    got = run(gpu, rows.scatter, x, source, index, dim=1, **attrs)
+    assert_equal(got, put(x, (np.arange(5)[:, None], index), source[:5, :count], "replace"))
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("combine", ["replace", *UFUNCS])
+def test_every_way_to_combine(gpu, dtype, combine):
+    if not scatter.takes(dtype, combine) or (dtype.kind == "c" and combine[:2] == "am"):
+        return
+    attrs = {"dim": 0, "combine": combine, "from_end": False}
+    for size, count in [(3000, 1), (3000, 40), (3, 2 if combine == "multiply" else 500)]:
+        x, index = values(dtype, size, 8), rng.integers(0, min(size, 20), count)
+        for source in (values(dtype, count, 8), True):
+            got = run(gpu, rows.index_put, x, source, index, **attrs)
+            assert_equal(got, put(x, index, source, combine).astype(dtype))
+
+
+@pytest.mark.parametrize("size", [2, 1 << 20])
+def test_halves_are_summed_in_float32(gpu, size):
+    x, index = np.zeros(size, dtypes.bfloat16), np.ones(1024, "i8")
+    assert run(gpu, rows.scatter, x, 1.0, index, dim=0, combine="add")[1] == 1024
+
+
+@pytest.mark.parametrize("combine", ["replace", "add"])
+@pytest.mark.parametrize("limit", [7, 100])
+def test_writes_in_pieces(gpu, combine, limit):
+    x, source = values("f2", 3, 30, 17)[:, ::-1, 1:], values("f2", 3, 5, 9, 16)
+    index = rng.integers(0, 30, (5, 9))
+    target, plain, array = (Placed(gpu, each) for each in (x, source, index))
+    access = indices.by_arrays(target.layout, plain.layout, [array.layout], 1, False)
+    write = scatter.prepare_write(gpu, target.layout, access, combine, limit)
+    write(target.address, plain.address, b"", [array.address])
+    assert_equal(target.get(), put(x, (slice(None), index), source, combine))
