@@ -163,6 +163,19 @@ def test_cdist_is_accurate_for_near_points_far_from_zero(cluster, dtype, count):
     assert_same(tt.cdist(tt.tensor(a), tt.tensor(b)), wanted.astype(dtype), ulps=32)
 
 
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float32", 1e30), ("float32", 1e-30), ("float64", 1e300), ("float64", 1e-300)],
+)
+def test_cdist_reaches_both_ends_of_the_range(cluster, dtype, size, count):
+    a, b = np.zeros((count, 2), dtype), np.tile(np.array([3, 4], dtype) * size, (count, 1))
+    for p, length in [(2, 5), (3, 91 ** (1 / 3)), (1000, 4)]:
+        wanted = np.full((count, count), length * size, dtype)
+        assert_same(tt.cdist(tt.tensor(a), tt.tensor(b), p), wanted, ulps=4)
+    assert tt.cdist(tt.tensor([[0.0]]), tt.tensor([[3.0]]), p=1000).item() == 3
+
+
 @pytest.mark.parametrize("p", [1, 2])
 def test_cdist_needs_little_scratch(p):
     points = RNG.normal(size=(1500, 16)).astype(np.float32)

@@ -54,3 +54,16 @@ def test_out_is_resized():
     out = tt.empty(0)
     assert tt.var(tt.tensor([[1.0, 3.0], [2.0, 2.0]]), 1, keepdim=True, out=out) is out
     assert out.tolist() == [[2], [0]]
+
+
+@pytest.mark.parametrize("repeats", [1, 3000])
+@pytest.mark.parametrize("scale", [1e308, 1e200, 1e-200, 1e-305])
+def test_no_intermediate_leaves_the_range(cluster, scale, repeats):
+    units = np.tile([[1, 0.5, 0.5, 0, 1, 1], [1, -1, 1, -1, 1, 0.25]], repeats)
+    x = tt.tensor(units * scale)
+    std, mean = x.std_mean(1)
+    np.testing.assert_allclose(std.numpy() / scale, units.std(1, ddof=1), 1e-12)
+    for found in (mean, x.mean(1), x.T.contiguous().mean(0)):
+        np.testing.assert_allclose(found.numpy() / scale, units.mean(1), 1e-12)
+    np.testing.assert_allclose(x[0].std().item() / scale, units[0].std(ddof=1), 1e-12)
+    assert x.var(1).tolist() == [np.inf if scale > 1 else 0] * 2

@@ -254,6 +254,33 @@ def test_moments_of_hard_data(gpu, dtype, prepare):
         case.check_moments(rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda host: host + 1e4,
+        lambda host: host * 1e37,
+        lambda host: host * 1e-30,
+        lambda host: np.sort(host, axis=None).reshape(host.shape),
+        with_outlier_first,
+    ],
+    ids=["far from zero", "near overflow", "near underflow", "sorted", "outlier first"],
+)
+def test_float32_arithmetic_has_the_range_and_nearly_the_precision_of_float64(gpu, prepare):
+    for case in cases(gpu, "f4", prepare):
+        rows = case.rows.astype("f8")
+        case.close(case.moments("f4", root=True)[0], rows.std(1, ddof=1), 2 * eps("f4"))
+        case.close(case.reduce("mean", "f4"), rows.mean(1), eps("f4"), 1e-12 * abs(rows).max())
+
+
+@pytest.mark.parametrize("scale", [2.0**1021, 2.0**600, 2.0**-600, 2.0**-1000])
+def test_float64_reaches_both_ends_of_its_range(gpu, scale):
+    for case in cases(gpu, "f8", lambda host: (host + 2) * scale):
+        rows, (std, mean) = case.rows / scale, case.moments(root=True)
+        case.close(std / scale, rows.std(1, ddof=1))
+        case.close(mean / scale, rows.mean(1))
+        case.close(case.reduce("mean", "f8") / scale, rows.mean(1))
+
+
 @pytest.mark.parametrize("value", [NAN, INF, -INF])
 def test_one_value_that_is_not_finite_spoils_only_its_own_variance(gpu, value):
     for case in cases(gpu, "f4", sprinkled(value)):

@@ -244,3 +244,12 @@ def test_commands_grow_linearly_with_the_shards(five):
         return five.stats().bytes_sent - before
 
     assert cost(40) < 6 * cost(10)
+
+
+@pytest.mark.parametrize("scale", [1e308, 1e-200])
+def test_moments_stay_in_range(group, scale):
+    units = np.array([1, 0, 0, 1, 1, -0.25])
+    x = tt.tensor(units * scale, device=group(2).sharded(sizes=[2, 4]))
+    found = [each.item() / scale for each in (*x.std_mean(), x.mean())]
+    np.testing.assert_allclose(found, [units.std(ddof=1), units.mean(), units.mean()], 1e-14)
+    assert x.var().item() == (np.inf if scale > 1 else 0)

@@ -45,6 +45,19 @@ def _count(job: Job) -> int:
     return math.prod(job.inputs[0].shape[dim] for dim in job.attrs["dims"])
 
 
+def _is_widest(job: Job) -> bool:
+    """Whether no dtype has room for the sums or the squares of the elements."""
+    return dtypes.real_part(job.inputs[0].dtype) == dtypes.float64
+
+
+def _weighted_mean(stacked: Tensor, spans: list[Span]) -> Tensor:
+    """The weights are exact, and add up to less than 1, so that nothing overflows."""
+    lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (stacked.ndim - 1))
+    weights = lengths / 2 ** int(lengths.sum()).bit_length()
+    placed = wrap(stacked.device._upload(weights, dtypes.float64))
+    return (stacked * placed).sum(0) / float(weights.sum())
+
+
 @across(
     *(reduction.sum_, reduction.prod, reduction.mean, reduction.count_nonzero),
     *(reduction.amin, reduction.amax, reduction.any_, reduction.all_),
@@ -53,12 +66,15 @@ def _count(job: Job) -> int:
 def _reduce_twice(job: Job) -> list[Pieces] | None:
     op, (spec,) = job.op, job.outputs
     wide = {"dtype": _wide(spec.dtype)} if "dtype" in job.attrs else {}
-    found = _partials(job, reduction.sum_ if op is reduction.mean else op, **wide)
+    by_sums = op is reduction.mean and not _is_widest(job)
+    found = _partials(job, reduction.sum_ if by_sums else op, **wide)
     if found is None:
         return None
     stacked = merging.stack(job, found[1][0])
-    if op is reduction.mean:
+    if by_sums:
         merged = stacked.sum(0) / _count(job)
+    elif op is reduction.mean:
+        merged = _weighted_mean(stacked, found[0])
     elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
         merged = stacked.sum(0)
     else:
@@ -70,20 +86,25 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
 def _moments(job: Job) -> list[Pieces] | None:
     """Chan's merge of (count, mean, squared deviations), for all shards at once."""
     attrs = job.attrs
-    wide = _wide(attrs["dtype"])
-    found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=False)
+    wide, is_widest = _wide(attrs["dtype"]), _is_widest(job)
+    found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=is_widest)
     if found is None:
         return None
-    spans, (variances, means) = found[0], (merging.stack(job, each) for each in found[1])
-    lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (means.ndim - 1))
-    shares = wrap(means.device._upload(lengths / lengths.sum(), dtypes.float64))
-    offsets = means - means[0]  # From a mean of the data's own, so that constants give exactly 0.
-    deviations = (offsets - (offsets * shares).sum(0)).abs()
-    squares = ((variances + deviations * deviations) * shares).sum(0) * _count(job)
+    spans, (spreads, means) = found[0], (merging.stack(job, each) for each in found[1])
+    variances, centres = spreads, means
+    if is_widest:  # Measured by a power of two near the largest, the squares are in range.
+        largest = spreads.maximum(means.abs()).amax(0).clamp(2.0**-1022, 2.0**1023)
+        unit = 2.0 ** largest.log2().floor()
+        variances, centres = (spreads / unit) ** 2, means / unit
+    offsets = centres - centres[0]  # From one of the data's own, so that constants give exactly 0.
+    deviations = (offsets - _weighted_mean(offsets, spans)).abs()
+    squares = _weighted_mean(variances + deviations * deviations, spans) * _count(job)
     spread = squares / max(_count(job) - attrs["correction"], 0.0)
     results = [spread.sqrt() if attrs["root"] else spread]
+    if is_widest:
+        results = [results[0] * unit if attrs["root"] else spread * unit * unit]
     if job.op is reduction.var_mean:
-        results.append((means * shares).sum(0))
+        results.append(_weighted_mean(means, spans))
     return cuts.pieces_of(*(r.to(spec.dtype) for r, spec in zip(results, job.outputs, strict=True)))
 
 

@@ -1,4 +1,7 @@
-"""Distances between all pairs of points, a block of pairs at a time and in double precision."""
+"""Distances between all pairs of points, a block of pairs at a time and in double precision.
+
+A GPU has kernels of its own, and comes here only with empty operands or mixed dtypes.
+"""
 
 import itertools
 import math
@@ -14,6 +17,7 @@ from teletensor_worker.ops.registry import implements
 from teletensor_worker.ops.scratch import block_size
 
 _MIN_POINTS_FOR_MATMUL = 16
+_LEAST_TRUSTED = 1e-280  # A lesser sum may have lost terms to underflow.
 
 
 @implements(rows.cdist)
@@ -38,12 +42,20 @@ def _by_differences(backend: Backend, a: Array, b: Array, p: float) -> Array:
     gaps = a.astype(dtypes.float64) - b.astype(dtypes.float64)
     if p == 0:
         return _over_last(backend, "sum", (gaps != 0).astype(dtypes.float64))
-    if p == 2:
-        return xp.sqrt(_squared_norms(backend, gaps))
     xp.abs(gaps, out=gaps)
     if p in (1, math.inf):
         return _over_last(backend, "sum" if p == 1 else "amax", gaps)
-    return _over_last(backend, "sum", gaps**p) ** (1 / p)
+    sums = _over_last(backend, "sum", gaps**p)
+    distances = sums ** (1 / p)
+    if p > 1 and (strays := ~((sums > _LEAST_TRUSTED) & (sums < math.inf))).any():
+        # Measured by the largest difference, no power is above 1 and their sum is at least 1.
+        gaps = gaps[strays]
+        largest = _over_last(backend, "amax", gaps)
+        unit = xp.where((largest > 0) & (largest < math.inf), largest, 1)
+        distances[strays] = unit * _over_last(backend, "sum", (gaps / unit[:, None]) ** p) ** (
+            1 / p
+        )
+    return distances
 
 
 def _over_last(backend: Backend, op: str, x: Array) -> Array:
@@ -79,7 +91,8 @@ def _euclidean_tile(backend: Backend, out: Array, a: Array, b: Array) -> None:
     squares = xp.matmul(-2 * x, y.swapaxes(-2, -1))
     squares += scale
     scale *= 2.0**-4 if out.dtype == dtypes.float64 else 2.0**-22
-    doubtful = true_places(backend, ~(squares > scale))  # NaN too
+    scale += _LEAST_TRUSTED
+    doubtful = true_places(backend, ~((squares > scale) & (squares < math.inf)))  # NaN too
     distances = xp.sqrt(xp.abs(squares, out=squares), out=squares)
     step = max(1, block_size(backend) // a.shape[-1])
     for start in range(0, doubtful.shape[1], step):

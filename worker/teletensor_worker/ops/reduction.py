@@ -106,9 +106,10 @@ def moments(
     total, centre = 0.0, 0.0
     for part, unit in [(x.real, 1), (x.imag, 1j)] if x.dtype.kind == "c" else [(x, 1)]:
         part_var, part_mean = (backend.xp.empty(var.shape, dtypes.float64) for _ in range(2))
-        backend.moments(part, part_var, part_mean, dims=dims, correction=correction, root=False)
-        total, centre = total + part_var, centre + part_mean * unit
-    store(backend, var, backend.xp.sqrt(total) if root else total)
+        backend.moments(part, part_var, part_mean, dims=dims, correction=correction, root=root)
+        total = backend.xp.hypot(total, part_var) if root else total + part_var
+        centre = centre + part_mean * unit
+    store(backend, var, total)
     if mean is not None:
         store(backend, mean, centre)
 

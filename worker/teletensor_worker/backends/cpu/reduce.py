@@ -5,7 +5,7 @@ In each, `dims` is sorted, and the outputs are contiguous and hold the kept dims
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from teletensor_worker.backends.cpu.tiling import plan
 # It also keeps `dot` below the length at which BLAS starts threads.
 SMALL_GROUP = 8192
 _ONES = np.ones(SMALL_GROUP)
+
+_HEADROOM = 2.0**64  # No sum of doubles that are divided by this overflows.
 
 # For each op: how two partial results combine, and the result for an empty group.
 _OPS: dict[str, tuple[np.ufunc, float | None]] = {
@@ -49,9 +51,17 @@ def reduce(x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
 
     tiling = plan(x.shape, x.strides, dims)
     for batch in tiling.batches():
-        partials = (combine.reduce(tile, axis=1) for tile in tiling.tiles(x, batch, convert))
-        total = functools.reduce(combine, partials)
-        tiling.store(out, batch, total / tiling.length if op == "mean" else total)
+        total = _total(combine, tiling.tiles(x, batch, convert))
+        result = total / tiling.length if op == "mean" else total
+        if op in ("sum", "mean") and x.dtype == np.float64 and not np.isfinite(total).all():
+            scaled = _total(combine, tiling.tiles(x, batch, lambda tile: tile / _HEADROOM))
+            scaled /= tiling.length if op == "mean" else 1
+            result = np.where(np.isfinite(total), result, scaled * _HEADROOM)
+        tiling.store(out, batch, result)
+
+
+def _total(combine: np.ufunc, tiles: Iterable[Array]) -> Array:
+    return functools.reduce(combine, (combine.reduce(tile, axis=1) for tile in tiles))
 
 
 def _accumulator(dtype: np.dtype[Any]) -> type[np.generic]:
@@ -125,17 +135,31 @@ def moments(
     freedom = max(0.0, x.size // var.size - correction)
     if var.size == 1 and x.size <= SMALL_GROUP:
         centre, squares = _small_moments(x, shift=shift)
-        var[...] = math.sqrt(squares / freedom) if root else squares / freedom
-        if mean is not None:
-            mean[...] = centre
-        return
+        if not shift or _is_in_range(centre, squares):
+            var[...] = math.sqrt(squares / freedom) if root else squares / freedom
+            if mean is not None:
+                mean[...] = centre
+            return
     tiling = plan(x.shape, x.strides, dims)
     for batch in tiling.batches():
-        centre, squares = _merge_moments(tiling.tiles(x, batch, _float64_copy), shift=shift)
+        tiles, unit = functools.partial(tiling.tiles, x, batch, _float64_copy), 1.0
+        centre, squares = _merge_moments(tiles(), shift=shift)
+        if shift and not _is_in_range(centre, squares).all():
+            # Again, with each group measured by the power of two below its largest magnitude.
+            units = np.ldexp(0.5, np.frexp(_total(np.maximum, map(np.abs, tiles())))[1])
+            centre, squares = _merge_moments(
+                (tile / units[:, None] for tile in tiles()), shift=True
+            )
+            unit = units
         squares /= freedom
-        tiling.store(var, batch, np.sqrt(squares) if root else squares)
+        tiling.store(var, batch, np.sqrt(squares) * unit if root else squares * unit * unit)
         if mean is not None:
-            tiling.store(mean, batch, centre)
+            tiling.store(mean, batch, centre * unit)
+
+
+def _is_in_range(mean: Array, squares: Array) -> Array:
+    """Whether no square can have overflowed or underflowed."""
+    return (squares < math.inf) & ((squares > 1e-280) | (abs(mean) > 1e-120))
 
 
 def _small_moments(x: Array, *, shift: bool) -> tuple[Array, Array]:

@@ -47,18 +47,22 @@ def arg_reduce(
 
 
 class _Op(NamedTuple):
-    """An op of kernels/reduce_ops.cuh."""
+    """An op of kernels/reduce_ops.cuh or reduce_sums.cuh."""
 
     name: str
     element: str  # The C++ type that it reads the input as.
     fields: bytes
     indexed: bool = False
+    plain: str = ""  # The plain op in double precision, if this is its narrow form.
 
     def first_pass(self, access: reduce_plan.Access) -> Kernel:
-        return _kernel(self.name, self.element, access)
+        # A short group's work is mostly in its summary.
+        is_short = access.spread > 1 and self.plain
+        return _kernel(self.plain if is_short else self.name, self.element, access)
 
     def second_pass(self) -> Kernel:
-        return _kernel(f"Merging<{self.name}>", f"{self.name}::State", reduce_plan.MERGE_ACCESS)
+        name = self.plain or self.name
+        return _kernel(f"Merging<{name}>", f"{name}::State", reduce_plan.MERGE_ACCESS)
 
 
 def _kernel(op: str, element: str, access: reduce_plan.Access) -> Kernel:
@@ -76,7 +80,7 @@ def _moments(
 ) -> _Op:
     divisor = max(0, n - correction) if n else 0
     fields = struct.pack("d", divisor) + _output_type(out) + struct.pack("q", root)
-    return _Op("Moments", c_type(dtype), fields)
+    return _by_precision("Moments", "Moments", dtype, out, fields)
 
 
 def _arithmetic(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _Op:
@@ -87,7 +91,20 @@ def _arithmetic(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _O
     if op == "prod":
         return _Op(f"Product<{wide}>", element, _output_type(out))
     divisor = struct.pack("d", n if op == "mean" else 1)
+    if dtype in _FLOATS and out in _FLOATS:
+        return _by_precision("Sum", "Sum<double>", dtype, out, divisor + _output_type(out))
     return _Op(f"Sum<{wide}>", element, divisor + _output_type(out))
+
+
+def _by_precision(
+    family: str, plain: str, dtype: np.dtype[Any], out: np.dtype[Any], fields: bytes
+) -> _Op:
+    """The ops of reduce_sums.cuh. Narrow elements are summed as doubles only to give a double."""
+    if dtype.itemsize == 8:
+        return _Op(f"Wide{family}", c_type(dtype), fields)
+    return _Op(
+        plain if out.itemsize == 8 else f"Narrow{family}", c_type(dtype), fields, plain=plain
+    )
 
 
 def _count(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _Op:
@@ -195,12 +212,12 @@ def variants() -> Iterator[Kernel]:
     """Every kernel that this module can launch."""
     kernels: dict[Kernel, None] = {}
     for dtype in _FLOATS + _INTEGERS:
-        outs = (_FLOATS[0],) if dtype in _FLOATS else (_FLOATS[0], dtype)
+        outs = (_FLOATS[0], _FLOATS[-1] if dtype in _FLOATS else dtype)
         ops = [_arithmetic(dtype, 1, out, op) for out in outs for op in ("sum", "prod")]
         ops += [_count(dtype, 1, dtype, "any"), _extreme(dtype, 1, dtype, "amax")]
         ops += [_arg_extreme(dtype, 1, True)]
         if dtype in _FLOATS:
-            ops.append(_moments(dtype, 1, dtype, 1, False))
+            ops += [_moments(dtype, 1, out, 1, False) for out in outs]
         for op in ops:
             kernels |= dict.fromkeys(map(op.first_pass, reduce_plan.accesses(dtype.itemsize)))
             kernels |= dict.fromkeys((op.first_pass(reduce_plan.SHORT_ACCESS), op.second_pass()))

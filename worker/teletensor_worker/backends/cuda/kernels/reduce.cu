@@ -10,7 +10,7 @@
 // single element. Who folds which tile, and the order of the merges, depend on the plan alone, so
 // the result is the same to the bit on any grid. Tiny groups have a plainer kernel, at the end.
 #include "divisor.cuh"
-#include "reduce_ops.cuh"
+#include "reduce_sums.cuh"
 
 constexpr int THREADS = 256;
 constexpr int MAX_DIMS = 32;
@@ -94,6 +94,8 @@ struct Load<T, 1> {
 // What an op sees of a tile: the elements of one group, in the order of their indices.
 template <class L, int Run, int Depth>
 struct Tile {
+  static constexpr int MOST = Run * Depth;
+
   const L (&loaded)[Depth];
   int loads;
   int column;  // Which of a load's groups this is.
@@ -125,9 +127,9 @@ __device__ int head_of(const T* line) {
 }
 
 // Folds one thread's share of the group at `x`: every `sharers`-th tile from `rank` on.
-template <int Run, int Depth, class Op, class T, int Width>
-__device__ void fold_share(const Op& op, typename Op::State (&states)[Width], const T* x,
-                           const Plan& plan, int rank, int sharers) {
+template <int Run, int Depth, class Op, class Running, class T, int Width>
+__device__ void fold_share(const Op& op, Running (&states)[Width], const T* x, const Plan& plan,
+                           int rank, int sharers) {
   using L = Load<T, Run * Width>;
   i64 seen = 0;
 
@@ -240,11 +242,14 @@ __global__ void __launch_bounds__(THREADS, Width > 1 ? 3 : 4)
     const bool active = !spare && number < plan.groups.count;
     const Place group = plan.locate(plan.groups, number);
 
+    decltype(op.identity()) running[Width];
+#pragma unroll
+    for (auto& each : running) each = op.identity();
+    const int rank = part * lanes + lane;
+    if (active) fold_share<Run, Depth>(op, running, x + group.offset, plan, rank, parts * lanes);
     typename Op::State states[Width];
 #pragma unroll
-    for (auto& state : states) state = op.identity();
-    const int rank = part * lanes + lane;
-    if (active) fold_share<Run, Depth>(op, states, x + group.offset, plan, rank, parts * lanes);
+    for (int i = 0; i < Width; ++i) states[i] = running[i];
     merge_lanes(op, states, lane, lanes, across);
 
     if (active && lane == 0) {
@@ -275,12 +280,12 @@ __global__ void __launch_bounds__(THREADS, 4)
     const i64 number = batch * (Width * THREADS) + threadIdx.x;
     const int groups = min(i64(Width * THREADS), plan.groups.count - number);
     Place places[Width];
-    typename Op::State states[Width][1];
+    decltype(op.identity()) running[Width];
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
       // Past the end, read the first group again and drop the result.
       places[i] = plan.locate(plan.groups, i * THREADS < groups ? number + i * THREADS : 0);
-      states[i][0] = op.identity();
+      running[i] = op.identity();
     }
 
 #pragma unroll 1
@@ -297,13 +302,14 @@ __global__ void __launch_bounds__(THREADS, 4)
       }
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
-        op.fold(states[i][0], Tile<L, 1, Depth>{loaded[i], loads, 0, seen, seen, 1, 0});
+        op.fold(running[i], Tile<L, 1, Depth>{loaded[i], loads, 0, seen, seen, 1, 0});
       }
     }
 
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
-      if (i * THREADS < groups) op.store(states[i], {first, second, places[i].index});
+      typename Op::State state[] = {running[i]};
+      if (i * THREADS < groups) op.store(state, {first, second, places[i].index});
     }
   }
 }

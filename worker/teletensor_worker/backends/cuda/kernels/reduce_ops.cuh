@@ -1,8 +1,8 @@
 // What each reduction computes. reduce.cu decides who reads what, and asks an op for:
 //
 //   State                     the summary of some of a group's elements
-//   identity()                the summary of none
-//   fold(state, tile)         takes in a few more elements, which are already in registers
+//   identity()                the summary of none, as a State or as something that converts to one
+//   fold(that, tile)          takes in a few more elements, which are already in registers
 //   merge(a, b)               joins two summaries
 //   store(states, outputs)    writes the results of neighbouring groups
 //
@@ -48,63 +48,6 @@ struct OutputType {
     else if (bytes == 4) put<u32>(out, at, values, same);
     else if (bytes == 2) put<u16>(out, at, values, same);
     else put<u8>(out, at, values, same);
-  }
-};
-
-// var and std into the first output, and the mean into the second if there is one.
-struct Moments {
-  double divisor;  // max(0, n - correction)
-  OutputType type;
-  i64 root;
-
-  struct State {
-    double count, mean, squares;  // `squares` sums the squared deviations from `mean`.
-  };
-
-  __device__ State identity() const { return {0, 0, 0}; }
-
-  // Welford's update, a tile at a time: three operations an element and one division a tile.
-  // Deviations are taken from the mean so far, or at first from one of the elements. Either way
-  // the subtraction below cancels no more than the tile's length in relative terms, whatever the
-  // data, and a constant group gives exactly zero.
-  template <class Tile>
-  __device__ void fold(State& state, const Tile& tile) const {
-    double pivot = tile.seen ? state.mean : double(tile.front());
-    double sum = 0, squares = 0;
-    tile.each([&](auto x, int) {
-      double deviation = double(x) - pivot;
-      sum += deviation;
-      squares += deviation * deviation;
-    });
-    double count = double(tile.seen + tile.size());
-    double shift = sum * (1 / count);
-    state = {count, pivot + shift, state.squares + (squares - sum * shift)};
-  }
-
-  // Chan's merge.
-  __device__ State merge(State a, State b) const {
-    if (b.count == 0) return a;
-    if (a.count == 0) return b;
-    double count = a.count + b.count;
-    double gap = b.mean - a.mean;
-    double shift = gap * (b.count * (1 / count));
-    return {count, a.mean + shift, a.squares + b.squares + gap * shift * a.count};
-  }
-
-  template <int N>
-  __device__ void store(const State (&states)[N], Outputs out) const {
-    double spreads[N], means[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      auto [count, mean, squares] = states[i];
-      // Finite doubles whose squares overflow leave inf - inf, and tiny ones may round below zero.
-      if (squares != squares && mean - mean == 0) squares = __longlong_as_double(0x7ffll << 52);
-      double variance = (squares < 0 ? 0 : squares) / divisor;
-      spreads[i] = root ? sqrt(variance) : variance;
-      means[i] = count ? mean : variance;  // NaN for an empty group, whose divisor is 0.
-    }
-    type.store(out.first, out.at, spreads);
-    if (out.second) type.store(out.second, out.at, means);
   }
 };
 
