@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from teletensor_worker.backends.cuda.nonzero import SCAN_THREADS, TILE, nonzero
+from teletensor_worker.backends.cuda.nonzero import SCAN_THREADS, TILE, masked_select, nonzero
 
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
@@ -156,3 +156,20 @@ def test_huge(gpu):
     assert run(gpu, x).tolist() == cells
     assert run(gpu, x[:, 1:]).tolist() == [[row, column - 1] for row, column in cells]
     assert run(gpu, x.T).tolist() == sorted(cell[::-1] for cell in cells)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_masked_select(gpu, name, dtype):
+    shape, view = LAYOUTS[name]
+    x, mask = np.arange(np.prod(shape)).astype(dtype).reshape(shape), sparse(shape, "bool")
+    for pick in (view, lambda a: view(a)[-1:]):
+        outputs = []
+
+        def allocate(count, outputs=outputs):
+            outputs.append(cupy.empty(count, dtype))
+            return outputs[0]
+
+        masked_select(gpu, view(cupy.asarray(x)), pick(cupy.asarray(mask)), allocate)
+        wanted = view(x)[np.broadcast_to(pick(mask), view(x).shape)]
+        np.testing.assert_array_equal(outputs[0].get(), wanted)

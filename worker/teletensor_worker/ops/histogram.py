@@ -8,20 +8,17 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.limits import MAX_BYTES
 from teletensor_protocol.ops import histogram as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import histogram as kernels
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes
 from teletensor_worker.ops.registry import Allocate, implements
 
-# CuPy's bincount gives each block of threads its own counters. That spares a few bins the
-# contention of atomic adds, but for many bins it takes memory out of all proportion.
-_FEW_BINS = 1024
-
 
 def _tally(backend: Backend, bins: Array, size: int, weights: Array | None = None) -> Array:
     """How often each int64 below `size` occurs in the vector `bins`, or its total weight."""
     xp = backend.xp
-    if bins.size and weights is None and (xp is np or size <= _FEW_BINS):
+    if bins.size and weights is None:
         return xp.bincount(bins, minlength=size)
     totals = xp.zeros(size, dtypes.uint64 if weights is None else dtypes.float64)
     if bins.size:
@@ -33,14 +30,21 @@ def _tally(backend: Backend, bins: Array, size: int, weights: Array | None = Non
 def bincount(
     backend: Backend, allocate: Allocate, x: Array, weights: Array | None = None, *, minlength: int
 ) -> None:
-    least, greatest = extremes(backend, x) if x.size else (0, -1)
-    size = max(greatest + 1, minlength)
-    if least < 0:
-        raise BadValueError(f"the input must not be negative, and holds {least}")
-    if size * dtypes.int64.itemsize > MAX_BYTES:
-        raise BadValueError(f"no tensor holds {size} bins")
-    (out,) = allocate(size)
-    store(backend, out, _tally(backend, x.astype(dtypes.int64, copy=False), size, weights))
+    def allocate_for(least: int, greatest: int) -> Array:
+        size = max(greatest + 1, minlength)
+        if least < 0:
+            raise BadValueError(f"the input must not be negative, and holds {least}")
+        if size * dtypes.int64.itemsize > MAX_BYTES:
+            raise BadValueError(f"no tensor holds {size} bins")
+        return allocate(size)[0]
+
+    if backend.gpu is not None and x.size:
+        out, totals = kernels.bincount(backend.gpu, x, weights, allocate_for)
+    else:
+        out = allocate_for(*extremes(backend, x) if x.size else (0, -1))
+        totals = _tally(backend, x.astype(dtypes.int64, copy=False), out.size, weights)
+    if totals is not out:
+        store(backend, out, totals)
 
 
 @implements(rows.histc)

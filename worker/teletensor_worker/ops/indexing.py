@@ -7,6 +7,7 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import indexing as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import nonzero as marking
 from teletensor_worker.errors import BadIndexError
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes, real_truth
@@ -88,6 +89,9 @@ def gather(
 
 @implements(rows.masked_select)
 def masked_select(backend: Backend, allocate: Allocate, x: Array, mask: Array) -> None:
+    if backend.gpu is not None:
+        marking.masked_select(backend.gpu, x, mask, lambda count: allocate(count)[0])
+        return
     shape = np.broadcast_shapes(x.shape, mask.shape)
     x, mask = (backend.xp.broadcast_to(each, shape).reshape(-1) for each in (bits(x), mask))
     (places,) = true_places(backend, mask)

@@ -127,7 +127,7 @@ class Gpu:
         self._written: dict[Kernel, _Function] = {}
         self._generated = weakref.WeakValueDictionary[Kernel, _Function]()
         self._pinned = cupy.cuda.alloc_pinned_memory(8)
-        self._landing = np.frombuffer(self._pinned, np.int64, 1)
+        self.landing = np.frombuffer(self._pinned, np.int64, 1)  # Kernels may write here too.
 
     def compile(self, kernel: Kernel) -> Future[tuple[str, bytes]]:
         """Starts compiling in another thread, so that several kernels compile side by side."""
@@ -199,10 +199,3 @@ class Gpu:
         size = array.dtype.itemsize
         strides = tuple(stride // size for stride in array.strides)
         return Layout(array.dtype, self.address(array) % VECTOR_BYTES // size, array.shape, strides)
-
-    def read_int64(self, array: Array, index: int) -> int:
-        """Waits for queued work and returns one element. The GPU idles meanwhile, so be quick."""
-        address, stream = self.address(array) + 8 * index, self.stream.ptr
-        runtime.memcpyAsync(self._pinned.ptr, address, 8, runtime.memcpyDeviceToHost, stream)
-        runtime.streamSynchronize(stream)
-        return int(self._landing[0])

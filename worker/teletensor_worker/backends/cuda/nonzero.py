@@ -1,4 +1,4 @@
-"""Launches `nonzero.cu`: mark and count, wait for the count, then write the rows."""
+"""Launches `nonzero.cu`: mark and count, wait for the count, then write rows or elements."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.cuda import space
 from teletensor_worker.backends.cuda.divisor import divisor, struct
-from teletensor_worker.backends.cuda.kernel import Kernel
+from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, word_type
 
 if TYPE_CHECKING:
-    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.gpu import Gpu, Launch
 
 # These four are also in the kernels.
 THREADS = 256
@@ -47,28 +50,83 @@ class Plan(NamedTuple):
     across: bool  # `mark` ORs its bits into zeros, and leaves the counting to another kernel
     write: Kernel
     shape: Any  # the kernels' `Shape`
+    lead: int
 
 
-def nonzero(gpu: Gpu, x: Any, allocate: Callable[[int], Any]) -> None:
+class _Marker:
+    """The launches that mark and count, for one layout."""
+
+    def __init__(self, gpu: Gpu, launch: Plan) -> None:
+        self.plan, self._gpu, tiles = launch, gpu, np.int64(launch.tiles)
+        written = [ADDRESS] if launch.across else [ADDRESS, ADDRESS]
+        arguments = ADDRESS, *launch.mark_args, *written
+        self._mark = gpu.prepare(launch.mark, launch.mark_blocks, THREADS, *arguments)
+        if launch.across:
+            self._count = gpu.prepare(_COUNT, launch.tiles, THREADS, ADDRESS, tiles, ADDRESS)
+        total = np.uint64(gpu.landing.ctypes.data)
+        self._scan = gpu.prepare(_SCAN, 1, SCAN_THREADS, ADDRESS, tiles, ADDRESS, total)
+
+    def __call__(self, x: int) -> tuple[Array, int, int, int]:
+        """Waits. Returns scratch to keep, its marks and first rows, and the count."""
+        gpu, tiles = self._gpu, self.plan.tiles
+        padded = tiles // 4 * 4 + 4
+        scratch = (gpu.zeros if self.plan.across else gpu.empty)(tiles * THREADS + 2 * padded, "u8")
+        marks = gpu.address(scratch)
+        first_rows = marks + 8 * tiles * THREADS
+        counts = first_rows + 8 * padded
+        if self.plan.across:
+            self._mark(x, marks)
+            self._count(marks, counts)
+        else:
+            self._mark(x, marks, counts)
+        self._scan(counts, first_rows)
+        gpu.stream.synchronize()
+        return scratch, marks, first_rows, int(gpu.landing[0])
+
+
+@functools.lru_cache(maxsize=256)
+def _for_nonzero(gpu: Gpu, *layout: Any) -> tuple[_Marker, Launch]:
+    found = plan(*layout)
+    arguments = ADDRESS, ADDRESS, found.shape, ADDRESS
+    return _Marker(gpu, found), gpu.prepare(found.write, found.tiles, THREADS, *arguments)
+
+
+def nonzero(gpu: Gpu, x: Array, allocate: Callable[[int], Array]) -> None:
     """Fills `allocate(rows)`, an int64 (rows, x.ndim) array, with where `x` is not zero."""
     if x.size == 0:
         allocate(0)
         return
-    launch = plan(x.shape, x.strides, x.dtype, gpu.address(x) % 16)
-    tiles, last = launch.tiles, np.int64(launch.tiles)
-    counts, first_rows = gpu.empty(tiles + 4, np.uint32), gpu.empty(tiles + 4, np.int64)
-    if launch.across:
-        marks = gpu.zeros(tiles * THREADS, np.uint64)
-        gpu.launch(launch.mark, launch.mark_blocks, THREADS, x, *launch.mark_args, marks)
-        gpu.launch(_COUNT, tiles, THREADS, marks, last, counts)
-    else:
-        marks = gpu.empty(tiles * THREADS, np.uint64)
-        gpu.launch(launch.mark, launch.mark_blocks, THREADS, x, *launch.mark_args, marks, counts)
-    gpu.launch(_SCAN, 1, SCAN_THREADS, counts, last, first_rows)
-    rows = gpu.read_int64(first_rows, tiles)
-    out = allocate(rows)  # The GPU is idle from the read until the next launch.
+    address = gpu.address(x)
+    mark, write = _for_nonzero(gpu, x.shape, x.strides, x.dtype, address % 16)
+    _scratch, marks, first_rows, rows = mark(address)
+    out = allocate(rows)  # The GPU is idle from the wait until the next launch.
     if rows and x.ndim:
-        gpu.launch(launch.write, tiles, THREADS, marks, first_rows, launch.shape, out)
+        write(marks, first_rows, gpu.address(out))
+
+
+@functools.lru_cache(maxsize=256)
+def _for_masked_select(gpu: Gpu, x: Layout, mask: Layout) -> tuple[_Marker, Launch]:
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    of_x, of_mask = (space.broadcast_strides(each, len(shape)) for each in (x, mask))
+    found, items = (
+        plan(shape, of_mask, mask.dtype, mask.offset),
+        space.pack(space.axes_of(shape, of_x), 1),
+    )
+    arguments = *[ADDRESS] * 4, items.argument, np.int64(found.tiles), np.int64(found.lead)
+    kernel = _pick(x.dtype.itemsize, items.type)
+    return _Marker(gpu, found), gpu.prepare(kernel, found.tiles, THREADS, *arguments)
+
+
+def masked_select(gpu: Gpu, x: Array, mask: Array, allocate: Callable[[int], Array]) -> None:
+    """Fills `allocate(count)` with the elements of `x` under the mask. The two broadcast."""
+    if x.size == 0 or mask.size == 0:
+        allocate(0)
+        return
+    mark, write = _for_masked_select(gpu, gpu.layout(x), gpu.layout(mask))
+    _scratch, marks, first_rows, count = mark(gpu.address(mask))
+    out = allocate(count)
+    if count:
+        write(marks, first_rows, gpu.address(x), gpu.address(out))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -103,7 +161,7 @@ def plan(
     for pitch, length in zip(pitches, shape, strict=True):
         fields += [*divisor(pitch, bits), *divisor(length, bits)]
     packed = struct(fields, bits, 3 + 6 * MAX_RANK)
-    return Plan(tiles, mark, blocks, args, runs is not None, _write(bits), packed)
+    return Plan(tiles, mark, blocks, args, runs is not None, _write(bits), packed, lead)
 
 
 def _merged(dims: list[Dim]) -> list[Dim]:
@@ -146,9 +204,14 @@ def _write(bits: int) -> Kernel:
     return Kernel("nonzero.cu", f"write_rows<i{bits}>")
 
 
+def _pick(itemsize: int, items: str) -> Kernel:
+    return Kernel("nonzero.cu", f"write_picked<{word_type(itemsize)}, {items}>")
+
+
 def variants() -> Iterator[Kernel]:
     """Every kernel that `nonzero` can launch."""
     yield from (_COUNT, _SCAN, _write(32), _write(64))
+    yield from (_pick(2, "Space<i32, 1, 1>"), _pick(16, "Space<i64, 2, 1>"))
     for itemsize in (1, 2, 4, 8):
         yield _contiguous(itemsize)
         for bits in (32, 64):

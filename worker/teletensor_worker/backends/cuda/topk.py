@@ -76,7 +76,7 @@ class _Pairs(NamedTuple):
 
 
 @functools.cache
-def _order(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[np.void]:
+def order_of(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[np.void]:
     """The `Order` of topk.cuh."""
     ones = (1 << 8 * dtype.itemsize) - 1
     top = ones // 2 + 1
@@ -100,7 +100,7 @@ def topk(gpu: Gpu, x: Any, values: Any, indices: Any, *, k: int, dim: int, large
     aligned = gpu.address(x) % (plans.RUN * itemsize) == 0
     device = plans.Device(gpu.multiprocessors, gpu.max_shared_bytes)
     plan = plans.plan_topk(x.shape, x.strides, itemsize, aligned, k, dim, device)
-    call = _Call(gpu, _kernels(itemsize, plan.index_bytes), _order(x.dtype, largest))
+    call = _Call(gpu, _kernels(itemsize, plan.index_bytes), order_of(x.dtype, largest))
 
     pairs, result = _Pairs(x, None, plan.source), _Pairs(values, indices, plan.target)
     if plan.selection:
@@ -136,7 +136,7 @@ class _Call(NamedTuple):
         if plan.pruning:
             best = self.prune(plan.pruning, data, plan.source)
             chunks = gpu.empty(slices * plan.k, kernels.origins)
-            on_keys = _Call(gpu, kernels, _order(kernels.bits, False))
+            on_keys = _Call(gpu, kernels, order_of(kernels.bits, False))
             on_keys.select(plan.pruning.chunks, best, None, chunks)
 
         source = (data, plan.source.argument, order, chunks, plan.argument)

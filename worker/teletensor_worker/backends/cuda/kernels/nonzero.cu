@@ -3,13 +3,13 @@
 // The output cannot be allocated until it has been counted, which would mean reading the input
 // twice. Instead a `mark_*` kernel reads it once and leaves one bit per element, in row-major
 // order, and a count per tile. `scan_counts` turns the counts into each tile's first row, and
-// `write_rows` works from the bits alone.
+// `write_rows` works from the bits alone. `write_picked` does likewise for masked_select.
 //
 // Elements are read as unsigned integers W, and are nonzero if they share a bit with `mask`. For
 // floats the mask leaves out the sign, so -0.0 is zero, and NaNs and subnormals are not.
 
 #include "common.cuh"
-#include "divisor.cuh"
+#include "space.cuh"
 
 constexpr int THREADS = 256;
 constexpr int TILE = 64 * THREADS;  // One 64-bit word of marks for each thread.
@@ -176,10 +176,10 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // One block. first_rows[t] becomes the sum of the counts before tile t, for t from 0 to `tiles`.
-// Both arrays are padded to a whole number of vectors.
+// Both arrays are padded to a whole number of vectors. `total` lies in the host's memory.
 __global__ void __launch_bounds__(SCAN_THREADS)
     scan_counts(const Vector<u32, 4>* __restrict__ counts, i64 tiles,
-                Vector<i64, 4>* __restrict__ first_rows) {
+                Vector<i64, 4>* __restrict__ first_rows, i64* total) {
   i64 carried = 0;
   for (i64 done = 0; 4 * done <= tiles; done += SCAN_THREADS) {
     i64 at = done + threadIdx.x;
@@ -197,6 +197,7 @@ __global__ void __launch_bounds__(SCAN_THREADS)
     }
     carried += prefix.total;
   }
+  if (threadIdx.x == 0) *total = carried;
 }
 
 // Coordinate d of a row-major position is position / pitch % size.
@@ -211,8 +212,22 @@ struct Shape {
 // In a full tile, neighbouring threads would write 128 bytes apart, all into one bank.
 __device__ inline int swizzled(int slot) { return slot ^ (slot >> 5 & 62); }
 
-// Lists a tile's marked positions in shared memory, then turns the list into rows with one thread
-// per coordinate, so that stores are contiguous whatever the rank and however sparse the marks.
+// Lists a tile's marked positions in order, and returns how many there are.
+__device__ inline int list_marks(const u64* tile_marks, u16 (&positions)[TILE]) {
+  u64 word = tile_marks[threadIdx.x];
+  auto [slot, count] = block_prefix<THREADS / 32>(__popcll(word));
+#pragma unroll
+  for (int half = 0; half < 64; half += 32) {
+    for (u32 left = word >> half; left; left &= left - 1) {
+      positions[swizzled(slot++)] = threadIdx.x * 64 + half + __ffs(left) - 1;
+    }
+  }
+  __syncthreads();
+  return count;
+}
+
+// Turns each tile's list into rows with one thread per coordinate, so that stores are contiguous
+// whatever the rank and however sparse the marks.
 template <class I>
 __global__ void __launch_bounds__(THREADS)
     write_rows(const u64* __restrict__ marks, const i64* __restrict__ first_rows,
@@ -222,16 +237,8 @@ __global__ void __launch_bounds__(THREADS)
   int rank = shape.rank, rows_per_step = THREADS / rank, own_row = threadIdx.x / rank;
   auto dim = shape.dims[threadIdx.x % rank];
   for (i64 tile = blockIdx.x; tile < shape.tiles; tile += gridDim.x) {
-    u64 word = marks[tile * THREADS + threadIdx.x];
     i64* target = out + first_rows[tile] * rank + threadIdx.x;
-    auto [slot, rows] = block_prefix<THREADS / 32>(__popcll(word));
-#pragma unroll
-    for (int half = 0; half < 64; half += 32) {
-      for (u32 left = word >> half; left; left &= left - 1) {
-        positions[swizzled(slot++)] = threadIdx.x * 64 + half + __ffs(left) - 1;
-      }
-    }
-    __syncthreads();
+    int rows = list_marks(marks + tile * THREADS, positions);
     if (own_row >= rows_per_step) continue;
     I start = tile * TILE - shape.lead;
 #pragma unroll 4
@@ -239,6 +246,32 @@ __global__ void __launch_bounds__(THREADS)
       I outer = dim.pitch.quotient(start + positions[swizzled(row)]);
       *target = dim.size.take_digit(outer);
       target += rows_per_step * rank;
+    }
+  }
+}
+
+// Copies the marked elements of `x`, whose space counts them in row-major order.
+template <class W, class S>
+__global__ void __launch_bounds__(THREADS)
+    write_picked(const u64* __restrict__ marks, const i64* __restrict__ first_rows,
+                 const W* __restrict__ x, W* __restrict__ out, const S space, i64 tiles, i64 lead) {
+  constexpr int BATCH = 8;  // Loads in flight per thread.
+  __shared__ u16 positions[TILE];
+  for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    W* target = out + first_rows[tile];
+    const int count = list_marks(marks + tile * THREADS, positions);
+    const typename S::Integer start = tile * TILE - lead;
+    for (int first = threadIdx.x; first < count; first += BATCH * THREADS) {
+      W picked[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        const int slot = min(first + i * THREADS, count - 1);
+        picked[i] = x[space.offsets(start + positions[swizzled(slot)])[0]];
+      }
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        if (first + i * THREADS < count) target[first + i * THREADS] = picked[i];
+      }
     }
   }
 }

@@ -1,0 +1,202 @@
+"""Launches `distance.cu`, whose first lines name the three ways."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import shape_of, tile_shape, tiles
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_worker.backends.cuda import space
+from teletensor_worker.backends.cuda.kernel import ADDRESS, VECTOR_BYTES, Kernel, c_type
+from teletensor_worker.backends.cuda.space import Axis, ceil_div
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+# As in distance.cu.
+THREADS = 256
+SIDE = 64
+
+TILE_USE = 8  # Tiles pay if one pair in so many exists,
+WARP_WIDTH = 64  # and otherwise a pair gets a warp if it has so many coordinates.
+LEAST_FLOAT_POWER = 0.25  # The root of a lesser power magnifies float's errors too much.
+DOT_WIDTH, DOT_POINTS = 32, 128  # With fewer, making factors costs more than they save.
+DOT_RUN = 2048  # Tensor cores truncate, so a sum's error grows with its length. This caps it.
+PIECE_BYTES = (
+    20 << 20
+)  # For each side's factors, and for the products unless the result holds them.
+
+_NORMS = {0: "COUNT", 1: "MANHATTAN", 2: "EUCLIDEAN", math.inf: "GREATEST"}
+
+Distances: TypeAlias = Callable[[int, int, int], None]  # Of the result's, a's and b's addresses.
+
+
+class _Problem(NamedTuple):
+    dtype: DType
+    axes: tuple[Axis, ...]  # The batch's, then a's points and b's. The operands are out, a and b.
+    coordinates: Axis
+    p: float
+
+    @property
+    def working(self) -> DType:
+        return dtypes.float64 if 0 < self.p < LEAST_FLOAT_POWER else dtypes.widen_half(self.dtype)
+
+    @property
+    def types(self) -> str:
+        return f"{c_type(self.working)}, {c_type(self.dtype)}"
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def tiles(self) -> int:
+        *batch, m, n = self.shape
+        return math.prod(batch) * ceil_div(m, SIDE) * ceil_div(n, SIDE)
+
+    def argument(self) -> np.void:
+        (m, (pitch, a_down, _)), (n, (_, _, b_down)) = self.axes[-2:]
+        width, (_, a_across, b_across) = self.coordinates
+        fields = m, n, width, pitch, a_down, a_across, b_down, b_across, self.p
+        return np.void(struct.pack("8qd", *fields))
+
+
+def prepare(
+    gpu: Gpu, out: Layout, a: Layout, b: Layout, p: float, budget: int = PIECE_BYTES
+) -> Distances:
+    """All have one dtype, `out` is contiguous, and nothing is empty."""
+    *of_a, a_down, a_across = space.broadcast_strides(a, len(out.shape))
+    *of_b, b_down, b_across = space.broadcast_strides(b, len(out.shape))
+    axes = space.axes_of(out.shape, out.strides, (*of_a, a_down, 0), (*of_b, 0, b_down))
+    problem = _Problem(out.dtype, tuple(axes), Axis(a.shape[-1], (0, a_across, b_across)), p)
+    width, pairs, norm = a.shape[-1], math.prod(out.shape), _NORMS.get(p, "POWER")
+    if p == 2 and min(out.shape[-2:]) >= DOT_POINTS and DOT_WIDTH <= width <= budget // 8 // SIDE:
+        return _by_dots(gpu, problem, out.offset, budget)
+    if pairs * TILE_USE >= problem.tiles * SIDE**2:
+        items, blocks, name = space.pack(axes[:-2], 3), problem.tiles, "by_tiles<"
+    else:
+        team = 32 if width >= WARP_WIDTH else 1
+        items, blocks, name = (
+            space.pack(axes, 3),
+            ceil_div(pairs * team, THREADS),
+            f"by_pairs<{team}, ",
+        )
+    kernel = Kernel("distance.cu", f"{name}{norm}, {problem.types}, {items.type}>")
+    return gpu.prepare(kernel, blocks, THREADS, *[ADDRESS] * 3, items.argument, problem.argument())
+
+
+def _factors(dtype: DType) -> tuple[int, DType]:
+    """How many terms each coordinate becomes, and their dtype."""
+    return 3 if dtype == dtypes.float32 else 1, dtype if dtype == dtypes.float64 else dtypes.float16
+
+
+def _by_dots(gpu: Gpu, problem: _Problem, offset: int, budget: int) -> Distances:
+    """Cuts the pairs into pieces whose factors fit the budget."""
+    (terms, factor), width = _factors(problem.dtype), problem.dtype.itemsize
+    *batch, m, n = problem.shape
+    points = budget // (terms * factor.itemsize * (problem.coordinates.size + 8) + 16)
+    pairs = budget // 4 if problem.dtype in dtypes.HALF else points**2
+    across = _even(n, min(points, pairs // min(m, points, math.isqrt(pairs))))
+    down = _even(m, min(points, pairs // across))
+    count = min(points // max(down, across), pairs // (down * across))
+    tile = (*tile_shape(batch, count if (down, across) == (m, n) else 1), down, across)
+
+    @functools.cache
+    def prepare_piece(shape: Shape, lead: int) -> Distances:
+        axes = tuple(Axis(size, x.strides) for size, x in zip(shape, problem.axes, strict=True))
+        return _piece_by_dots(gpu, problem._replace(axes=axes), lead)
+
+    pieces = []
+    for block in tiles(problem.shape, tile):
+        corner = list(zip(block, problem.axes, strict=True))
+        starts = [sum(at.start * axis.strides[each] for at, axis in corner) for each in range(3)]
+        piece = prepare_piece(shape_of(block), (offset + starts[0]) % VECTOR_BYTES)
+        pieces.append((piece, *(start * width for start in starts)))
+
+    def distances(out: int, a: int, b: int) -> None:
+        for piece, in_out, in_a, in_b in pieces:
+            piece(out + in_out, a + in_a, b + in_b)
+
+    return distances
+
+
+def _even(size: int, most: int) -> int:
+    """The length of as few and as equal pieces as there can be, in whole tiles."""
+    count = ceil_div(size, max(most // SIDE, 1) * SIDE)
+    return min(ceil_div(size, count * SIDE) * SIDE, size)
+
+
+def _piece_by_dots(gpu: Gpu, problem: _Problem, lead: int) -> Distances:
+    from teletensor_worker.backends.cuda.product import Product
+
+    (terms, factor), working, width = (
+        _factors(problem.dtype),
+        problem.working,
+        problem.coordinates.size,
+    )
+    batch, argument = space.pack(problem.axes[:-2], 3), problem.argument()
+    (m, n), count, padded = problem.shape[-2:], batch.items, ceil_div(width, 8) * 8
+    types, length = f"{problem.types}, {batch.type}", terms * padded
+    in_place = working == problem.dtype
+    pitch = problem.axes[-2].strides[0] if in_place else ceil_div(n, 4) * 4
+
+    sizes = [count * points * length * factor.itemsize for points in (m, n)]
+    sizes += [count * each * working.itemsize for each in (2 * m, 2 * n, width)]
+    sizes.append(0 if in_place else count * m * pitch * working.itemsize)
+    starts = np.cumsum([0, *(ceil_div(size, 256) * 256 for size in sizes)]).tolist()
+
+    def launch(entry: str, threads: int, addresses: int, *args: np.generic) -> Callable[..., None]:
+        late, blocks = [ADDRESS] * addresses, ceil_div(threads, THREADS)
+        kernel = Kernel("distance.cu", entry)
+        return gpu.prepare(kernel, blocks, THREADS, *late, batch.argument, argument, *args)
+
+    find_origin = launch(f"find_origin<{types}>", count * width, 2)
+    make = f"make_factors<{terms}, {c_type(factor)}, {types}>"
+    make_a = launch(make, 32 * count * m, 4, np.int64(padded), np.False_)
+    make_b = launch(make, 32 * count * n, 4, np.int64(padded), np.True_)
+    run = min(width, DOT_RUN) if terms == 3 else 0
+    share = np.float64(1 / 16 + run / (run + 2 * DOT_RUN))
+    finish = launch(f"from_dots<{types}>", problem.tiles * THREADS, 6, np.int64(pitch), share)
+
+    dots = Layout(working, lead if in_place else 0, (count, m, n), (m * pitch, pitch, 1))
+    cuts = [0, *range(2 * padded + DOT_RUN, length, DOT_RUN), length] if terms == 3 else [0, length]
+    products = []
+    for first, last in itertools.pairwise(cuts):
+        of_a = Layout(factor, 0, (count, m, last - first), (m * length, length, 1))
+        of_b = Layout(factor, 0, (count, last - first, n), (n * length, 1, length))
+        products.append(
+            (Product(gpu, dots, of_a, of_b, [dots] * bool(first), budget=4 << 20), first)
+        )
+
+    def distances(out: int, a: int, b: int) -> None:
+        scratch = gpu.empty(starts[-1], np.uint8)
+        of_a, of_b, on_a, on_b, origins, dots, _ = (gpu.address(scratch) + at for at in starts)
+        dots = out if in_place else dots
+        find_origin(origins, b)
+        make_a(of_a, on_a, origins, a)
+        make_b(of_b, on_b, origins, b)
+        for product, first in products:
+            product(dots, of_a + 2 * first, of_b + 2 * first, *[dots] * bool(first))
+        finish(out, a, b, dots, on_a, on_b)
+
+    return distances
+
+
+def variants() -> Iterator[Kernel]:
+    """Each norm and each dtype once."""
+    batch, kinds = "Space<i32, 1, 3>", ["float, float", "float, bf16", "double, double"]
+    entries = [f"by_tiles<{norm}, float, f16, {batch}>" for norm in (*_NORMS.values(), "POWER")]
+    entries += [f"by_pairs<{team}, POWER, double, bf16, Space<i64, 3, 3>>" for team in (1, 32)]
+    for types, factors in zip(kinds, ["3, f16", "1, f16", "1, double"], strict=True):
+        entries += [f"{name}<{types}, {batch}>" for name in ("find_origin", "from_dots")]
+        entries.append(f"make_factors<{factors}, {types}, {batch}>")
+    return (Kernel("distance.cu", entry) for entry in entries)

@@ -1,0 +1,92 @@
+// What each scan computes. scan.cu gives a thread N neighbouring elements, and asks an op for:
+//
+//   Cell                      what an element is while it waits in shared memory
+//   State                     the summary of a stretch of a line, which is all that threads exchange
+//   identity(), merge(a, b)   of summaries, the earlier first
+//   total<N>(cells, note)     the summary of the thread's elements
+//   run<N>(before, cells, note)   replaces them by their results, with any note from `total`
+#pragma once
+
+#include "common.cuh"
+
+// Any op whose state is a number of type S.
+template <class Self, class C, class S>
+struct Plain {
+  using Cell = C;
+  using State = S;
+
+  template <int N>
+  __device__ static S total(const C* cells, bool&) {
+    S state = Self::identity();
+#pragma unroll 4
+    for (int i = 0; i < N; ++i) state = Self::merge(state, S(cells[i]));
+    return state;
+  }
+
+  template <int N>
+  __device__ static void run(S state, C* cells, bool) {
+#pragma unroll 4
+    for (int i = 0; i < N; ++i) cells[i] = C(state = Self::merge(state, S(cells[i])));
+  }
+};
+
+template <class C, class S>
+struct Sum : Plain<Sum<C, S>, C, S> {
+  __device__ static S identity() { return S(-0.0); }
+  __device__ static S merge(S a, S b) { return a + b; }
+};
+
+template <class C, class S>
+struct Product : Plain<Product<C, S>, C, S> {
+  __device__ static S identity() { return 1; }
+  __device__ static S merge(S a, S b) { return a * b; }
+};
+
+// log(exp(a) + exp(b)), for logcumsumexp.
+template <class C>
+struct LogSum : Plain<LogSum<C>, C, C> {
+  __device__ static C identity() { return __uint_as_float(0xff800000u); }
+
+  __device__ static C merge(C a, C b) {
+    if (a == b) return a + C(0.693147180559945309);  // Infinities too.
+    return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+  }
+};
+
+// Most cards are slow at float64. So within a thread the sum is a float and, if COMPENSATED, what
+// rounding has added to it. Stretches that a float cannot hold go by the plain sum.
+template <bool COMPENSATED>
+struct FloatSum : Sum<float, double> {
+  static constexpr float SAFE = 1e36f;  // Some dozens of these add up to less than a float's range.
+
+  __device__ static void add(float& sum, float& excess, float x) {
+    const float before = sum;
+    sum += x;
+    if (COMPENSATED) {  // Knuth's two-sum.
+      const float taken = sum - before;
+      excess -= (before - (sum - taken)) + (x - taken);
+    }
+  }
+
+  template <int N>
+  __device__ static double total(const float* cells, bool& is_tame) {
+    float sum = -0.0f, excess = 0, largest = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) add(sum, excess, cells[i]), largest = fmaxf(largest, fabsf(cells[i]));
+    is_tame = largest < SAFE;
+    if (!is_tame) return Sum::total<N>(cells, is_tame);
+    return double(sum) - double(excess);
+  }
+
+  template <int N>
+  __device__ static void run(double before, float* cells, bool is_tame) {
+    float sum = before;
+    if (!(is_tame && fabsf(sum) < SAFE)) return Sum::run<N>(before, cells, false);
+    float excess = COMPENSATED ? float(sum - before) : 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      add(sum, excess, cells[i]);
+      cells[i] = sum - excess;
+    }
+  }
+};

@@ -1,0 +1,126 @@
+"""Hands reductions, scans, histograms, ranks and distances to their kernels on a GPU.
+
+What a launcher declines, such as an empty tensor or an unusual conversion, goes to the row's
+function on arrays.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
+
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType, Kind
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import Attrs, Op, order, reduction, selection
+from teletensor_protocol.ops.histogram import histc
+from teletensor_protocol.ops.linalg import cdist
+from teletensor_protocol.ops.running import logcumsumexp
+from teletensor_protocol.ops.scan import cumprod, cumsum
+from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.cuda import distance, histogram, kth, reduce, scan, topk
+from teletensor_worker.backends.cuda.rehearsal import rehearse
+from teletensor_worker.ops.registry import Kernel, launches
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+
+def _tensors(inputs: Sequence[Layout | DType]) -> list[Layout]:
+    return [each for each in inputs if isinstance(each, Layout)]
+
+
+@launches(cumsum, cumprod, logcumsumexp)
+def _scan(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (out,), (x,), name = outputs, _tensors(inputs), cast(scan.Name, op.name)
+    if 0 in x.shape or not scan.takes(name, x.dtype, out.dtype):
+        return None
+    return Kernel(launch=scan.prepare(gpu, name, out, x, attrs["dim"]), capturable=True)
+
+
+@launches(histc)
+def _histc(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (out,), (x,), low, high = outputs, _tensors(inputs), attrs["low"], attrs["high"]
+    if 0 in x.shape or high - low == float("inf"):
+        return None
+    launch = histogram.prepare_histc(gpu, out, x, low, high)
+    return Kernel(launch=launch, capturable=True, can_fail=low == high)
+
+
+@launches(selection.kth)
+def _kth(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    x, ranks = _tensors(inputs)
+    if 0 in ranks.shape or ranks.shape[-1] > kth.MAX_RANKS:
+        return None
+    select = kth.prepare(gpu, outputs[0], x, ranks)
+    if attrs["indices"]:
+        return Kernel(launch=select, capturable=True)
+    return Kernel(launch=lambda values, x, ranks: select(values, 0, x, ranks), capturable=True)
+
+
+@launches(cdist)
+def _cdist(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (out,), (a, b) = outputs, _tensors(inputs)
+    if 0 in a.shape + b.shape or a.dtype != b.dtype:
+        return None
+    return Kernel(launch=distance.prepare(gpu, out, a, b, attrs["p"]), capturable=True)
+
+
+def _rehearsed(
+    gpu: "Gpu", op: Callable[..., None], outputs: Sequence[Layout], x: Layout
+) -> Kernel | None:
+    """`op` takes the GPU, the outputs and `x`."""
+    if 0 in x.shape + outputs[0].shape or x.dtype in dtypes.COMPLEX:
+        return None
+    launch = rehearse(gpu, op, *outputs, x)
+    return launch and Kernel(launch=launch, capturable=True)
+
+
+@launches(order.topk)
+def _topk(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    def run(gpu: "Gpu", values: Array, indices: Array, x: Array) -> None:
+        topk.topk(gpu, x, values, indices, **attrs)
+
+    return _rehearsed(gpu, run, outputs, *_tensors(inputs))
+
+
+@launches(reduction.sum_, reduction.mean, reduction.prod, reduction.amin, reduction.amax)
+@launches(reduction.any_, reduction.all_, reduction.count_nonzero)
+def _reduce(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    def run(gpu: "Gpu", out: Array, x: Array) -> None:
+        reduce.reduce(gpu, x, out, op=op.name, dims=attrs["dims"])
+
+    (x,), kind = _tensors(inputs), dtypes.KINDS[outputs[0].dtype]
+    is_plain = kind in (Kind.INTEGER, Kind.FLOATING) and kind >= dtypes.KINDS[x.dtype]
+    return _rehearsed(gpu, run, outputs, x) if is_plain or "dtype" not in attrs else None
+
+
+@launches(reduction.min_, reduction.max_)
+def _locate(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    def run(gpu: "Gpu", values: Array, indices: Array, x: Array) -> None:
+        reduce.arg_reduce(gpu, x, values, indices, largest=op is reduction.max_, dims=attrs["dims"])
+
+    return _rehearsed(gpu, run, outputs, *_tensors(inputs))
+
+
+@launches(reduction.var, reduction.var_mean)
+def _moments(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    def run(gpu: "Gpu", var: Array, *rest: Array) -> None:
+        settings = {name: attrs[name] for name in ("dims", "correction", "root")}
+        reduce.moments(gpu, rest[-1], var, rest[0] if len(rest) > 1 else None, **settings)
+
+    return _rehearsed(gpu, run, outputs, *_tensors(inputs))
