@@ -16,6 +16,7 @@ import time
 
 import torch
 from everyday_cases import OPS, PROGRAMS, VARIED_OPS, VARIED_PROGRAMS, Below
+from layer_cases import LAYERS
 
 import teletensor as tt
 
@@ -24,6 +25,7 @@ SETS = {
     "programs": PROGRAMS,
     "varied-ops": VARIED_OPS,
     "varied-programs": VARIED_PROGRAMS,
+    "layers": LAYERS,
 }
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
 TOLERANCE = 1e-4

@@ -11,7 +11,7 @@ from tests.support.arrays import Maker, assert_same, wide
 
 
 def channels_last(array):
-    return tt.tensor(np.moveaxis(array, 1, -1)).movedim(-1, 1)
+    return tt.tensor(array).to(memory_format=tt.channels_last)
 
 
 def close(result, expected):

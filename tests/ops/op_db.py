@@ -84,7 +84,7 @@ def ours(entry):
 
 
 def upload(value, device):
-    if isinstance(value, torch.dtype):
+    if isinstance(value, torch.dtype | torch.memory_format):
         return getattr(tt, str(value).removeprefix("torch."), value)
     if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
         return device
@@ -124,6 +124,8 @@ def _is_random(entry, sample):
         return training
     if "multi_head" in entry.name:
         return training and sample.args[9] > 0
+    if entry.name.endswith("lowrank"):  # Only then is the rank above the one asked for.
+        return sample.kwargs.get("M") is not None
     if "fractional" in entry.name:
         return "_random_samples" not in sample.kwargs
     return entry.name.startswith(UNPREDICTABLE) or sample.kwargs.get("dropout_p", 0) > 0

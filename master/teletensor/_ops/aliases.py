@@ -28,6 +28,8 @@ __all__ = [
     "subtract",
     "swapaxes",
     "swapdims",
+    "unsafe_chunk",
+    "unsafe_split",
 ]
 
 absolute = unary.abs
@@ -52,6 +54,8 @@ moveaxis = views.movedim
 swapaxes = views.transpose
 swapdims = views.transpose
 ger = linalg.outer
+unsafe_chunk = views.chunk
+unsafe_split = views.split
 concat = indexing.cat
 concatenate = indexing.cat
 row_stack = stacking.vstack

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -20,12 +21,35 @@ from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import elementwise
 
-__all__ = ["clone"]
+__all__ = ["channels_last", "channels_last_3d", "clone", "contiguous_format", "preserve_format"]
+
+
+class MemoryFormat(enum.Enum):
+    """The order of a new tensor's dimensions in memory. Only the last two are not row-major."""
+
+    contiguous_format = enum.auto()
+    preserve_format = enum.auto()
+    channels_last = enum.auto()
+    channels_last_3d = enum.auto()
+
+
+contiguous_format, preserve_format, channels_last, channels_last_3d = MemoryFormat
+
+
+def _wants_channels_last(input: Tensor, memory_format: MemoryFormat) -> builtins.bool:
+    if not isinstance(memory_format, MemoryFormat):
+        raise TypeError(f"memory_format must be such as tt.channels_last, not {memory_format!r}")
+    rank = {channels_last: 4, channels_last_3d: 5}.get(memory_format)
+    if rank not in (None, input.ndim):
+        raise ValueError(f"{memory_format.name} needs {rank} dimensions")
+    return rank is not None
 
 
 @public
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
     """A contiguous copy, in a storage of its own."""
+    if memory_format is not preserve_format and _wants_channels_last(input, memory_format):
+        return clone(input.movedim(1, -1)).movedim(-1, 1)
     dtype, _, shape, _ = input._data.layout
     return call(elementwise.copy, [input], {"shape": shape, "dtype": dtype})[0]
 
@@ -51,8 +75,11 @@ class Methods:
 
     clone = clone
 
-    def contiguous(self: Tensor) -> Tensor:
-        """This tensor if it is in row-major order, else a copy that is."""
+    def contiguous(self: Tensor, *, memory_format: MemoryFormat = contiguous_format) -> Tensor:
+        """This tensor if it is in row-major order, or in the order given; else a copy that is."""
+        if memory_format is not contiguous_format and _wants_channels_last(self, memory_format):
+            packed = self.movedim(1, -1).is_contiguous()
+            return self if packed else self.clone(memory_format=memory_format)
         return self if self.is_contiguous() else self.clone()
 
     @public
@@ -131,6 +158,7 @@ class Methods:
         dtype: DTypeLike | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
+        memory_format: MemoryFormat = preserve_format,
     ) -> Tensor:
         """Moves to a device, converts to a dtype, or both; given a tensor, matches it in both.
 
@@ -152,7 +180,10 @@ class Methods:
         result = self
         if new_dtype != self.dtype or (copy and not moves):
             result = call(elementwise.copy, [self], {"shape": self.shape, "dtype": new_dtype})[0]
-        return wrap(result._data.move(placement(place))) if moves else result
+        result = wrap(result._data.move(placement(place))) if moves else result
+        if memory_format is preserve_format:
+            return result
+        return result.contiguous(memory_format=memory_format)
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         """`to`, with the dtype of `other`."""

@@ -15,6 +15,7 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import wide, widened
 from teletensor._ops.special import xlogy
 from teletensor.nn._activations import logsigmoid
+from teletensor.nn._linear import linear
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops.rules import require
 
@@ -26,6 +27,7 @@ __all__ = [
     "huber_loss",
     "kl_div",
     "l1_loss",
+    "linear_cross_entropy",
     "mse_loss",
     "nll_loss",
     "poisson_nll_loss",
@@ -291,6 +293,27 @@ def cross_entropy(
         reduction,
         logits=True,
     )
+
+
+@public
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: Reduction = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`."""
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(
+        -1, linear_weight.shape[:-1]
+    )
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
 
 
 @widened
