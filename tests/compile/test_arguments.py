@@ -4,12 +4,14 @@ import collections
 import dataclasses
 import gc
 import math
+import types
 import warnings
 
 import numpy as np
 import pytest
 
 import teletensor as tt
+from tests.support.workers import run_program
 
 SCALE = 2
 
@@ -118,6 +120,37 @@ def test_arrays_slices_and_dataclasses_count_by_value(cluster, counted):
     assert pick(x, array, slice(1, None), settings).tolist() == [5, 2]
     settings.scale = 2
     assert pick(x, array, slice(1, None), settings).tolist() == [10, 4]
+
+
+def test_a_change_inside_an_argument_that_has_no_hash_traces_again(cluster):
+    total = tt.compile(lambda recent, options: sum(recent) * options.scale)
+    recent, options = collections.deque([tt.ones(1)]), types.SimpleNamespace(scale=1)
+    assert total(recent, options).item() == 1
+    recent.append(tt.ones(1))
+    assert total(recent, options).item() == 2
+    options.scale = 3
+    assert total(recent, options).item() == 6
+
+
+def test_a_scripts_globals_are_checked():
+    source = """
+        import teletensor as tt
+        scale = tt.compile(lambda x: x * FACTOR)
+        for FACTOR in (2, 3):
+            print(scale(tt.tensor(1)).item())
+    """
+    assert run_program(source) == "2\n3\n"
+
+
+def test_arguments_that_overlap_in_ever_new_ways(cluster):
+    def mix(a, b):
+        a += b * 2
+
+    compiled, ours, plain = tt.compile(mix), tt.arange(40), np.arange(40)
+    for shift in [*range(1, 12)] * 2:
+        compiled(ours[shift : shift + 20], ours[:20])
+        mix(plain[shift : shift + 20], plain[:20])
+    assert ours.tolist() == plain.tolist()
 
 
 def test_closure_variables_and_globals_are_checked(cluster, counted, monkeypatch):

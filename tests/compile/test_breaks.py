@@ -43,7 +43,7 @@ class Box:
         (lambda x: x.as_strided((2,), (1,), 0) + 1, "where an argument lies"),
         (lambda x: x.as_strided((4,), (1,)) + 1, "outside an argument"),
         (lambda x: (x.to_sparse() * 2).to_dense(), "depends on the data"),
-        (lambda x: Box(x + 1), "returns a Box"),
+        (lambda x: Box(x + 1), "returns an object of type Box"),
         (seeded, "seeds a generator"),
     ],
 )

@@ -8,7 +8,6 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
-import sys
 import sysconfig
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -89,7 +88,7 @@ def _functions(value: object) -> Iterator[types.FunctionType]:
 
 def _is_library(function: types.FunctionType, own_package: str) -> bool:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
-    if package == "teletensor" or package in sys.stdlib_module_names:
+    if package == "teletensor":
         return True
     return package != own_package and function.__code__.co_filename.startswith(_LIBRARIES)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
+import numpy as np
+
 from teletensor._base.symbolic import FLOATS, Symbol
 from teletensor._client import recording
-from teletensor._core.backing import Backing
+from teletensor._core.backing import Backing, Placement
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
@@ -15,6 +18,9 @@ from teletensor._core.tracing.nested import Flat
 from teletensor._core.tracing.recorder import Break, Options
 from teletensor._core.tracing.tracer import trace_fully
 from teletensor._core.tracing.traces import Trace
+from teletensor_protocol.dtypes import Number
+
+_RETURNABLE = (Tensor, Placement, Number, np.generic, np.dtype, str, bytes, type, types.NoneType)
 
 UNFIT = object()  # What `TracedCall.run` gives in place of running.
 
@@ -130,7 +136,7 @@ def trace_call(
             if stand_ins.pass_on_changes(options.is_rehearsal) and recorder:
                 recorder.interrupt("it changes a list or a dict that it was given")
         if recorder and not recorder.broken and (opaque := _opaque(result)):
-            recorder.interrupt(f"it returns a {opaque}, which may hide tensors")
+            recorder.interrupt(f"it returns an object of type {opaque}")
         returned.append(stand_ins.take_out(result))
         found = (leaf for leaf in nested.leaves(returned[0]) if type(leaf) is Tensor)
         return list({id(leaf): leaf for leaf in found if id(leaf) not in flat.places}.values())
@@ -146,10 +152,8 @@ def trace_call(
 def _opaque(result: Any) -> str | None:
     """The type of a result that a later call could not simply be given again."""
     for leaf in nested.leaves(result):
-        kind = type(leaf)
-        is_ours = kind.__module__.partition(".")[0] in ("teletensor", "numpy", "ml_dtypes")
-        if not is_ours and not isinstance(leaf, int | float | complex | str | bytes | type | None):
-            return kind.__name__
+        if not isinstance(leaf, _RETURNABLE):
+            return type(leaf).__name__
     return None
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, MutableSequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -125,8 +125,17 @@ def by_value(item: Any) -> object:
     try:
         hash(item)
     except TypeError:
-        return _Identity(item)
+        return _Identity(item), *map(_shallow, _contents(item))
     return exactly(item)
+
+
+def _contents(item: object) -> list[object]:
+    """Of something that may be changed between calls, such as a deque or a namespace."""
+    if isinstance(item, Mapping):
+        return [*item, *item.values()]
+    if isinstance(item, MutableSequence):
+        return list(item)
+    return list(getattr(item, "__dict__", {}).values())
 
 
 def _shallow(item: Any) -> Hashable:

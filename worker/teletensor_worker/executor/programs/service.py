@@ -21,6 +21,7 @@ from teletensor_worker.runtime.storages import Storages
 Fail: TypeAlias = Callable[[m.Command, str, Exception, int], m.Failure]
 
 _FUSED_ARRANGEMENTS = 8  # For each program. In any others it runs step by step.
+_WEIGHT_OF_ARRANGEMENTS = 1 << 12  # Past this, each new one takes the place of the latest.
 _DONE = m.Done()
 
 
@@ -115,10 +116,11 @@ class Programs:
             raise InvalidError("the program lacks some of its steps")
         if arrangement in schedules:
             return schedules[arrangement]
-        is_kept = len(schedules) < _FUSED_ARRANGEMENTS
-        schedule = yield from self._compiler.compile(definition, arrangement, fuses=is_kept)
-        if is_kept:
-            schedules[arrangement] = schedule
+        fuses = len(schedules) < _FUSED_ARRANGEMENTS
+        schedule = yield from self._compiler.compile(definition, arrangement, fuses=fuses)
+        if not fuses and len(schedules) * self.by_id[number].weight > _WEIGHT_OF_ARRANGEMENTS:
+            schedules.popitem()
+        schedules[arrangement] = schedule
         return schedule
 
     def _explain(self, request: pm.ExplainProgram) -> Turns[m.Result]:
