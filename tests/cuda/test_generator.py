@@ -79,6 +79,13 @@ def test_transposed_operands(gpu, dtype, shape):
     check(gpu, p, p("sub", p.view(p.views[0], lambda a: a.mT), p.views[1]))
 
 
+@pytest.mark.parametrize("shape", [(1501, 64), (7, 8200), (9001, 3)], ids=str)
+def test_operands_that_repeat_along_either_dimension(gpu, shape):
+    p = Program(normal(*shape, dtype=BFLOAT16), normal(shape[1]), normal(shape[0], 1))
+    x, row, column = p.views
+    check(gpu, p, p.cast(p("add", p("mul", x, row), column), BFLOAT16))
+
+
 GROUPS = [
     ((300, 3), [1]),
     ((70, 100), [1]),

@@ -84,7 +84,10 @@ def _view(p, rng, x, made):
 
 
 def _other(p, rng, x, made):
-    shape, dtype, kind = x.layout.shape, x.layout.dtype, rng.randrange(4)
+    shape, dtype, kind = x.layout.shape, x.layout.dtype, rng.randrange(5)
+    if kind == 4 and len(shape) > 1:
+        along_rows = p("tanh", p("matmul", x, p.view(x, lambda a: a[(0,) * (a.ndim - 1)][:, None])))
+        return p("matmul", p.view(x, lambda a: a.mT), along_rows)
     if kind == 0:
         return p("cat", x, p("neg", x), dim=rng.randrange(len(shape)))
     if kind == 1:  # No formula stands for it.

@@ -103,6 +103,13 @@ def test_a_product_with_a_vector_joins_what_follows_it(left, right):
     assert all(isinstance(task, Loops) for task in tasks)
 
 
+def test_of_a_shared_value_that_was_widened_the_narrow_form_is_stored():
+    p = Program(normal(20_000, 8, dtype=np.float16), normal(20_000, 8, dtype=np.float16)[::-1])
+    x = p.cast(p("add", *p.views), np.float32)
+    tasks = fused(p, p.cast(p("sub", x, p.reduce("mean", x, [0])), np.float16))
+    assert max(p.sizes[value] for value in written(tasks)) == p.arrays[0].nbytes
+
+
 def test_a_stencil_takes_one_pass_for_each_step():
     p = Program(normal(9, 11))
     u = p.cast(p.views[0], np.float32)
@@ -119,10 +126,11 @@ def test_a_small_write_stays_a_patch():
     assert task.base == cache.value
 
 
-def test_the_parts_of_a_cat_are_computed_in_place():
-    p = Program(normal(5, 8))
+def test_the_parts_of_a_cat_are_computed_with_what_reads_them():
+    p = Program(normal(5, 8), normal(8))
     halves = [p.view(p.views[0], lambda a, at=at: a[:, at : at + 4]) for at in (4, 0)]
-    out = p("cat", p("neg", halves[0]), halves[1], dim=1)
+    turned = p("cat", p("neg", halves[0]), halves[1], dim=1)
+    out = p("add", p("mul", turned, p.views[1]), p.views[0])
     assert written(fused(p, out)) == [out.value]
 
 

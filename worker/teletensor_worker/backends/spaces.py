@@ -68,3 +68,37 @@ def reshaped(loop: Loop, dims: Sequence[Dim], origin: Sequence[tuple[int, int]] 
 def collapsed(loop: Loop) -> Loop:
     """The same loop over as few dimensions as possible, but at least one, fastest first."""
     return reshaped(loop, _collapse(loop.shape, loop.reduced, accesses(loop)) or [Dim(1, 0, 0)])
+
+
+class Path(NamedTuple):
+    # The reader's dimensions, split where they cross from one of the value's to the next.
+    own: list[Dim]
+    theirs: list[Dim]  # The same, as steps in the value's dimensions.
+    origin: list[tuple[int, int]]
+
+
+def follow(shape: Shape, access: Access, sizes: Shape) -> Path | None:
+    """Where an access goes among the coordinates of a dense value. Sizes come fastest first."""
+    units, starts, rest = [1], [], access.offset
+    for size in sizes:
+        rest, start = divmod(rest, size)
+        starts.append(start)
+        units.append(units[-1] * size)
+    lowest, highest = starts.copy(), starts.copy()
+    path = Path([], [], [(axis, start) for axis, start in enumerate(starts) if start])
+    for own_axis, (count, stride) in enumerate(zip(shape, access.strides, strict=True)):
+        own_step = 1
+        while True:
+            axis = max(at for at in range(len(sizes)) if units[at] <= max(abs(stride), 1))
+            step, misfit = divmod(stride, units[axis])
+            run = count if (count - 1) * abs(step) < sizes[axis] else sizes[axis] // abs(step)
+            if misfit or count % max(run, 1) or (run < count and run * abs(step) != sizes[axis]):
+                return None
+            path.own.append(Dim(run, own_axis, own_step))
+            path.theirs.append(Dim(run, axis, step))
+            (highest if step > 0 else lowest)[axis] += (run - 1) * step
+            if run == count:
+                break
+            count, stride, own_step = count // run, stride * run, own_step * run
+    is_inside = min(lowest) >= 0 and all(map(int.__lt__, highest, sizes))
+    return path if is_inside else None

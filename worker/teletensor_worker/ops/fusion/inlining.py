@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from teletensor_protocol.layout import Shape
 from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends import spaces
 from teletensor_worker.backends.expression import Access, Expr, Loop
 from teletensor_worker.backends.spaces import Dim
-from teletensor_worker.ops.fusion import patches
+from teletensor_worker.ops.fusion import parts
 from teletensor_worker.ops.fusion.tasks import Loops, Task, loads, merged_names
 
 _MAX_NODES = 160
@@ -37,19 +36,42 @@ def inline(tasks: Sequence[Task], kept: frozenset[int], sizes: Sequence[int]) ->
     readers = Counter(value for task in tasks for value in task.reads)
     stored = kept.union(*(task.reads for task in tasks if not isinstance(task, Loops)))
     definitions: dict[int, _Definition] = {}
+    in_parts: dict[int, Loops] = {}
     result = []
     for task in tasks:
         if isinstance(task, Loops):
-            task = _absorb_all(task, definitions)
-            if task.base is not None and (whole := patches.as_whole(task, sizes, definitions)):
-                task = _absorb_all(whole, definitions)
+            value, *others = task.writes
+            is_private = not others and readers[value] == 1 and value not in stored
+            task = _rewrite(
+                task, definitions, sizes, is_shared=not is_private and value not in stored
+            )
+            for slot in filter(in_parts.__contains__, task.reads):
+                task = parts.spread(task, in_parts[slot]) or task
             if (loop := task.only) and not loop.reduced:
-                (value,) = task.writes
                 definition = _define(loop, task.names, is_stored=value in stored)
-                if definition.is_cheap or (readers[value] == 1 and value not in stored):
+                if definition.is_cheap or is_private:
                     definitions[value] = definition
+            elif is_private and task.base is None and len(task.loops) > 1:
+                in_parts[value] = task
         result.append(task)
     return result
+
+
+def _rewrite(
+    task: Loops, definitions: dict[int, _Definition], sizes: Sequence[int], is_shared: bool
+) -> Loops:
+    absorbed = _absorb_all(task, definitions)
+    if task.base is not None and (whole := parts.as_whole(absorbed, sizes, definitions)):
+        return _absorb_all(whole, definitions)
+    # Where several read a widened value, it is the narrow one that should be stored.
+    if is_shared and task.only and not task.only.reduced:
+        alone = _absorb_all(task, {})
+        widens, is_cheap = (
+            _define(each.loops[0], (), each is alone).is_cheap for each in (alone, absorbed)
+        )
+        if widens and not is_cheap:
+            return alone
+    return absorbed
 
 
 def _define(loop: Loop, names: tuple[str, ...], is_stored: bool) -> _Definition:
@@ -87,7 +109,7 @@ def _absorb(loop: Loop, definitions: dict[int, _Definition]) -> tuple[Loop, list
         if not fits or (repeats and not definition.bears_repeating):
             continue
         shape = tuple(dim.size for dim in dims)
-        if path := _follow(shape, spaces.moved(access, dims), definition.loop.shape):
+        if path := spaces.follow(shape, spaces.moved(access, dims), definition.loop.shape):
             dims = [Dim(size, dims[at].axis, dims[at].step * step) for size, at, step in path.own]
             room, load_room = room - definition.nodes, load_room - definition.loads + 1
             chosen[access.slot] = definition
@@ -99,44 +121,9 @@ def _absorb(loop: Loop, definitions: dict[int, _Definition]) -> tuple[Loop, list
         if node.op != ex.LOAD or access.slot not in chosen:
             return node
         source = chosen[access.slot].loop
-        path = _follow(loop.shape, access, source.shape)
+        path = spaces.follow(loop.shape, access, source.shape)
         if not path or len(path.own) > len(loop.shape) or source.roots[0].dtype != node.dtype:
             return node
         return spaces.reshaped(source, path.theirs, path.origin).stores[0].value
 
     return spaces.collapsed(loop.rewritten(replace)), list(chosen.values())
-
-
-class _Path(NamedTuple):
-    own: list[
-        Dim
-    ]  # The reader's dimensions, split where they cross from one of theirs to the next.
-    theirs: list[Dim]  # The same, as steps in the value's dimensions.
-    origin: list[tuple[int, int]]
-
-
-def _follow(shape: Shape, access: Access, sizes: Shape) -> _Path | None:
-    """Where an access goes among the coordinates of a dense value. Sizes come fastest first."""
-    units, starts, rest = [1], [], access.offset
-    for size in sizes:
-        rest, start = divmod(rest, size)
-        starts.append(start)
-        units.append(units[-1] * size)
-    lowest, highest = starts.copy(), starts.copy()
-    path = _Path([], [], [(axis, start) for axis, start in enumerate(starts) if start])
-    for own_axis, (count, stride) in enumerate(zip(shape, access.strides, strict=True)):
-        own_step = 1
-        while True:
-            axis = max(at for at in range(len(sizes)) if units[at] <= max(abs(stride), 1))
-            step, misfit = divmod(stride, units[axis])
-            run = count if (count - 1) * abs(step) < sizes[axis] else sizes[axis] // abs(step)
-            if misfit or count % max(run, 1) or (run < count and run * abs(step) != sizes[axis]):
-                return None
-            path.own.append(Dim(run, own_axis, own_step))
-            path.theirs.append(Dim(run, axis, step))
-            (highest if step > 0 else lowest)[axis] += (run - 1) * step
-            if run == count:
-                break
-            count, stride, own_step = count // run, stride * run, own_step * run
-    is_inside = min(lowest) >= 0 and all(map(int.__lt__, highest, sizes))
-    return path if is_inside else None

@@ -10,7 +10,7 @@ from teletensor_worker.backends.expression import Expr
 from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.errors import RefusedError
 from teletensor_worker.ops import lowering
-from teletensor_worker.ops.fusion import crossing, grouping, inlining, patches, sharing
+from teletensor_worker.ops.fusion import crossing, grouping, inlining, parts, sharing
 from teletensor_worker.ops.fusion.tasks import Loops, Task, as_tasks, loads, needed
 from teletensor_worker.ops.graph import Constant, Fused, Graph, Node, Operand, View
 
@@ -92,7 +92,7 @@ def _generate(task: Loops, graph: Graph, gpu: "Gpu") -> Fused:
 
 
 def _may_share(task: Loops, graph: Graph) -> Iterator[tuple[int, int]]:
-    if task.base is not None and patches.runs_in_place(task):
+    if task.base is not None and parts.runs_in_place(task):
         yield task.writes[0], task.base
     if (loop := task.only) is None:
         return
@@ -107,5 +107,5 @@ def _may_share(task: Loops, graph: Graph) -> Iterator[tuple[int, int]]:
             is_safe = store not in per_group or slot not in read_by_all
             is_safe &= store not in loop.subtotals
             is_alike = graph.sizes[slot] == graph.sizes[store.access.slot]
-            if is_safe and is_alike and patches.reads_only_at(loop, slot, store):
+            if is_safe and is_alike and parts.reads_only_at(loop, slot, store):
                 yield store.access.slot, slot

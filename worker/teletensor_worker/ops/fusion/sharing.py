@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from teletensor_protocol.ops import Family
 from teletensor_protocol.ops.elementwise import copy
 from teletensor_worker.ops.graph import Constant, Graph, Node, View
 
@@ -11,6 +12,13 @@ def share(graph: Graph, kept: frozenset[int]) -> list[Node]:
     same: dict[int, int] = {}  # An earlier value that stands for it.
     names: dict[int, int] = {}  # The kept value that an earlier one is made as.
     calls: dict[tuple[object, ...], Node] = {}
+    # A value that is changed in place would have to be copied for its other readers.
+    patched = {node.base for node in graph.nodes} | {
+        node.reads[0]
+        for node in graph.nodes
+        if node.op.in_place and node.op.family is Family.INDEXING
+    }
+    own = patched | kept
     nodes = []
 
     def is_temporary(value: int) -> bool:
@@ -23,12 +31,12 @@ def share(graph: Graph, kept: frozenset[int]) -> list[Node]:
             same[node.writes[0]] = source
         elif source is not None and is_temporary(source):
             same[node.writes[0]], names[source] = source, node.writes[0]
-        elif (first := calls.setdefault(_key(node), node)) is node or not kept.isdisjoint(
-            node.writes
-        ):
-            nodes.append(node)
-        else:
+        elif (first := calls.get(key := _key(node))) and own.isdisjoint(node.writes):
             same.update(zip(node.writes, first.writes, strict=True))
+        else:
+            nodes.append(node)
+            if patched.isdisjoint(node.writes):
+                calls[key] = node
     return [_renamed(node, lambda value: names.get(value, value)) for node in nodes]
 
 
@@ -42,8 +50,8 @@ def _copied_value(node: Node, sizes: list[int]) -> int | None:
 
 
 def _key(node: Node) -> tuple[object, ...]:
-    if node.base is not None or not node.reads:
-        return tuple(node.writes)  # Two fills are cheaper than a fill and a copy.
+    if node.base is not None:
+        return tuple(node.writes)
     # By their text, since 0.0 equals -0.0.
     inputs = tuple((type(x), repr(x) if isinstance(x, Constant) else x) for x in node.inputs)
     return node.op, inputs, repr(node.attrs), tuple(out.layout for out in node.outputs)

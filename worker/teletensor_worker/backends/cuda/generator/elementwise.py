@@ -1,5 +1,6 @@
-"""Writes the body of a kernel with no reduction: flat, or through squares of shared memory."""
+"""Writes the body of a kernel with no reduction: flat, in bands, or through shared memory."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from teletensor_worker.backends.cuda.generator.geometry import (
     Geometry,
     Square,
     ceil_div,
+    is_banded_by,
 )
 from teletensor_worker.backends.cuda.generator.source import Source
 from teletensor_worker.backends.cuda.generator.tiles import (
@@ -25,28 +27,54 @@ from teletensor_worker.backends.expression import Expr
 def blocks(geometry: Geometry) -> int:
     if geometry.square:
         return math.prod(_squares(geometry, geometry.square).values())
+    if band := _band(geometry):
+        return ceil_div(band * geometry.count(0), THREADS)
     return ceil_div(geometry.groups, THREADS * geometry.depth)
 
 
 def write(source: Source, geometry: Geometry) -> None:
-    loop, depth, width = geometry.loop, geometry.depth, geometry.width
+    loop = geometry.loop
     nodes = ex.walk(loop.roots)
     names = uniform_values(source, len(loop.shape), nodes)
-
-    def flat() -> Place:
-        number = source.let("i", f"(block * {depth} + u) * {THREADS} + thread")
-        last = source.size(geometry.groups - 1)
-        digits = source.digits(f"min({number}, {last})", [*map(geometry.count, geometry.kept)])
-        return Place(dict(enumerate(digits)), f"{number} <= {last}", width)
-
-    locate = _stage(source, geometry, geometry.square, names) if geometry.square else flat
+    if geometry.square:
+        locate = _through_square(source, geometry, geometry.square, names)
+    elif band := _band(geometry):
+        locate = _in_bands(source, geometry, band)
+    else:
+        locate = functools.partial(_flat, source, geometry)
     inputs = [node for node in nodes if node.access and node not in names]
-    tile = Tile(source, depth, width, locate, inputs, loop.stores, names)
-    tile.compute(
-        names,
-        loop.stores,
-        {f"(void){{value}};  // {at}": effect for at, effect in enumerate(loop.effects)},
-    )
+    tile = Tile(source, geometry.depth, geometry.width, locate, inputs, loop.stores, names)
+    effects = {f"(void){{value}};  // {at}": effect for at, effect in enumerate(loop.effects)}
+    tile.compute(names, loop.stores, effects)
+
+
+def _flat(source: Source, geometry: Geometry) -> Place:
+    number = source.let("i", f"(block * {geometry.depth} + u) * {THREADS} + thread")
+    last = source.size(geometry.groups - 1)
+    digits = source.digits(f"min({number}, {last})", [*map(geometry.count, geometry.kept)])
+    return Place(dict(enumerate(digits)), f"{number} <= {last}", geometry.width)
+
+
+def _band(geometry: Geometry) -> int:
+    """How many runs lie between a thread's vectors, or 0 if that does not matter."""
+    loop = geometry.loop
+    accesses = (node.access for node in ex.walk(loop.roots) if node.access)
+    if geometry.depth == 1 or not any(is_banded_by(loop, access) for access in accesses):
+        return 0
+    return ceil_div(loop.size // loop.shape[0], geometry.depth)
+
+
+def _in_bands(source: Source, geometry: Geometry, band: int) -> Callable[[], Place]:
+    outer, step = geometry.loop.shape[1:], source.size(band)
+    along, first = source.digits(f"block * {THREADS} + thread", [geometry.count(0), band])
+
+    def locate() -> Place:
+        run, last = source.let("i", f"{first} + u * {step}"), source.size(math.prod(outer) - 1)
+        digits = source.digits(f"min({run}, {last})", outer)
+        is_real = f"{first} < {step} && {run} <= {last}"
+        return Place(dict(enumerate([along, *digits])), is_real, geometry.width)
+
+    return locate
 
 
 def _squares(geometry: Geometry, square: Square) -> dict[int, int]:
@@ -55,7 +83,7 @@ def _squares(geometry: Geometry, square: Square) -> dict[int, int]:
     return {at: ceil_div(size, sides.get(at, 1)) for at, size in enumerate(geometry.loop.shape)}
 
 
-def _stage(
+def _through_square(
     source: Source, geometry: Geometry, square: Square, names: dict[Expr, str]
 ) -> Callable[[], Place]:
     """Fills the square along one side, and names its elements for reading along the other."""

@@ -118,6 +118,15 @@ def is_congruent(access: Access, other: Access, width: int) -> bool:
     return access.strides[0] == 1 and not any(x % width for x in (gap, *(a - b for a, b in pairs)))
 
 
+def is_banded_by(loop: Loop, access: Access) -> bool:
+    """Whether an elementwise loop reads the same run again and again, as it does a bias.
+
+    Then a thread's vectors are a whole number of runs apart, so that it loads its part only once.
+    """
+    strides = access.strides
+    return not loop.reduced and len(strides) > 1 and strides[0] != 0 and not any(strides[1:])
+
+
 def passes(loop: Loop) -> int:
     """How often a reduction must go over each group."""
     return max(store.value.phase + loop.is_per_element(store) for store in loop.stores)
@@ -151,8 +160,14 @@ class _Operands:
         self.strict = [access for _, access in self.stores]
         if loop.reduced and moving:
             self.strict.append(max((a for _, a in moving), key=lambda a: a.count(loop.shape)))
-        itemsize = max((node.dtype.itemsize for node, _ in moving + self.stores), default=4)
-        self.widest = VECTOR_BYTES // itemsize
+        # A broadcast operand comes from the cache, so its vector may take two loads.
+        self.widest = min(
+            (
+                VECTOR_BYTES * (1 + (access.count(loop.shape) < loop.size)) // node.dtype.itemsize
+                for node, access in moving + self.stores
+            ),
+            default=4,
+        )
 
     def width(self, size: int, most: int = VECTOR_BYTES) -> int:
         width = min(most, self.widest)
@@ -161,14 +176,18 @@ class _Operands:
         return width
 
     def depth(self, width: int) -> int:
+        """Enough to keep the memory busy."""
         shape = self.loop.shape
         streamed = [node for node, access in self.loads if access.count(shape) == self.loop.size]
         nbytes = width * sum(node.dtype.itemsize for node in streamed) or VECTOR_BYTES
         return min(ceil_div(_BYTES_IN_FLIGHT, nbytes), _MAX_DEPTH, self.deepest(width))
 
     def deepest(self, width: int) -> int:
-        elements = min(2 * _MAX_ELEMENTS // max(len(self.loads), 2), _MAX_UNROLLED // self._cost)
-        return max(1, elements // width)
+        """As many as registers, and the time to compile, allow."""
+        accesses = [access for _, access in self.loads if not is_banded_by(self.loop, access)]
+        held = sum(width if access.strides[0] else 1 for access in accesses)
+        fits = 2 * _MAX_ELEMENTS // max(held, 2 * width)
+        return max(1, min(fits, _MAX_UNROLLED // (width * self._cost)))
 
 
 def elementwise(loop: Loop, multiprocessors: int) -> list[Geometry]:
@@ -233,7 +252,7 @@ def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     width = operands.width(loop.shape[0])
     is_one_run = loop.reduced == {0} and loop.shape[0] >= _MIN_RAGGED_ROW and not loop.shares
     if (
-        width < operands.widest
+        width < operands.widest <= VECTOR_BYTES
         and is_one_run
         and strict
         and all(is_congruent(a, strict[0], operands.widest) for a in strict)

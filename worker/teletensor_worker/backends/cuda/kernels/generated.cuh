@@ -21,7 +21,9 @@ struct Loose {
   __device__ T operator[](int i) const { return at[i]; }
 };
 
-template <int Bytes> struct Word { using Type = Vector<u32, Bytes / 4>; };
+template <int Bytes> struct Word {
+  struct alignas(Bytes < 16 ? Bytes : 16) Type { u32 at[Bytes / 4]; };
+};
 template <> struct Word<1> { using Type = u8; };
 template <> struct Word<2> { using Type = u16; };
 

@@ -1,17 +1,53 @@
-"""Writes to a part of a value.
+"""Values that are made in parts: by `cat`, or by a write to a slice.
 
-Such a write is best done in place. But one that reads its base elsewhere, as a stencil does, must
-not be, and a base that is only a fill need not exist. Then the rest of the value is written in the
-same kernel, which saves a pass over all of it.
+A write to a slice is best done in place. But one that reads its base elsewhere, as a stencil does,
+must not be, and a base that is only a fill need not exist. Then the rest of the value is written in
+the same kernel, which saves a pass over all of it.
 """
 
 from collections.abc import Container, Sequence
 
+from teletensor_protocol.layout import contiguous_strides
 from teletensor_worker.backends import expression as ex
+from teletensor_worker.backends import spaces
 from teletensor_worker.backends.expression import Access, Expr, Loop, Store
-from teletensor_worker.ops.fusion.tasks import Loops, loads
+from teletensor_worker.backends.spaces import Dim
+from teletensor_worker.ops.fusion.tasks import Loops, loads, merged_names
 
 _MAX_GAPS = 5
+_MAX_SPREAD_NODES = 240
+
+
+def spread(reader: Loops, maker: Loops) -> Loops | None:
+    """An elementwise reader of all of a value, as one loop for each of the value's parts."""
+    loop, (slot,) = reader.only, maker.writes
+    if loop is None or loop.reduced:
+        return None
+    nodes = ex.walk(loop.roots)
+    (load, access), *others = [(node, at) for node, at in loads(nodes) if at.slot == slot]
+    dims = sorted(map(Dim, loop.shape, range(len(loop.shape))), key=lambda dim: dim.stride(access))
+    loop = spaces.reshaped(loop, dims)
+    dense = Access(slot, 0, contiguous_strides(loop.shape[::-1])[::-1])
+    pieces = [piece.roots[0] for piece in maker.loops]
+    if (
+        others
+        or spaces.moved(access, dims) != dense
+        or loop.size != sum(piece.size for piece in maker.loops)
+        or loop.roots[0].dtype.itemsize > load.dtype.itemsize
+        or any(piece.dtype != load.dtype for piece in pieces)
+        or len(pieces) * len(nodes) + len(ex.walk(pieces)) > _MAX_SPREAD_NODES
+    ):
+        return None
+    loops = []
+    for piece in maker.loops:
+        path = spaces.follow(piece.shape, piece.stores[0].access, loop.shape)
+        if path is None:
+            return None
+        ((window, value),) = spaces.reshaped(piece, path.own).stores
+        part = spaces.reshaped(loop, path.theirs, path.origin)
+        (root,) = ex.rewrite(part.roots, lambda node, _: node, {load.at(window): value})
+        loops.append(spaces.collapsed(Loop(part.shape, (Store(part.stores[0].access, root),))))
+    return Loops(tuple(loops), merged_names(maker.names, reader.names))
 
 
 def runs_in_place(task: Loops) -> bool:
