@@ -8,10 +8,31 @@ from tests.support.arrays import assert_same, wide
 METRICS = ("ip", "cosine", "l2")
 
 
+def score_dtype(queries, corpus):
+    dtype = dtypes.widen_half(dtypes.promote(queries.dtype, corpus.dtype))
+    return dtypes.float64 if dtype == dtypes.int8 else dtype
+
+
+def as_double(x):
+    return wide(x).astype(np.float64)
+
+
+def as_corpus(x, dtype):
+    """For int8, the largest value becomes 127."""
+    if dtype == dtypes.int8:
+        x = np.nan_to_num(x, posinf=0, neginf=0)
+        x = np.round(x * 127 / np.abs(x).max())
+    return x.astype(dtype)
+
+
 def brute_force(queries, corpus, k, metric="ip", mask=None, dtype=None):
-    dtype = dtype or dtypes.widen_half(dtypes.promote(queries.dtype, corpus.dtype))
+    dtype = dtype or score_dtype(queries, corpus)
+    if np.ndim(mask) > 1:
+        pairs = zip(queries, mask, strict=True)
+        each = [brute_force(query, corpus, k, metric, own, dtype) for query, own in pairs]
+        return tuple(np.stack(results) for results in zip(*each, strict=True))
     rows = np.arange(len(corpus)) if mask is None else np.flatnonzero(mask)
-    q, c = wide(queries)[..., None, :], np.ascontiguousarray(wide(corpus)[rows])
+    q, c = as_double(queries)[..., None, :], np.ascontiguousarray(as_double(corpus)[rows])
     with np.errstate(all="ignore"):
         scores = ((q - c) ** 2 if metric == "l2" else q * c).sum(-1)
         if metric == "cosine":

@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops.neighbours import POINTS
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.backends.cpu.neighbours import CpuSteps
 from teletensor_worker.backends.search import MIN_NORM, Queries
 from teletensor_worker.ops import neighbours
 from tests.support.arrays import wide
-from tests.support.neighbours import METRICS, assert_found, hard_cases
+from tests.support.neighbours import (
+    METRICS,
+    as_corpus,
+    as_double,
+    assert_found,
+    hard_cases,
+    score_dtype,
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,23 +46,23 @@ def put(engine, array):
 
 
 def search(engine, steps, k, metric, queries, corpus, mask=None):
-    dtype = dtypes.widen_half(dtypes.promote(queries.dtype, corpus.dtype))
+    dtype = score_dtype(queries, corpus)
     outputs = [put(engine, np.full((len(queries), k), 7, each)) for each in (dtype, dtypes.int64)]
     neighbours.search(engine, steps, outputs, queries, corpus, mask, metric)
     return [engine.download(each) for each in outputs]
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("dtype", dtypes.FLOATING, ids=str)
+@pytest.mark.parametrize("dtype", POINTS, ids=str)
 def test_hard_data_in_batches_segments_tiles_and_groups(
     engine, small_steps, dtype, metric, monkeypatch
 ):
     monkeypatch.setattr(neighbours, "MIN_BATCH", 9)
     monkeypatch.setattr(neighbours, "SCORED_SHARE", 16)
-    mask = np.random.default_rng(1).random(1003) < 0.3
+    masks = np.random.default_rng(1).random((11, 1003)) < np.linspace(0, 0.3, 11)[:, None]
     for name, (queries, corpus) in hard_cases(1003, 24, 11).items():
-        queries, corpus = queries.astype(np.float32), corpus.astype(dtype)
-        for k, allowed in [(5, None), (2, mask)]:
+        queries, corpus = queries.astype(np.float32), as_corpus(corpus, dtype)
+        for k, allowed in [(5, None), (2, masks[-1]), (3, masks)]:
             print(name, k)
             there = [put(engine, x) for x in (queries, corpus, allowed) if x is not None]
             found = search(engine, small_steps, k, metric, *there)
@@ -81,18 +89,20 @@ def test_ceilings_are_never_too_low_and_not_far_too_high(engine, small_steps, dt
         assert excess.max() < 0.02
 
 
-def check_groups(engine, steps, points, corpus, there, mask=None, group=128):
+def check_groups(engine, steps, points, corpus, there, mask=None):
     """Compares each group's ceiling with the best merit among its allowed rows."""
-    squares, rows = (points**2).sum(1), wide(corpus)
+    squares, rows = (points**2).sum(1), as_double(corpus)
     norms = np.maximum(np.sqrt(squares), MIN_NORM)
     lengths = np.maximum(np.linalg.norm(rows, axis=1), MIN_NORM)[:, None]
-    queries = Queries(*(put(engine, x) for x in (points, squares, norms)))
-    products = rows @ (points / norms[:, None]).T
-    allowed = np.ones(len(rows), bool) if mask is None else mask
-    strided = None if mask is None else put(engine, mask[::-1].repeat(2))[::-2]
+    queries, group = steps.measure(put(engine, points)), steps.group(there, len(points), 1) or 50
+    products, shape = rows @ (points / norms[:, None]).T, (len(points), len(rows))
+    allowed, strided = np.broadcast_to(True if mask is None else mask, shape).T, None
+    if mask is not None:
+        strided = put(engine, mask[..., ::-1].repeat(2, -1))[..., ::-2]
+        strided = engine.xp.broadcast_to(strided, shape)
 
-    def highest(x):
-        x = np.where(allowed[:, None], np.where(np.isfinite(x), x, np.inf), -np.inf)
+    def highest(x, counted):
+        x = np.where(counted, np.where(np.isfinite(x), x, np.inf), -np.inf)
         return np.maximum.reduceat(x, np.arange(0, len(x), group))
 
     for metric, merits, size in [
@@ -101,8 +111,10 @@ def check_groups(engine, steps, points, corpus, there, mask=None, group=128):
         ("l2", 2 * norms * products - lengths**2, (norms + lengths) ** 2),
     ]:
         ceilings = engine.download(steps.ceilings(queries, there, strided, metric, group))
-        assert (ceilings >= highest(merits)).all()
-        assert (ceilings <= highest(merits + 0.003 * size)).all()
+        ceilings = np.where(np.isnan(ceilings), np.inf, ceilings)
+        loose = merits + (0.003 if corpus.dtype == np.float16 else 0.01) * size
+        assert (ceilings >= highest(merits, allowed)).all()
+        assert (ceilings <= highest(loose, allowed | ~np.isfinite(merits))).all()
 
 
 @pytest.fixture(scope="module", params=[1, 3, 2**31 - 1], ids="{} blocks".format)
@@ -118,56 +130,71 @@ def on_the_gpu(test):
     return pytest.mark.gpu(pytest.mark.parametrize("backend", ["cupy"], indirect=True)(test))
 
 
+FUSED = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.int8)
+
+
 @on_the_gpu
-@pytest.mark.parametrize("count", [1, 64, 65, 128, 129, 256, 257, 600])
-def test_fused_ceilings_for_each_tiling_and_ragged_edge(engine, gpu_steps, count):
+@pytest.mark.parametrize("dtype", FUSED, ids=str)
+@pytest.mark.parametrize("count", [1, 16, 17, 64, 65, 257])
+def test_fused_ceilings_for_each_tiling_and_ragged_edge(engine, gpu_steps, count, dtype):
     rng = np.random.default_rng(count)
-    for rows, width in [(1, 8), (900, 64), (128, 72), (641, 384), (255, 1024), (255, 1032)]:
+    for rows, width in [(1, 32), (900, 64), (128, 80), (641, 384), (255, 1040)]:
         points, corpus = rng.normal(size=(count, width)), rng.normal(size=(rows, width))
-        corpus, mask = corpus.astype(np.float16), rng.random(rows) < 0.1
-        mask[128:256] = False
+        masks = rng.random((count, rows)) < 0.1
+        masks[:, 128:256] = False
         if rows > 600:
             corpus[[5, 130, 300, 600], -1] = np.nan, np.nan, np.inf, -np.inf
-            mask[[5, 300]] = False, True
-        for allowed in (None, mask):
+            masks[:, [5, 300]] = False, True
+        corpus = as_corpus(corpus, dtype)
+        for allowed in (None, masks[0], masks):
             check_groups(engine, gpu_steps, points, corpus, put(engine, corpus), allowed)
 
 
 @on_the_gpu
 @pytest.mark.parametrize(
-    ("view", "group", "fused"),
+    ("view", "fused"),
     [
-        (np.s_[:, :40], 128, True),
-        (np.s_[::-2, 8:48], 128, True),
-        (np.s_[:, :40], 127, False),
-        (np.s_[:, :39], 128, False),
-        (np.s_[:, 1:41], 128, False),
-        (np.s_[:, ::2], 128, False),
+        (np.s_[:, :40], True),
+        (np.s_[::-2, 8:48], True),
+        (np.s_[:, :39], False),
+        (np.s_[:, 1:41], False),
+        (np.s_[:, ::2], False),
     ],
 )
-def test_only_aligned_rows_in_full_groups_are_fused(engine, gpu_steps, view, group, fused):
+def test_only_aligned_rows_are_fused(engine, gpu_steps, view, fused):
     rng = np.random.default_rng(0)
     whole = np.full((700, 80), np.nan, np.float16)
     whole[view] = rng.normal(size=whole[view].shape)
     there = put(engine, whole)[view]
     fused &= gpu_steps._gpu.capability >= 80
-    assert (gpu_steps._tiling(there, 9, group) is not None) == fused
+    assert (gpu_steps.group(there, 9, 1) is not None) == fused
     points = rng.normal(size=(9, there.shape[1]))
-    check_groups(engine, gpu_steps, points, whole[view], there, group=group)
+    for mask in (None, rng.random((9, len(there))) < 0.1):
+        check_groups(engine, gpu_steps, points, whole[view], there, mask)
 
 
 @on_the_gpu
+@pytest.mark.parametrize("dtype", FUSED, ids=str)
 @pytest.mark.parametrize("metric", METRICS)
-def test_hard_data_in_full_groups(engine, gpu_steps, metric, monkeypatch):
-    monkeypatch.setattr(neighbours, "SCORED_SHARE", 1)
-    mask = np.random.default_rng(1).random(3003) < 0.3
-    for name, (queries, corpus) in hard_cases(3003, 72, 11).items():
-        queries, corpus = queries.astype(np.float32), corpus.astype(np.float16)
-        for allowed in (None, mask):
+def test_hard_data_through_the_fused_kernel(engine, gpu_steps, metric, dtype):
+    masks = np.random.default_rng(1).random((5, 3003)) < 0.3
+    for name, (queries, corpus) in hard_cases(3003, 48, 5).items():
+        queries, corpus = queries.astype(np.float32), as_corpus(corpus, dtype)
+        for allowed in (None, masks[0], masks):
             print(name)
             there = [put(engine, x) for x in (queries, corpus, allowed) if x is not None]
             found = search(engine, gpu_steps, 5, metric, *there)
             assert_found(found, queries, corpus, 5, metric, allowed)
+
+
+@on_the_gpu
+@pytest.mark.parametrize("k", [1, 33, 1024, 1025])
+@pytest.mark.parametrize("name", ["plain", "repeated rows"])
+def test_k_up_to_a_block_s_list_and_beyond(engine, gpu_steps, name, k):
+    queries, corpus = (x.astype(np.float16) for x in hard_cases(70_000, 8, 3)[name])
+    for metric in ("l2", "cosine"):
+        found = search(engine, gpu_steps, k, metric, put(engine, queries), put(engine, corpus))
+        assert_found(found, queries, corpus, k, metric)
 
 
 def test_scratch_memory_does_not_grow_with_the_corpus(engine):

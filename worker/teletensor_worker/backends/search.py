@@ -27,19 +27,38 @@ class Queries(NamedTuple):
     norms: Array  # |q|, or MIN_NORM
 
 
+class Best(Protocol):
+    """The k best rows so far for a batch of queries, which it keeps in the search's outputs."""
+
+    def consider(self, corpus: Array, mask: Array | None, start: int, group: int) -> None:
+        """Takes in the rows of `corpus`, the first of which has the index `start`."""
+
+
 class Steps(Protocol):
+    """A mask has the shape (queries, rows). One that all queries share has a stride of 0."""
+
     budget: int  # How many ceilings to hold at once.
+
+    def group(self, corpus: Array, count: int, k: int) -> int | None:
+        """How many rows should share a ceiling, if it matters to `ceilings`."""
+
+    def measure(self, queries: Array) -> Queries: ...
+
+    def best(self, metric: Metric, queries: Queries, scores: Array, indices: Array) -> Best | None:
+        """The backend's own way to refine, if it has one for these outputs."""
 
     def ceilings(
         self, queries: Queries, corpus: Array, mask: Array | None, metric: Metric, group: int
     ) -> Array:
         """The highest ceiling in each run of `group` rows, with shape (groups, queries).
 
-        It is -inf just where the mask allows none of them, and inf or NaN where nothing is known.
+        It is -inf only where the mask allows none of them, and inf or NaN where nothing is known.
         """
 
-    def score(self, points: Array, corpus: Array, rows: Array, metric: Metric, out: Array) -> None:
-        """Scores each point against its own `rows`, in float64. Leaves `out` alone where one is -1.
+    def score(
+        self, queries: Queries, corpus: Array, rows: Array, metric: Metric, out: Array
+    ) -> None:
+        """Scores each query against its own `rows`, in float64. Leaves `out` alone where one is -1.
 
         The order of the sum is fixed, so equal rows get equal scores wherever they lie.
         """

@@ -14,13 +14,12 @@ from teletensor_protocol.ops import neighbours
 from teletensor_protocol.ops.neighbours import Metric
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cpu.neighbours import CpuSteps
-from teletensor_worker.backends.search import MIN_NORM, Queries, Steps, summing_error
-from teletensor_worker.ops.convert import array_as
+from teletensor_worker.backends.search import Queries, Steps, summing_error
 from teletensor_worker.ops.indexing import true_places
-from teletensor_worker.ops.reduction import reduced
 from teletensor_worker.ops.registry import implements
 
 MIN_BATCH = 512  # Queries that share one pass over the corpus.
+MAX_BATCH = 16384
 MAX_GROUP = 128
 SCORED_SHARE = 2048  # Groups are as long as lets the first round score one row in this many.
 GROWTH = 8  # From one round to the next.
@@ -28,13 +27,12 @@ GROWTH = 8  # From one round to the next.
 
 @functools.cache
 def _steps(backend: Backend) -> Steps:
-    if backend.name == "numpy":
+    if backend.gpu is None:
         return CpuSteps()
     from teletensor_worker.backends.cuda.blas import Blas
-    from teletensor_worker.backends.cuda.gpu import Gpu
     from teletensor_worker.backends.cuda.neighbours import GpuSteps
 
-    return GpuSteps(Gpu(), Blas())
+    return GpuSteps(backend.gpu, Blas())
 
 
 @implements(neighbours.knn)
@@ -64,47 +62,52 @@ def search(
     if scores.size == 0:
         return
     (count, k), (rows, width) = scores.shape, corpus.shape
-    first_round = k + k // 2 + 8
-    group = max(1, min(rows // (first_round * SCORED_SHARE), MAX_GROUP))
-    batch = min(count, max(MIN_BATCH, steps.budget // max(rows, 4 * (width + first_round))))
-    segment = max(1, steps.budget // batch) * group
+    if rows == 0:
+        scores.fill(math.inf if metric == "l2" else -math.inf)
+        indices.fill(-1)
+        return
+    if mask is not None and mask.ndim == 1:
+        mask = backend.xp.broadcast_to(mask, (count, rows))
+    short = max(1, min(rows // (_first_round(k) * SCORED_SHARE), MAX_GROUP))
+    held = max(rows // (steps.group(corpus, count, k) or 1), 4 * (width + _first_round(k)))
+    batch = min(count, max(MIN_BATCH, min(MAX_BATCH, steps.budget // held)))
     for top in range(0, count, batch):
         own = slice(top, top + batch)
-        best = _Best(backend, steps, metric, queries[own], scores[own], indices[own])
+        batched = metric, steps.measure(queries[own]), scores[own], indices[own]
+        best = steps.best(*batched) or _Rounds(backend, steps, *batched)
+        group = steps.group(corpus, min(batch, count - top), k) or short
+        segment = max(1, steps.budget // batch) * group
         for start in range(0, rows, segment):
             part = slice(start, start + segment)
-            allowed = None if mask is None else mask[part]
-            best.consider(corpus[part], allowed, start, group, first_round)
-    if metric == "l2" and mask is not None:
-        backend.xp.copyto(scores, math.inf, where=indices < 0)
+            best.consider(corpus[part], None if mask is None else mask[own, part], start, group)
+        if isinstance(best, _Rounds) and metric == "l2" and mask is not None:
+            backend.xp.copyto(best.scores, math.inf, where=best.indices < 0)
 
 
-class _Best:
-    """The k best rows so far for a batch of queries, kept in `scores` and `indices`."""
+def _first_round(k: int) -> int:
+    return k + k // 2 + 8
+
+
+class _Rounds:
+    """A `Best` that works in rounds, after each of which the host sees who is left."""
 
     def __init__(
         self,
         backend: Backend,
         steps: Steps,
         metric: Metric,
-        queries: Array,
+        queries: Queries,
         scores: Array,
         indices: Array,
     ) -> None:
         self.backend, self.xp, self.steps, self.metric = backend, backend.xp, steps, metric
-        points = self.xp.ascontiguousarray(array_as(backend, queries, dtypes.float64))
-        squares = reduced(backend, "sum", points * points, (1,))[:, 0]
-        self.queries = Queries(points, squares, self.xp.maximum(self.xp.sqrt(squares), MIN_NORM))
-        self.scores, self.indices = scores, indices
+        self.queries, self.scores, self.indices = queries, scores, indices
         self.last = math.nan if metric == "l2" else -math.inf  # What topk ranks last.
         scores.fill(self.last)
         indices.fill(-1)
 
-    def consider(
-        self, corpus: Array, mask: Array | None, start: int, group: int, reach: int
-    ) -> None:
-        """Takes in the rows of `corpus`, the first of which has the index `start`."""
-        xp = self.xp
+    def consider(self, corpus: Array, mask: Array | None, start: int, group: int) -> None:
+        xp, reach = self.xp, _first_round(self.scores.shape[1])
         ceilings = self.steps.ceilings(self.queries, corpus, mask, self.metric, group).T
         unsettled, done = xp.arange(len(ceilings)), 0
         while True:
@@ -116,7 +119,7 @@ class _Best:
                 rows = groups[:, at : at + step, None] * group + xp.arange(group)
                 wanted = hopeful[:, :, None] & (rows < len(corpus))
                 if mask is not None:
-                    wanted &= mask[xp.minimum(rows, len(corpus) - 1)]
+                    wanted &= mask[unsettled[:, None, None], xp.minimum(rows, len(corpus) - 1)]
                 rows = xp.where(wanted, rows, -1).reshape(len(unsettled), -1)
                 self._merge(unsettled, corpus, rows, start)
             if reach == ceilings.shape[1]:
@@ -147,7 +150,9 @@ class _Best:
     def _merge(self, which: Array, corpus: Array, rows: Array, start: int) -> None:
         xp, k = self.xp, self.scores.shape[1]
         scores = xp.full(rows.shape, self.last, self.scores.dtype)
-        self.steps.score(self.queries.points[which], corpus, rows, self.metric, scores)
+        self.steps.score(
+            Queries(*(each[which] for each in self.queries)), corpus, rows, self.metric, scores
+        )
         scores = xp.concatenate([self.scores[which], scores], axis=1)
         rows = xp.concatenate([self.indices[which], xp.where(rows < 0, rows, rows + start)], axis=1)
         # In the order of their indices, topk settles ties. Unsigned, -1 comes after every row.
