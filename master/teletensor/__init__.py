@@ -17,6 +17,7 @@ from teletensor._base.errors import Error as Error
 from teletensor._base.errors import OutOfMemoryError as OutOfMemoryError
 from teletensor._base.errors import ProtocolError as ProtocolError
 from teletensor._base.errors import RemoteError as RemoteError
+from teletensor._base.errors import VersionConflict as VersionConflict
 from teletensor._base.errors import WorkerLostError as WorkerLostError
 from teletensor._base.missing import refusing_others as _refusing_others
 from teletensor._cluster.cluster import Cluster as Cluster

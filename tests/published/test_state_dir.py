@@ -19,7 +19,7 @@ from teletensor_worker.errors import StartupError
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.runtime.memory import Budget
 from teletensor_worker.services.published import Catalog
-from teletensor_worker.services.published.snapshot import STEP_BYTES
+from teletensor_worker.services.published.extents import STEP_BYTES
 from tests.published.pauses import Killed, kill, pausing
 from tests.support.workers import TOKEN
 
@@ -284,10 +284,10 @@ def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_pat
 
     newer = tmp_path / "newer"
     newer.mkdir()
-    theirs = {"format-1", "format-2", f"{'0' * 32}.{'0' * 32}.data"}
+    theirs = {"format-1", "format-3", f"{'0' * 32}.{'0' * 32}.data"}
     for name in theirs:
         (newer / name).touch()
-    with pytest.raises(StartupError, match=r"is in format 2.*upgrade"):
+    with pytest.raises(StartupError, match=r"is in format 3.*upgrade"):
         catalog_of(newer)
     assert names_in(newer) == theirs
 

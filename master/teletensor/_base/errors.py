@@ -23,6 +23,10 @@ class ProtocolError(Error):
     """Master and worker do not understand each other."""
 
 
+class VersionConflict(Error):
+    """A published name is not at the version that `if_version` asks for. Nothing has changed."""
+
+
 class RemoteError(Error):
     """An op failed on a worker. Only the tensors that depend on it are spoiled."""
 
@@ -66,6 +70,7 @@ for _public in (
     AuthenticationError,
     WorkerLostError,
     ProtocolError,
+    VersionConflict,
     RemoteError,
     OutOfMemoryError,
 ):

@@ -26,6 +26,7 @@ _GREETING = b"\xff" + bytes(7) + b"\x01\x7f" + b"\x03\x01"  # ZMTP 3.1, up to th
 _REFUSED_SECONDS = 3.0  # How long a closed port is taken for a worker that is still starting.
 _STRAGGLER_SECONDS = 0.25  # How long a silent address is waited for, once it is excused.
 
+Absent = dict[str, str]  # Workers that could not be reached, and why.
 _Probes = dict[Address, Future[bytes | None]]
 
 
@@ -43,11 +44,22 @@ def in_background(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-def find_workers(name: Address, *, has_token: bool, timeout: float) -> list[Address]:
-    """The numeric addresses of `name` at which workers seem to be, in order. Raises if none is."""
+def find_workers(
+    name: Address, *, has_token: bool, timeout: float, absent: Absent | None = None
+) -> list[Address]:
+    """The numeric addresses of `name` at which workers seem to be, in order.
+
+    Raises if one is missing, unless that can be noted in `absent`.
+    """
     started = time.monotonic()
     probes: _Probes = {}
-    addresses = _resolve(name)
+    try:
+        addresses = _resolve(name)
+    except ConnectError as error:
+        if absent is None:
+            raise
+        absent[str(name)] = str(error)
+        return []
     while True:
         for address in addresses:
             if address not in probes or probes[address].exception():
@@ -58,15 +70,20 @@ def find_workers(name: Address, *, has_token: bool, timeout: float) -> list[Addr
                 break
         found = _answered(probes)
         if _suffices(probes, found):
-            for address in found:
-                _check_access(_describe(name, address), probes[address].result(), has_token)
-            return found
+            break
         errors = {at: probes[at].exception() for at in addresses if at not in found}
         starting = any(isinstance(error, ConnectionError) for error in errors.values())
         if not starting or time.monotonic() - started > min(timeout, _REFUSED_SECONDS):
-            address, error = next(iter(errors.items()))
-            raise _unreachable(_describe(name, address), error)
+            for address, cause in errors.items():
+                where = _describe(name, address)
+                if absent is None:
+                    raise _unreachable(where, cause)
+                absent[where] = str(_unreachable(where, cause))
+            break
         time.sleep(0.1)
+    for address in found:
+        _check_access(_describe(name, address), probes[address].result(), has_token)
+    return found
 
 
 def _resolve(name: Address) -> list[Address]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from teletensor import _published
 from teletensor._base.errors import Error
@@ -12,11 +12,14 @@ from teletensor._client.session import Session
 from teletensor._core import defaults
 from teletensor._core.backing import Placement
 from teletensor._core.device import Device
+from teletensor._core.dispatch import Value
 from teletensor._core.tensor import Tensor
 from teletensor._published import Published
 from teletensor._sharded.joining import sharded
 from teletensor._status.notebook import cluster_html
 from teletensor_protocol import messages as m
+
+Rows: TypeAlias = "Value | Mapping[str, Value]"
 
 
 class Stats(NamedTuple):
@@ -33,8 +36,14 @@ class Cluster:
     The newest open cluster is the default, and its first device is where tensors go by default.
     """
 
-    def __init__(self, devices: Sequence[Device], stop: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        stop: Callable[[], None] | None = None,
+        absent: Sequence[str] = (),
+    ) -> None:
         self._devices = tuple(devices)
+        self._absent = tuple(absent)  # The workers that `connect` went on without.
         self._stop = stop
         exchange = Exchange(devices)
         for device in devices:
@@ -91,36 +100,97 @@ class Cluster:
             raise
 
     def publish(
-        self, name: str, tensor_or_dict: Tensor | Mapping[str, Tensor], *, overwrite: bool = False
+        self,
+        name: str,
+        tensor_or_dict: Tensor | Mapping[str, Tensor] | None = None,
+        *,
+        value: Tensor | Mapping[str, Tensor] | None = None,
+        overwrite: bool = False,
+        replicas: int = 1,
+        if_version: int | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> None:
         """Makes a read-only snapshot that outlives this client, and that any client can `get`.
 
         It costs no memory until the source is written to. Workers that have a `--state-dir` have
         it on disk by the time this returns.
 
-        Raises ValueError if the name is taken, unless `overwrite` is set.
+        Args:
+            name: Any string of 1 to 1,024 characters.
+            tensor_or_dict: A plain or sharded tensor, or a flat dict of them.
+            value: Another name for `tensor_or_dict`.
+            overwrite: Replace whatever has the name. Otherwise a name in use is a ValueError.
+            replicas: How many workers have each part. It must not exceed the cluster's.
+            if_version: Replace this version, or raise VersionConflict. 0 stands for a free name.
+            metadata: A dict that JSON can hold in 64 KiB, which `published()` shows.
         """
-        _published.publish(self._devices, name, tensor_or_dict, overwrite)
+        if (tensor_or_dict is None) == (value is None):
+            raise TypeError("publish: expected one Tensor or one dict of them")
+        _published.publish(
+            self._devices,
+            self._absent,
+            name,
+            tensor_or_dict if value is None else value,
+            overwrite=overwrite,
+            replicas=replicas,
+            if_version=if_version,
+            metadata=metadata,
+        )
 
     def get(self, name: str) -> Any:
         """The tensor, or the dict of them, that is published under `name`. Nothing is copied.
 
-        It is read-only, and keeps its values if the name is replaced or unpublished.
+        It is read-only, and keeps its values if the name is changed, replaced or unpublished. With
+        replicas, it goes on working when a worker is lost.
 
         Raises KeyError if there is no such name, and WorkerLostError if a part of it is on none of
-        this cluster's workers.
+        the workers in reach.
         """
         return _published.get(self._devices, name)
+
+    def append(self, name: str, rows: Rows, *, if_version: int | None = None) -> int:
+        """Adds rows after those of a published table, and returns the new version's number.
+
+        Args:
+            name: A dict whose tensors share their leading dimension, or one tensor.
+            rows: A dict with every column, of tensors or arrays. For one tensor, just its rows.
+            if_version: Raise VersionConflict unless the table is at this version.
+        """
+        return _published.append(self._devices, name, rows, if_version)
+
+    def upsert(self, name: str, rows: Rows, *, key: str, if_version: int | None = None) -> int:
+        """Replaces the rows whose keys a table has, and adds the others. Returns the version.
+
+        `key` names an integer column, and the other arguments are those of `append`. Afterwards the
+        order of the rows is unspecified, but the same in every column.
+        """
+        return _published.upsert(self._devices, name, rows, key, if_version)
+
+    def delete(self, name: str, keys: Value, *, key: str, if_version: int | None = None) -> int:
+        """Removes every row that has one of `keys` in the column `key`. Returns the version.
+
+        Unknown keys are no error. Afterwards the order of the rows is unspecified, but the same in
+        every column.
+        """
+        return _published.delete(self._devices, name, keys, key, if_version)
+
+    def rebalance(self, name: str, *, replicas: int | None = None) -> int:
+        """Spreads a name evenly over exactly this cluster's workers. Returns the version.
+
+        It needs one copy of each part in reach, and restores the others. Readers go on meanwhile.
+        With no `replicas`, the name keeps as many as it has.
+        """
+        return _published.rebalance(self._devices, name, replicas)
 
     def unpublish(self, name: str) -> None:
         """Removes a name. Its memory is freed once no client holds its tensors.
 
         Raises KeyError if there is no such name.
         """
-        _published.unpublish(self._devices, name)
+        _published.unpublish(self._devices, self._absent, name)
 
     def published(self) -> dict[str, Published]:
-        """Each published name, in order, with its `version`, `shapes` and `dtypes`."""
+        """Each name that the workers in reach have, in order, with its `Published` record."""
         return _published.published(self._devices)
 
     def stats(self) -> Stats:

@@ -1,15 +1,19 @@
 """Attaching to workers that are already running."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
-from teletensor._base.args import as_float
-from teletensor._base.errors import AuthenticationError
+from teletensor._base import sites
+from teletensor._base.args import as_float, as_int
+from teletensor._base.errors import AuthenticationError, ConnectError
 from teletensor._client import preflight
 from teletensor._client.channel import Target
+from teletensor._client.preflight import Absent
 from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach
+from teletensor._core.device import Device
 from teletensor_protocol import auth
 from teletensor_protocol.address import Address
 
@@ -22,6 +26,7 @@ def connect(
     insecure: bool = False,
     timeout: float = 10.0,
     lease: float = 300.0,
+    min_workers: int | None = None,
 ) -> Cluster:
     """Attaches to running workers, which become the default cluster.
 
@@ -35,16 +40,27 @@ def connect(
         insecure: Use no token and no encryption, for workers started with `--insecure`.
         timeout: How many seconds a call waits for an unreachable worker. It does not limit an op.
         lease: How many seconds workers keep our tensors while our connection is gone.
+        min_workers: Go on, with a warning, without the workers that cannot be reached, if at least
+            this many answer. By default every one must.
     """
     timeout, lease = as_float(timeout, "timeout"), as_float(lease, "lease")
     if not timeout > 0 or not lease >= 0:
         raise ValueError(f"connect: timeout must be > 0 and lease >= 0, not {timeout} and {lease}")
     if insecure and token is not None:
         raise ValueError("connect: pass a token or insecure=True, not both")
+    if min_workers is not None and as_int(min_workers, "min_workers") < 1:
+        raise ValueError(f"connect: min_workers must be at least 1, not {min_workers}")
+    absent: Absent | None = None if min_workers is None else {}
     tokens = {name: None if insecure else _token_for(name, token) for name in _parse(addresses)}
     searches = {
         name: preflight.in_background(
-            partial(preflight.find_workers, name, has_token=secret is not None, timeout=timeout)
+            partial(
+                preflight.find_workers,
+                name,
+                has_token=secret is not None,
+                timeout=timeout,
+                absent=absent,
+            )
         )
         for name, secret in tokens.items()
     }
@@ -54,7 +70,19 @@ def connect(
         for address, endpoint, numeric in _routes(name, searches[name].result()):
             target = Target(str(endpoint), keys, timeout, lease, numeric=str(numeric))
             targets.setdefault(str(address), target)
-    return attach(targets, Cluster)
+    return attach(targets, partial(_cluster, min_workers or 0, absent), absent)
+
+
+def _cluster(least: int, absent: Absent | None, devices: list[Device]) -> Cluster:
+    reasons = "".join(f"\n{error}" for error in (absent or {}).values())
+    if len(devices) < least:
+        raise ConnectError(
+            f"connect: {len(devices)} worker(s) answered, and min_workers is {least}{reasons}"
+        )
+    if absent:
+        message = f"connect: going on with {len(devices)} worker(s), without {', '.join(absent)}"
+        warnings.warn(message + reasons, RuntimeWarning, stacklevel=sites.depth())
+    return Cluster(devices, absent=list(absent or ()))
 
 
 def _routes(name: Address, found: list[Address]) -> Iterator[tuple[Address, Address, Address]]:

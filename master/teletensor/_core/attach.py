@@ -10,22 +10,31 @@ from teletensor._base.errors import ConnectError
 from teletensor._client import aside
 from teletensor._client.channel import Target
 from teletensor._client.link import Link
+from teletensor._client.preflight import Absent
 from teletensor._core.device import Device
 
 T = TypeVar("T")
 
 
-def attach(targets: Mapping[str, Target], take: Callable[[list[Device]], T]) -> T:
+def attach(
+    targets: Mapping[str, Target], take: Callable[[list[Device]], T], absent: Absent | None = None
+) -> T:
     """Greets all workers at once, and hands them to `take`. On any error, lets go of them all.
 
-    A worker that answers at several addresses is kept once, under the first of them.
+    A worker that answers at several addresses is kept once, under the first of them. With
+    `absent`, one that does not answer is noted there and left out.
     """
     links: dict[str, Link] = {}
     kept: dict[bytes | None, str] = {}
     try:
         aside.complete(lambda: links.update((at, Link(target)) for at, target in targets.items()))
         for address, link in links.items():
-            kept.setdefault(link.live_session().incarnation, address)
+            try:
+                kept.setdefault(link.live_session().incarnation, address)
+            except ConnectError as error:
+                if absent is None:
+                    raise
+                absent[address] = str(error)
         _drop([link for address, link in links.items() if address not in kept.values()])
         return take([Device(links[address], address) for address in kept.values()])
     except BaseException as error:

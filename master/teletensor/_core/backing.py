@@ -59,6 +59,11 @@ class Backing(abc.ABC):
         """What it is made of, each part being on one worker."""
         return (self,)
 
+    @property
+    def plain(self) -> Backing:
+        """Itself, or for a tensor with several copies, those that it would use now."""
+        return self
+
     def is_same(self, other: Backing) -> bool:
         """Whether the two are the same view of the same storages."""
         if self is other or self.is_sparse or type(self) is not type(other):

@@ -13,17 +13,19 @@ absence may be out of date, unless it was asked for after the fact that it is co
 from __future__ import annotations
 
 import contextlib
-import secrets
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from teletensor._base.errors import Error
-from teletensor._published.workers import Workers
+from teletensor._base.errors import Error, WorkerLostError
+from teletensor._published.workers import Workers, raise_first
 from teletensor_protocol.messages import published as p
 
 if TYPE_CHECKING:
     from teletensor._core.device import Device
+
+_SETTLING_SECONDS = 1.0
 
 
 @dataclass
@@ -36,6 +38,20 @@ class CommittedVersion:
     @property
     def by_rank(self) -> dict[int, Device]:
         return {each.rank: device for device, each in self.commitments.items() if not each.damage}
+
+    @property
+    def missing(self) -> list[int]:
+        """The ranks of the holders that have not shown it."""
+        return sorted(set(range(self.version.holders)) - set(self.by_rank))
+
+    def copies(self, contents: p.Contents, *, readable: bool = False) -> int:
+        """The fewest that any part has. With `readable`, those known to be damaged do not count."""
+        here = {
+            rank
+            for rank, device in self.by_rank.items()
+            if not (readable and self.commitments[device].is_unreadable)
+        }
+        return min((len(here.intersection(ranks)) for ranks in contents.owners()), default=0)
 
     @property
     def is_complete(self) -> bool:
@@ -98,6 +114,15 @@ class Survey:
         return versions[: versions.index(newest)] if newest else versions
 
     @property
+    def doubtful(self) -> CommittedVersion | None:
+        """The newest that every member here has committed. Only those elsewhere know the rest."""
+        for each in self.undecided:
+            here = (device for device, id in self.ids.items() if id in each.version.members)
+            if all(device in each.commitments for device in here):
+                return each
+        return None
+
+    @property
     def superseded(self) -> list[CommittedVersion]:
         """What a publisher who lacked some workers has replaced, and left on them. Oldest first.
 
@@ -149,19 +174,30 @@ class Survey:
 
     def finish(self, workers: Workers, version: p.Version) -> None:
         """For a version that is in effect."""
-        workers.ask_each(dict.fromkeys(self.states, p.SettleVersion(self.name, version.id)))
+        answers = workers.try_each(
+            dict.fromkeys(self.states, p.SettleVersion(self.name, version.id))
+        )
+        raise_first(
+            answer
+            for device, answer in answers.items()
+            if device in workers.sessions or self.ids[device] in version.members
+        )
         if self._is_spent(version):
             workers.ask_each(dict.fromkeys(self.states, p.DropVersion(self.name, version.id)))
 
 
-@contextlib.contextmanager
-def holding(workers: Workers, name: str) -> Iterator[Survey]:
-    """Keeps what it sees, so that a slow reader is not for ever overtaken by a fast publisher."""
-    id = secrets.token_bytes(p.ID_BYTES)
-    try:
-        yield look(workers, name, id)
-    finally:
-        workers.tell_all(p.WithdrawVersion(name, id))
+def await_certainty(workers: Workers, name: str) -> None:
+    """Gives the writer of a doubtful version a moment to settle it."""
+    first, deadline = look(workers, name).doubtful, time.monotonic() + _SETTLING_SECONDS
+    while first and look(workers, name).doubtful == first:
+        if time.monotonic() > deadline and not workers.wait_for_skipped():
+            raise_first([workers.loss])
+            raise WorkerLostError(
+                f"{workers.call}: version {first.version.number} of {name!r} may be in effect, and "
+                "only a worker that this cluster lacks can tell; connect to all of the name's "
+                "workers, or rebalance it without that one"
+            )
+        time.sleep(_SETTLING_SECONDS / 50)
 
 
 def look(workers: Workers, name: str, hold: bytes = b"") -> Survey:

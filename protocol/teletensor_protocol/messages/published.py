@@ -1,7 +1,4 @@
-"""Requests for published tensors, and their results. docs/publishing.md says what each means.
-
-`Version`, `Item` and `Contents` are also part of what a worker stores on disk.
-"""
+"""Requests for published tensors, and their results. docs/protocol.md says what each means."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +9,8 @@ WORKER_ID_BYTES = 8
 MAX_NAME_CHARS = 1024
 MAX_MEMBERS = 1024
 MAX_TABLE_BYTES = 512 << 10  # Of a version's contents, and of one worker's parts, in msgpack.
+MAX_METADATA_BYTES = 64 << 10  # In JSON.
+MAX_TURN_SECONDS = 3600.0
 
 READ_ONLY = "a published tensor is read-only; write to a clone() of it"
 
@@ -25,23 +24,62 @@ class Version(NamedTuple):
 
 
 class Item(NamedTuple):
-    """One tensor. Each worker's parts are dealt out to the items in order."""
+    """One tensor."""
 
     key: str | None  # None if it was not published in a dict.
     layout: Layout
     is_sharded: bool
     dim: int | None
     ranks: tuple[int, ...]  # Which member has each of its parts.
+    spares: tuple[tuple[int, ...], ...] = ()  # The same, for each further replica.
+
+    @property
+    def replicas(self) -> tuple[tuple[int, ...], ...]:
+        return (self.ranks, *self.spares)
+
+
+class Place(NamedTuple):
+    """What one of a worker's parts is a copy of."""
+
+    item: int
+    part: int
+    replica: int
 
 
 class Contents(NamedTuple):
     items: tuple[Item, ...]
     addresses: tuple[str, ...]  # Of the holders, as the publisher spelt them. For messages.
+    metadata: str = ""  # A JSON object, unless empty.
+
+    @property
+    def replicas(self) -> int:
+        return len(self.items[0].replicas) if self.items else 1
+
+    def places(self) -> dict[int, list[Place]]:
+        """Each holder's parts, in order: those of the first replica, item by item, and so on."""
+        places: dict[int, list[Place]] = {}
+        for replica in range(self.replicas):
+            for at, item in enumerate(self.items):
+                for part, rank in enumerate(item.replicas[replica]):
+                    places.setdefault(rank, []).append(Place(at, part, replica))
+        return places
+
+    def owners(self) -> set[tuple[int, ...]]:
+        """For each part, the ranks that have a copy."""
+        return {ranks for item in self.items for ranks in zip(*item.replicas, strict=True)}
 
 
 class Part(NamedTuple):
     storage: int
     layout: Layout
+
+
+class Edit(NamedTuple):
+    """After a change, one part has `length` rows, with `rows` at `positions`."""
+
+    length: int
+    positions: Part | None  # Rising, in int64. They include every row that the part had not.
+    rows: Part | None
 
 
 class Commitment(NamedTuple):
@@ -51,6 +89,7 @@ class Commitment(NamedTuple):
     rank: int
     is_settled: bool  # Every member has committed it.
     damage: str  # Unless empty, why no more is known of the version than its number and id.
+    is_unreadable: bool = False  # Its data has been found damaged or missing.
 
 
 class NameState(NamedTuple):
@@ -125,7 +164,32 @@ class DescribeVersion(NamedTuple):
 class BorrowVersion(NamedTuple):
     name: str
     id: bytes
-    storages: tuple[int, ...]  # An unused id for each part.
+    storages: tuple[int, ...]  # An unused id for each part, or for the first replica's.
+
+
+class TieVersion(NamedTuple):
+    name: str
+    id: bytes
+    storage: int  # An unused id. Freeing it withdraws `id`.
+
+
+class TakeTurn(NamedTuple):
+    name: str
+    id: bytes
+    seconds: float  # How long the turn lasts, unless it is asked for again.
+
+
+class FindKeys(NamedTuple):
+    column: int  # A storage that was borrowed.
+    keys: Part
+    storage: int  # An unused id, for the result.
+
+
+class StageChange(NamedTuple):
+    name: str
+    id: bytes
+    base: bytes  # The id of the version that it changes.
+    edits: tuple[Edit, ...]  # One for each of this worker's parts.
 
 
 Request: TypeAlias = (
@@ -141,6 +205,10 @@ Request: TypeAlias = (
     | DropVersion
     | DescribeVersion
     | BorrowVersion
+    | TieVersion
+    | TakeTurn
+    | FindKeys
+    | StageChange
 )
 
 
@@ -161,12 +229,28 @@ class VersionViews(NamedTuple):
     layouts: tuple[Layout, ...]
 
 
+class KeysFound(NamedTuple):
+    pairs: int  # The result has a row of positions in `keys`, then one of positions in the column.
+
+
+class TurnAwaited(NamedTuple):
+    ahead: int  # How many other writers come first.
+
+
 class VersionPending(NamedTuple):
-    """The disk has more to take or to give. Ask again."""
+    """The work is not done, and other clients get a turn first. Ask again."""
 
 
 class VersionOvertaken(NamedTuple):
     """Another client has got ahead. Look the name up again."""
 
 
-Result: TypeAlias = NameList | VersionContents | VersionViews | VersionPending | VersionOvertaken
+Result: TypeAlias = (
+    NameList
+    | VersionContents
+    | VersionViews
+    | KeysFound
+    | TurnAwaited
+    | VersionPending
+    | VersionOvertaken
+)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 MAX_NAMES_LISTED = 200  # So that a report fits a header, with names of up to 4 KiB.
+MAX_REPLICATION_BYTES = 128 << 10
 
 
 class Status(NamedTuple):
@@ -22,6 +23,16 @@ class NameUsage(NamedTuple):
     nbytes: int
 
 
+class Replication(NamedTuple):
+    """Where the newest settled version of a name with replicas should have its copies."""
+
+    name: str
+    number: int
+    holders: tuple[bytes, ...]  # The workers' ids, in order of rank.
+    owners: tuple[tuple[int, ...], ...]  # For each part, the ranks that have a copy.
+    is_here: bool  # This worker has nothing that it cannot read.
+
+
 class Report(NamedTuple):
     uptime: float
     allocated: int
@@ -31,6 +42,8 @@ class Report(NamedTuple):
     published_count: int
     published_bytes: int
     published: tuple[NameUsage, ...]  # The largest, largest first.
+    worker: bytes = b""  # Its id.
+    replicated: tuple[Replication, ...] = ()
 
 
 Request: TypeAlias = Status

@@ -74,6 +74,12 @@ class Workspace:
 
     def run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
         """Runs a command. A take's payload may be a failure. Raises only DeviceLostError."""
+        outcome = self._run(command, payload)
+        if self.storages.pinned and outcome is not PAUSED:
+            self.storages.unpin()
+        return outcome
+
+    def _run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
         for number in command.freed:
             self.storages.free(number)
             if number in self.programs.by_id:

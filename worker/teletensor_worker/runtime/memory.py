@@ -8,7 +8,9 @@ import contextlib
 import math
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
+
+import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
@@ -45,13 +47,24 @@ class Block:
             self.buffer = None
 
 
+class Loan(Protocol):
+    """What a borrowed storage stands for. Its bytes may lie elsewhere from command to command."""
+
+    def block(self) -> Block:
+        """Its bytes, which stay as they are only while the block is held."""
+
+    def drop(self) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class Storage:
     buffer: Buffer
     nbytes: int
     failure: Failure | None = None  # Why its contents cannot be used.
     block: Block | None = None  # Set while the buffer is shared.
-    is_borrowed: bool = False  # It came from a published version, and can never be written.
+    # It came from a published version, and can never be written. It has a buffer and a block only
+    # while a command uses it.
+    loan: Loan | None = None
 
 
 class Allocator:
@@ -70,11 +83,13 @@ class Allocator:
         return Storage(buffer, nbytes)
 
     def release(self, storage: Storage) -> None:
-        if storage.block is None:
+        if storage.loan is not None:
+            storage.loan.drop()
+        elif storage.block is None:
             self.worker.used -= storage.nbytes
             self.client.used -= storage.nbytes
         else:
-            self.client.used -= 0 if storage.is_borrowed else storage.nbytes
+            self.client.used -= storage.nbytes
             storage.block.drop()
             storage.block = None
         storage.buffer, storage.nbytes = None, 0
@@ -94,7 +109,7 @@ class Allocator:
                 buffer = self._buffer(block.nbytes, block.nbytes, (self.worker,), zeroed=False)
             except NoRoomError as error:
                 raise NoRoomError(f"{error}; writing to a published tensor copies it") from None
-            self._copy(storage, buffer)
+            self._copy(storage.buffer, buffer, storage.nbytes)
             self.worker.used += block.nbytes
             storage.buffer = buffer
             block.drop()
@@ -113,6 +128,24 @@ class Allocator:
                 return self._move(storage, nbytes + spare)
         return self._move(storage, nbytes)
 
+    def new_block(self, nbytes: int) -> Block:
+        """Memory that counts against the worker alone, and holds old data."""
+        buffer = self._buffer(nbytes, nbytes, (self.worker,), zeroed=False)
+        self.worker.used += nbytes
+        return Block(buffer, nbytes, self.worker)
+
+    def resize_block(self, block: Block, nbytes: int) -> None:
+        """For its only holder. New bytes hold old data. Changes nothing if it raises."""
+        extra = nbytes - block.nbytes
+        if self.worker.used + extra > self.worker.limit and extra > 0:
+            raise NoRoomError(self._shortage(f"{extra} bytes", self.worker))
+        if not _reallocate(block, nbytes):
+            buffer = self._buffer(nbytes, extra, (), zeroed=False)
+            self._copy(block.buffer, buffer, min(nbytes, block.nbytes))
+            block.buffer = buffer
+        self.worker.used += extra
+        block.nbytes = nbytes
+
     def explain(self, error: MemoryError) -> NoRoomError:
         """Puts a shortage of scratch memory in the same words as any other."""
         return self._full(f"{_bytes_wanted(error) or 'more'} bytes of scratch memory")
@@ -123,13 +156,13 @@ class Allocator:
 
     def _move(self, storage: Storage, nbytes: int) -> None:
         buffer = self._buffer(nbytes, nbytes - storage.nbytes, self._budgets, zeroed=True)
-        self._copy(storage, buffer)
+        self._copy(storage.buffer, buffer, storage.nbytes)
         self._charge(nbytes - storage.nbytes)
         storage.buffer, storage.nbytes = buffer, nbytes
 
-    def _copy(self, storage: Storage, buffer: Buffer) -> None:
-        old_bytes = self._backend.viewer(Layout.contiguous(dtypes.uint8, (storage.nbytes,)))
-        old_bytes(buffer)[...] = old_bytes(storage.buffer)
+    def _copy(self, source: Buffer, buffer: Buffer, nbytes: int) -> None:
+        first_bytes = self._backend.viewer(Layout.contiguous(dtypes.uint8, (nbytes,)))
+        first_bytes(buffer)[...] = first_bytes(source)
 
     def _buffer(
         self, nbytes: int, charge: int, budgets: tuple[Budget, ...], *, zeroed: bool
@@ -155,6 +188,17 @@ class Allocator:
             f"out of memory: wanted {wanted}, and {budget.owner} uses {budget.used} "
             f"of the {budget.limit} allowed"
         )
+
+
+def _reallocate(block: Block, nbytes: int) -> bool:
+    """The system moves a large array's pages without copying them, or needing room for two."""
+    if not isinstance(block.buffer, np.ndarray):
+        return False
+    try:
+        block.buffer.resize(nbytes)
+    except (ValueError, MemoryError):  # Something still refers to it, or there is no room.
+        return False
+    return True
 
 
 def _bytes_wanted(error: MemoryError) -> int | None:

@@ -22,7 +22,7 @@ from teletensor_worker.errors import (
     SpoiledError,
 )
 from teletensor_worker.runtime.doubts import Doubts
-from teletensor_worker.runtime.memory import Allocator, Block, Storage
+from teletensor_worker.runtime.memory import Allocator, Block, Loan, Storage
 
 
 class Storages:
@@ -31,6 +31,7 @@ class Storages:
         self.by_id: dict[int, Storage] = {}
         self.doubts = Doubts(backend, self._spoil)
         self.incomplete: set[Storage] = set()  # Spoiled only until late chunks have landed.
+        self.pinned: list[Storage] = []  # The borrowed ones that the running command uses.
         self._stalled: set[Storage] = set()
 
     def usable(self, number: int, needs: int) -> Storage:
@@ -56,20 +57,37 @@ class Storages:
             raise SpoiledError(storage.failure)
         if needs > storage.nbytes:
             raise InvalidError(f"a view reaches byte {needs} of a storage of {storage.nbytes}")
+        if storage.loan is not None and storage.block is None:
+            storage.block = storage.loan.block().hold()
+            storage.buffer = storage.block.buffer
+            self.pinned.append(storage)
         return storage
+
+    def unpin(self) -> None:
+        """For the end of a command."""
+        while self.pinned:
+            storage = self.pinned.pop()
+            assert storage.block is not None
+            storage.block.drop()
+            storage.block = storage.buffer = None
 
     def target(self, number: int, needs: int) -> Storage:
         """`writable` with no wait, likewise."""
         storage = self.operand(number, needs)
         if storage.block is not None:
-            if storage.is_borrowed:
+            if storage.loan is not None:
                 raise BadValueError(READ_ONLY)
             self.allocator.unshare(storage)
         return storage
 
-    def borrow(self, number: int, block: Block) -> None:
-        """Makes an unused id a read-only storage."""
-        self.by_id[number] = Storage(block.buffer, block.nbytes, None, block.hold(), True)
+    def share(self, number: int) -> Block:
+        """A usable storage's bytes as they are now. The caller must drop the block."""
+        storage = self.by_id[number]
+        return storage.loan.block().hold() if storage.loan else self.allocator.share(storage)
+
+    def borrow(self, number: int, loan: Loan, nbytes: int) -> None:
+        """Makes an unused id a read-only storage, which drops the loan when it is freed."""
+        self.by_id[number] = Storage(None, nbytes, loan=loan)
 
     def check_unused(self, numbers: Sequence[int]) -> None:
         count = len(numbers)
@@ -84,6 +102,8 @@ class Storages:
     def free(self, number: int) -> None:
         storage = self.by_id.pop(number, None)
         if storage is not None:
+            if storage.loan is not None and storage.block is not None:
+                self.unpin()
             if storage.failure:
                 self._stalled.discard(storage)
                 self.incomplete.discard(storage)
@@ -101,7 +121,8 @@ class Storages:
 
     def _spoil(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
         self.incomplete.discard(storage)
-        if not intact and storage.block is None:  # While it is shared, nothing has touched it.
+        # While it is shared or borrowed, nothing has touched it.
+        if not intact and storage.block is None and storage.loan is None:
             self._stalled.discard(storage)
         elif storage.failure is None:
             self._stalled.add(storage)

@@ -5,11 +5,13 @@ copies a collection before it walks it, and never calls the backend.
 """
 
 import heapq
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from teletensor_protocol import codec
 from teletensor_protocol.messages import status
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.executor.service import Service
@@ -72,10 +74,18 @@ class Monitor(Service):
             published_count=len(published),
             published_bytes=sum(published.values()),
             published=tuple(map(status.NameUsage._make, largest)),
+            worker=self._catalog.id,
+            replicated=_fitting(self._catalog.replicated()),
         )
 
     def _is_observer(self, session: Session) -> bool:
         return type(session.next_request) is status.Status or session.name in self._observers
+
+
+def _fitting(replicated: list[status.Replication]) -> tuple[status.Replication, ...]:
+    replicated.sort()
+    totals = itertools.accumulate(len(codec.pack(each)) for each in replicated)
+    return tuple(replicated[: sum(total <= status.MAX_REPLICATION_BYTES for total in totals)])
 
 
 def _usage(session: Session, now: float) -> status.ClientUsage:

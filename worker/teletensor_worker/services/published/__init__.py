@@ -1,4 +1,4 @@
-"""Snapshots that outlive their client. docs/publishing.md has the protocol and the stored form."""
+"""Versions that outlive their client. See docs/protocol.md and docs/storage.md."""
 
 from teletensor_worker.services.published.catalog import Catalog
 from teletensor_worker.services.published.service import PublishService

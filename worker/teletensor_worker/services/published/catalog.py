@@ -9,20 +9,20 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from teletensor_protocol import codec
+from teletensor_protocol import codec, limits
 from teletensor_protocol.messages import published as p
+from teletensor_protocol.messages.status import Replication
 from teletensor_worker.errors import FileError, InvalidError, NoRoomError
 from teletensor_worker.executor.plan import Planner
-from teletensor_worker.runtime.memory import Budget
-from teletensor_worker.services.published.disk import (
-    DiskFullError,
-    Record,
-    RecordFile,
-    StateDir,
-    key_of,
-)
+from teletensor_worker.runtime.memory import Allocator, Budget
+from teletensor_worker.services.published import records
+from teletensor_worker.services.published.changelog import Change
+from teletensor_worker.services.published.disk import DiskFullError, RecordFile, StateDir, key_of
+from teletensor_worker.services.published.entries import Entry, restore
 from teletensor_worker.services.published.loader import Loader
-from teletensor_worker.services.published.snapshot import Snapshot, View
+from teletensor_worker.services.published.revisions import Heap, Revision
+from teletensor_worker.services.published.snapshot import Snapshot
+from teletensor_worker.services.published.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -38,31 +38,23 @@ class Claim:
     owner: object  # The session that may commit it, or None.
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
-    commitment: p.Commitment
-    contents: p.Contents
-    snapshot: Snapshot
-    file: RecordFile | None
-
-    @property
-    def version(self) -> p.Version:
-        return self.commitment.version
-
-
 class Catalog:
     """One for the worker."""
 
     def __init__(self, planner: Planner, budget: Budget, state_dir: Path | None) -> None:
         self.planner = planner
-        self.loader = Loader(planner.backend, budget)
+        allocator = Allocator(planner.backend, budget, Budget("", limits.MAX_BYTES))
+        self.heap = Heap(planner.backend, allocator)
+        self.loader = Loader(self.heap)
+        self.turns = Turns()
         self._disk = None if state_dir is None else StateDir(state_dir)
-        self._id = self._disk.identity if self._disk else secrets.token_bytes(p.WORKER_ID_BYTES)
+        self.id = self._disk.identity if self._disk else secrets.token_bytes(p.WORKER_ID_BYTES)
         # By key, since a damaged record does not tell its name. The oldest comes first.
         self._entries: dict[str, list[Entry]] = {}
         self._claims: dict[str, Claim] = {}
         self._names: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
+        self._replicated: dict[str, Replication] = {}
         if self._disk:
             self._restore(self._disk)
 
@@ -74,8 +66,12 @@ class Catalog:
         """The bytes held here under each name, in memory or still on disk. Safe on any thread."""
         return self._sizes.copy()
 
+    def replicated(self) -> list[Replication]:
+        """Safe on any thread."""
+        return list(self._replicated.values())
+
     def look_up(self, name: str) -> p.NameList:
-        return p.NameList(self._id, (self._state(name),), has_more=False)
+        return p.NameList(self.id, (self._state(name),), has_more=False)
 
     def page(self, after: str) -> p.NameList:
         names = sorted(name for name in self._names.values() if name > after)
@@ -85,7 +81,7 @@ class Catalog:
                 break
             states.append(self._state(name))
             size += len(codec.pack(states[-1]))
-        return p.NameList(self._id, tuple(states), has_more=len(states) < len(names))
+        return p.NameList(self.id, tuple(states), has_more=len(states) < len(names))
 
     def find(self, name: str, id: bytes) -> Entry | None:
         entries = self._entries.get(key_of(name), ())
@@ -102,9 +98,31 @@ class Catalog:
             if not entry.commitment.damage and (alias := entry.snapshot.alias())
         ]
 
-    def draft(self, name: str, id: bytes, views: list[View]) -> Snapshot:
-        file = self._disk.data_file(key_of(name), id, exists=False) if self._disk else None
-        return Snapshot(views, file)
+    def load(self, name: str, entry: Entry) -> bool:
+        """Returns whether all of it is in memory. If not, call it again."""
+        is_unreadable = False
+        try:
+            return self.loader.step(entry.snapshot)
+        except FileError:
+            is_unreadable = True
+            raise
+        finally:
+            if is_unreadable != entry.commitment.is_unreadable and entry.file:
+                entry.commitment = entry.commitment._replace(is_unreadable=is_unreadable)
+                self._note_change(key_of(name))
+
+    def draft(self, name: str, id: bytes, parts: list[Revision]) -> Snapshot:
+        """Takes over the parts."""
+        if self._disk is None:
+            return Snapshot(parts)
+        files = self._disk.files(key_of(name), id, exist=False)
+        return Snapshot(parts).writing(self.heap, files.hold())
+
+    def draft_change(
+        self, name: str, id: bytes, parts: list[Revision], base: Snapshot, entry: list[Change]
+    ) -> Snapshot:
+        """Likewise. An old release leaves a log alone, so the folder's format can wait."""
+        return Snapshot(parts).logging(self.heap, base, entry) or self.draft(name, id, parts)
 
     def claim(self, name: str, claim: Claim) -> bool:
         """Ends any earlier claim. A claim is remembered after it ends, to refuse lower ones."""
@@ -138,9 +156,7 @@ class Catalog:
             raise InvalidError("the version's id is in use")
         if key not in self._entries and len(self._entries) >= _MAX_NAMES:
             raise NoRoomError(f"a worker has at most {_MAX_NAMES} published names")
-        file = self._disk.record_file(key, version) if self._disk else None
-        if file:
-            self._write(file, Record(name, version, rank, contents, snapshot.index))
+        file = self._write(self._disk, request, snapshot) if self._disk else None
         entry = Entry(p.Commitment(version, rank, False, ""), contents, snapshot, file)
         self._entries.setdefault(key, []).append(entry)
         self._names[key] = name
@@ -155,6 +171,7 @@ class Catalog:
             entries = self._entries[key := key_of(name)]
             for older in entries[: entries.index(entry)]:
                 self._remove(key, older)
+            self._note_change(key)
 
     def drop(self, name: str, id: bytes) -> None:
         """Does nothing if that would bring back a version which this one has replaced."""
@@ -171,52 +188,59 @@ class Catalog:
         highest = max(claim.number, listed[-1].version.number if listed else 0)
         return p.NameState(name, highest, claim.owner is not None, tuple(listed))
 
-    def _write(self, file: RecordFile, record: Record) -> None:
+    def _write(
+        self, disk: StateDir, commit: p.CommitVersion, snapshot: Snapshot
+    ) -> RecordFile | None:
+        key, version = key_of(commit.name), commit.version
+        file = disk.record_file(key, version.id, version.number)
+        record = records.to_disk(commit, snapshot.index, snapshot.history)
+        if snapshot.files and not snapshot.files.is_intact:
+            raise FileError(f"{snapshot.files.data.path} was removed to make room; try again")
+        if record.extras:
+            disk.upgrade()
         try:
             file.write(record)
         except DiskFullError:
-            if record.version.holders:
+            if version.holders:
                 raise
-            # Unpublishing is how a full disk is emptied, so the data goes first to make room.
-            for entry in self._entries.get(file.key, ()):
-                if entry.snapshot.file:
-                    entry.snapshot.file.remove(wait=True)
-            file.write(record)
+            # Unpublishing is how a full disk is emptied, so the old files go first to make room.
+            # If there is still none, then nothing is left here for a record to hide.
+            for entry in self._entries.get(key, ()):
+                entry.remove_files()
+            try:
+                file.write(record)
+            except DiskFullError:
+                return None
+        snapshot.keep()
+        return file
 
     def _remove(self, key: str, entry: Entry) -> None:
-        if entry.file:
-            entry.file.remove()
-        entry.snapshot.destroy()
+        entry.destroy()
         self.loader.forget(entry.snapshot)
         self._entries[key].remove(entry)
         self._note_change(key)
 
     def _note_change(self, key: str) -> None:
         entries, name = self._entries[key], self._names.get(key, "")
+        # Versions that follow from one another share their memory and their files.
+        sizes = {entry.snapshot.files or entry: entry.snapshot.nbytes for entry in entries}
         if name and any(entry.snapshot.count for entry in entries):
-            self._sizes[name] = sum(entry.snapshot.nbytes for entry in entries)
+            self._sizes[name] = sum(sizes.values())
         else:
             self._sizes.pop(name, None)
+        settled = [entry for entry in entries if entry.commitment.is_settled]
+        if settled and settled[-1].contents.replicas > 1:
+            self._replicated[name] = settled[-1].replication(name)
+        else:
+            self._replicated.pop(name, None)
         if not entries:
             del self._entries[key]
             self._names.pop(key, None)
 
     def _restore(self, disk: StateDir) -> None:
-        """Reads the records alone. Data is loaded when a client first asks for it."""
-        for file in sorted(disk.found, key=lambda file: file.number):
-            data, damage = disk.data_file(file.key, file.id, exists=True), ""
-            version = p.Version(file.number, file.id, (), 0, sweeps=False)
-            record = Record("", version, 0, p.Contents((), ()), None)
-            try:
-                record = file.read()
-                self._names[file.key] = record.name
-                if record.data:
-                    data.check_size(record.data.nbytes)
-            except FileError as error:
-                damage = "" if record.name else str(error)[:1000]
-                log.error("%s", error)
-            commitment = p.Commitment(record.version, record.rank, file.is_settled, damage)
-            entry = Entry(commitment, record.contents, Snapshot((), data, record.data), file)
-            self._entries.setdefault(file.key, []).append(entry)
-            self._note_change(file.key)
+        for key, name, entry in restore(disk):
+            self._entries.setdefault(key, []).append(entry)
+            if name:
+                self._names[key] = name
+            self._note_change(key)
         log.info("found %d published names in %s", len(self._sizes), disk.path)

@@ -1,4 +1,4 @@
-"""The files in a `--state-dir`. docs/publishing.md describes them.
+"""The files in a `--state-dir`. docs/storage.md describes them.
 
 A version exists from the moment that its record is renamed into place, which is after its data and
 the record have been synced. It ends when the record is removed. So whatever a kill leaves beside
@@ -16,56 +16,27 @@ import secrets
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
 from teletensor_protocol import codec, schema
-from teletensor_protocol.layout import Layout
-from teletensor_protocol.messages.published import WORKER_ID_BYTES, Contents, Version
+from teletensor_protocol.messages.published import WORKER_ID_BYTES
 from teletensor_worker.errors import FileError, StartupError
+from teletensor_worker.services.published.records import Index, Record
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 
 _RECORD = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{32})\.([0-9]{1,19})\.(committed|settled)")
-_LOOSE = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{32}\.(data|[0-9]+\.partial)")
+_LOOSE = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{32}\.(data|log|[0-9]+\.partial)")
 _CHECKSUM_BYTES = 4
 _SLOW_TO_FREE_BYTES = 64 << 20
 
 
 class DiskFullError(FileError):
     pass
-
-
-class Extent(NamedTuple):
-    """A stretch of a data file, which becomes one buffer."""
-
-    nbytes: int
-    checksum: int
-
-
-class StoredPart(NamedTuple):
-    extent: int
-    layout: Layout
-
-
-class Index(NamedTuple):
-    extents: tuple[Extent, ...]
-    parts: tuple[StoredPart, ...]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(extent.nbytes for extent in self.extents)
-
-
-class Record(NamedTuple):
-    name: str
-    version: Version
-    rank: int
-    contents: Contents
-    data: Index | None
 
 
 def key_of(name: str) -> str:
@@ -99,16 +70,16 @@ class DataFile:
 
     def __init__(self, path: Path, *, exists: bool) -> None:
         self.path = path
-        self._is_ours = exists
+        self.is_ours = exists
 
     def create(self) -> None:
         with _reporting("write", self.path):
             self.path.touch(0o600, exist_ok=False)
-        self._is_ours = True
+        self.is_ours = True
 
-    def append(self, data: memoryview) -> None:
+    def write(self, position: int, data: bytes | memoryview) -> None:
         with _reporting("write", self.path), open(self.path, "r+b") as file:
-            file.seek(0, os.SEEK_END)
+            file.seek(position)
             file.write(data)
 
     def sync(self) -> None:
@@ -131,8 +102,9 @@ class DataFile:
 
     def remove(self, *, wait: bool = False) -> None:
         """The system frees a file's blocks at its last close, which another thread can wait for."""
-        if not self._is_ours:
+        if not self.is_ours:
             return
+        self.is_ours = False
         try:
             if not wait and self.path.stat().st_size >= _SLOW_TO_FREE_BYTES:
                 descriptor = os.open(self.path, os.O_RDONLY)
@@ -148,6 +120,54 @@ class DataFile:
             log.warning("cannot remove %s: %s", self.path, error.strerror)
 
 
+class Files:
+    """A data file and its log, which last as long as some version holds them."""
+
+    def __init__(self, stem: Path, id: bytes, *, exist: bool) -> None:
+        self.id = id
+        self.data = DataFile(Path(f"{stem}.data"), exists=exist)
+        self.log = DataFile(Path(f"{stem}.log"), exists=exist and Path(f"{stem}.log").exists())
+        self.log_end = 0
+        self._holders = 0
+
+    @property
+    def is_intact(self) -> bool:
+        return self.data.is_ours
+
+    def hold(self) -> Self:
+        self._holders += 1
+        return self
+
+    def drop(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self.remove()
+
+    def remove(self, *, wait: bool = False) -> None:
+        self.log.remove(wait=wait)
+        self.data.remove(wait=wait)
+
+    def reserve(self, nbytes: int) -> range:
+        """A place in the log."""
+        if not self.log.is_ours:
+            self.log.create()
+        self.log_end += nbytes
+        return range(self.log_end - nbytes, self.log_end)
+
+    def give_back(self, place: range) -> None:
+        """A place in the middle of the log stays there, unused, until the log is folded."""
+        if place.stop == self.log_end:
+            self.log_end = place.start
+            self.trim_log()
+
+    def trim_log(self) -> None:
+        if not self.log_end:
+            self.log.remove()
+        with contextlib.suppress(OSError):
+            if self.log.path.stat().st_size > self.log_end:
+                os.truncate(self.log.path, self.log_end)
+
+
 class RecordFile:
     def __init__(self, folder: Path, key: str, id: bytes, number: int, is_settled: bool) -> None:
         self.key, self.id, self.number, self.is_settled = key, id, number, is_settled
@@ -158,7 +178,7 @@ class RecordFile:
         return self._path("settled" if self.is_settled else "committed")
 
     def write(self, record: Record) -> None:
-        body, partial = codec.pack(record), self._path("partial")
+        body, partial = record.pack(), self._path("partial")
         with _reporting("write", self.path):
             try:
                 with open(partial, "wb", opener=_private) as file:
@@ -186,7 +206,7 @@ class RecordFile:
                 raise ValueError("it belongs to another version")
             extents, parts = record.data or Index((), ())
             if {part.extent for part in parts} != set(range(len(extents))) or any(
-                layout.check() > extents[extent].nbytes for extent, layout in parts
+                stored.layout.check() > extents[extent].nbytes for extent, stored in parts
             ):
                 raise ValueError("its views do not fit its data")
         except ValueError as error:
@@ -210,6 +230,10 @@ class RecordFile:
         return self._folder / f"{self.key}.{self.id.hex()}.{self.number}.{suffix}"
 
 
+def _is_loose(name: str, key: str = "") -> bool:
+    return name.startswith(key) and bool(_LOOSE.fullmatch(name))
+
+
 def _checksum(body: bytes) -> bytes:
     return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little")
 
@@ -224,7 +248,8 @@ class StateDir:
             self._check_format()  # First, since even the lock would be a change.
             self.identity = self._lock()
             self._check_format()
-            (self.path / f"format-{FORMAT}").touch(0o600)
+            (self.path / "format-1").touch(0o600)
+            self._is_format_2 = (self.path / "format-2").exists()
             _sync(self.path)
             if not os.access(self.path, os.W_OK):
                 raise StartupError(f"--state-dir {path} is read-only")
@@ -232,11 +257,30 @@ class StateDir:
         except (OSError, RuntimeError) as error:  # The latter for a `~user` who does not exist.
             raise StartupError(f"cannot use --state-dir {path}: {error}") from None
 
-    def data_file(self, key: str, id: bytes, *, exists: bool) -> DataFile:
-        return DataFile(self.path / f"{key}.{id.hex()}.data", exists=exists)
+    def files(self, key: str, id: bytes, *, exist: bool) -> Files:
+        return Files(self.path / f"{key}.{id.hex()}", id, exist=exist)
 
-    def record_file(self, key: str, version: Version) -> RecordFile:
-        return RecordFile(self.path, key, version.id, version.number, is_settled=False)
+    def record_file(self, key: str, id: bytes, number: int) -> RecordFile:
+        return RecordFile(self.path, key, id, number, is_settled=False)
+
+    def upgrade(self) -> None:
+        """Comes before anything that a release which reads only format 1 would misread."""
+        if not self._is_format_2:
+            with _reporting("write", marker := self.path / "format-2"):
+                marker.touch(0o600)
+                _sync(self.path)
+            self._is_format_2 = True
+
+    def files_under(self, key: str) -> list[Files]:
+        ids = {name.split(".")[1] for name in os.listdir(self.path) if _is_loose(name, key)}
+        return [self.files(key, bytes.fromhex(id), exist=True) for id in ids]
+
+    def sweep(self, wanted: Iterable[Files]) -> None:
+        """Removes what a kill has left behind."""
+        kept = {file.path.name for each in wanted for file in (each.data, each.log)}
+        for name in os.listdir(self.path):
+            if _is_loose(name) and name not in kept:
+                DataFile(self.path / name, exists=True).remove(wait=True)
 
     def _make(self) -> None:
         missing = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
@@ -249,7 +293,7 @@ class StateDir:
             if (match := re.fullmatch(r"format-([0-9]+)", name)) and int(match[1]) > FORMAT:
                 raise StartupError(
                     f"--state-dir {self.path} is in format {match[1]}, and this release reads only "
-                    f"format {FORMAT}; upgrade teletensor, or give another folder"
+                    f"formats 1 to {FORMAT}; upgrade teletensor, or give another folder"
                 )
 
     def _lock(self) -> bytes:
@@ -272,12 +316,7 @@ class StateDir:
         return hashlib.sha256(seed).digest()[:WORKER_ID_BYTES]
 
     def _scan(self) -> list[RecordFile]:
-        names = os.listdir(self.path)
-        matches = [match for name in names if (match := _RECORD.fullmatch(name))]
-        wanted = {f"{match[1]}.{match[2]}.data" for match in matches}
-        for name in names:
-            if _LOOSE.fullmatch(name) and name not in wanted:
-                (self.path / name).unlink()
+        matches = [match for name in os.listdir(self.path) if (match := _RECORD.fullmatch(name))]
         return [
             RecordFile(self.path, key, bytes.fromhex(id), int(number), state == "settled")
             for key, id, number, state in (match.groups() for match in matches)

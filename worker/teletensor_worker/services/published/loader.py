@@ -3,10 +3,8 @@
 import logging
 import time
 
-from teletensor_protocol import limits
-from teletensor_worker.backends.base import Backend
 from teletensor_worker.errors import FileError
-from teletensor_worker.runtime.memory import Allocator, Budget
+from teletensor_worker.services.published.revisions import Heap
 from teletensor_worker.services.published.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -15,22 +13,21 @@ _ABANDONED_SECONDS = 60.0
 
 
 class Loader:
-    def __init__(self, backend: Backend, budget: Budget) -> None:
-        self._backend = backend
-        self._budget = budget
-        self._allocator = Allocator(backend, budget, Budget("", limits.MAX_BYTES))
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        self._budget = heap.allocator.worker
         self._loading: dict[Snapshot, float] = {}  # With the time of the latest step.
         self._loaded: dict[Snapshot, None] = {}  # The one last asked for comes last.
 
     def step(self, snapshot: Snapshot) -> bool:
         """Returns whether all of the snapshot is in memory."""
-        if snapshot.views and snapshot not in self._loading and snapshot not in self._loaded:
+        if snapshot.parts and snapshot not in self._loaded:
             return True  # It has never left.
         self.forget(snapshot)
-        if not snapshot.views:
+        if not (snapshot.parts or snapshot.is_loading):
             self._make_room(snapshot.nbytes)
         try:
-            is_loaded = snapshot.load(self._backend, self._allocator)
+            is_loaded = snapshot.load(self._heap)
         except FileError as error:
             log.error("%s", error)
             raise

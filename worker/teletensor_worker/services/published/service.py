@@ -1,15 +1,38 @@
 """One client's requests for published tensors, and the versions that it has staged or holds."""
 
-from teletensor_protocol import codec, limits
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import published as p
+from teletensor_worker.backends.base import Array
 from teletensor_worker.errors import InvalidError, NoRoomError
 from teletensor_worker.executor.service import Service
+from teletensor_worker.runtime.memory import Block
 from teletensor_worker.runtime.storages import Storages
-from teletensor_worker.services.published.catalog import Catalog, Claim, Entry
-from teletensor_worker.services.published.snapshot import Snapshot, View
+from teletensor_worker.services.published import changes
+from teletensor_worker.services.published.catalog import Catalog, Claim
+from teletensor_worker.services.published.changelog import Change
+from teletensor_worker.services.published.entries import Entry
+from teletensor_worker.services.published.keys import Integers
+from teletensor_worker.services.published.revisions import Revision
+from teletensor_worker.services.published.snapshot import Snapshot
 
-_MAX_OPEN = 1024  # Staged versions and holds.
+_MAX_OPEN = 1024  # Staged versions, holds and turns.
+
+
+class _Tie:
+    """The loan of a storage that has no bytes, and exists to be freed."""
+
+    def __init__(self, drop: Callable[[], None]) -> None:
+        self.drop = drop
+
+    def block(self) -> Block:
+        raise InvalidError("the storage is no tensor")
 
 
 class PublishService(Service):
@@ -20,18 +43,21 @@ class PublishService(Service):
         self._storages = storages
         self._staged: dict[tuple[str, bytes], Snapshot] = {}
         self._held: dict[tuple[str, bytes], list[Entry]] = {}
+        self._queued: set[tuple[str, bytes]] = set()  # For a turn.
         self._has_claimed = False
 
     def close(self) -> None:
         if self._has_claimed:
             self._catalog.withdraw_all(self)
-        for name, id in [*self._staged, *self._held]:
+        for name, id in [*self._staged, *self._held, *self._queued]:
             self._withdraw(name, id)
 
     def serve(self, request: p.Request) -> m.Result:
         catalog = self._catalog
         if isinstance(request, p.ListNames):
             return catalog.page(request.after)
+        if isinstance(request, p.FindKeys):
+            return self._find_keys(request)
         if not 0 < len(request.name) <= p.MAX_NAME_CHARS:
             raise InvalidError(f"a name has 1 to {p.MAX_NAME_CHARS} characters")
         if len(getattr(request, "id", bytes(p.ID_BYTES))) != p.ID_BYTES:
@@ -68,7 +94,17 @@ class PublishService(Service):
                 return p.VersionContents(entry.contents) if entry else p.VersionOvertaken()
             case p.BorrowVersion(name, id, storages):
                 entry = self._find(name, id)
-                return self._borrow(entry.snapshot, storages) if entry else p.VersionOvertaken()
+                return self._borrow(name, entry, storages) if entry else p.VersionOvertaken()
+            case p.TieVersion(name, id, number):
+                self._storages.check_unused([number])
+                self._storages.borrow(number, _Tie(functools.partial(self._withdraw, name, id)), 0)
+            case p.TakeTurn(name, id, seconds):
+                self._check_room()
+                self._queued.add((name, id))
+                ahead = catalog.turns.ask(name, id, min(p.MAX_TURN_SECONDS, seconds))
+                return p.TurnAwaited(ahead) if ahead else m.Done()
+            case p.StageChange():
+                return self._stage_change(request)
         return m.Done()
 
     def _find(self, name: str, id: bytes) -> Entry | None:
@@ -76,7 +112,7 @@ class PublishService(Service):
         return self._catalog.find(name, id) or next((e for e in held if e.version.id == id), None)
 
     def _check_room(self) -> None:
-        if len(self._staged) + len(self._held) >= _MAX_OPEN:
+        if len(self._staged) + len(self._held) + len(self._queued) >= _MAX_OPEN:
             raise NoRoomError(f"a client publishes or gets at most {_MAX_OPEN} versions at a time")
 
     def _stage(self, name: str, id: bytes, parts: tuple[p.Part, ...]) -> None:
@@ -88,15 +124,75 @@ class PublishService(Service):
         storages, planner = self._storages, self._catalog.planner
         sources = [storages.usable(number, planner.view(layout).needs) for number, layout in parts]
         pairs = zip(sources, parts, strict=True)
-        views = [View(storages.allocator.share(source), part.layout) for source, part in pairs]
-        self._staged[name, id] = self._catalog.draft(name, id, views)
+        heap, share = self._catalog.heap, storages.allocator.share
+        revisions = [Revision.of(heap, share(source), part.layout) for source, part in pairs]
+        self._staged[name, id] = self._catalog.draft(name, id, revisions)
+
+    def _stage_change(self, request: p.StageChange) -> m.Result:
+        name, id, base_id, edits = request
+        catalog, base = self._catalog, self._catalog.find(name, base_id)
+        if base is None:
+            return p.VersionOvertaken()
+        if (name, id) in self._staged:
+            raise InvalidError("the version's id is in use")
+        if not 0 < len(edits) == base.snapshot.count:
+            raise InvalidError(f"this worker has {base.snapshot.count} parts of the version")
+        if not base.snapshot.parts:
+            raise InvalidError("the version must be borrowed first")
+        self._check_room()
+        parts: list[Revision] = []
+        entry = []
+        try:
+            for at, (before, edit) in enumerate(zip(base.snapshot.parts, edits, strict=True)):
+                positions, rows = self._arguments(edit)
+                parts.append(changes.edit(catalog.heap, before, edit.length, positions, rows))
+                if parts[-1] is not before:
+                    entry.append(Change(at, parts[-1], positions))
+        except Exception:
+            for part in parts:
+                part.drop()
+            raise
+        self._staged[name, id] = catalog.draft_change(name, id, parts, base.snapshot, entry)
+        return self._store(name, id)
+
+    def _arguments(self, edit: p.Edit) -> tuple[Integers, Array | None]:
+        if edit.positions is None or edit.rows is None:
+            return np.empty(0, np.int64), None
+        dtype, _, shape, _ = edit.positions.layout
+        if dtype != dtypes.int64 or len(shape) != 1 or not shape[0]:
+            raise InvalidError("the positions must be a vector of int64, and not empty")
+        positions = changes.integers(self._catalog.heap, self._array(edit.positions))
+        return positions, self._array(edit.rows)
+
+    def _find_keys(self, request: p.FindKeys) -> m.Result:
+        storages, heap = self._storages, self._catalog.heap
+        storages.check_unused([request.storage])
+        column = storages.by_id.get(request.column)
+        if column is None or not isinstance(column.loan, Revision):
+            raise InvalidError("the column must be a part that was borrowed")
+        pairs = changes.find_keys(heap, column.loan, self._array(request.keys))
+        if pairs is None:
+            return p.VersionPending()
+        storage = storages.by_id[request.storage] = storages.allocator.allocate(
+            pairs.nbytes, zeroed=False
+        )
+        if pairs.size:
+            out = heap.backend.viewer(Layout.contiguous(dtypes.int64, pairs.shape))(storage.buffer)
+            heap.backend.upload(out, pairs)
+        return p.KeysFound(pairs.shape[1])
+
+    def _array(self, part: p.Part) -> Array:
+        view = self._catalog.planner.view(part.layout)
+        if part.layout.nbytes > self._catalog.heap.backend.total_memory:
+            raise NoRoomError(f"the rows would take {part.layout.nbytes} bytes")
+        return view.over(self._storages.usable(part.storage, view.needs).buffer)
 
     def _store(self, name: str, id: bytes) -> m.Result:
         snapshot = self._staged.get((name, id))
         if snapshot is None:
             raise InvalidError("this client has staged no such version")
         try:
-            is_stored = snapshot.store(self._catalog.planner.backend)
+            is_stored = snapshot.store()
         except Exception:
             self._withdraw(name, id)
             raise
@@ -104,6 +200,9 @@ class PublishService(Service):
 
     def _withdraw(self, name: str, id: bytes) -> None:
         self._catalog.withdraw(name, id, self)
+        if (name, id) in self._queued:
+            self._queued.remove((name, id))
+            self._catalog.turns.leave(name, id)
         if snapshot := self._staged.pop((name, id), None):
             snapshot.destroy()
         for entry in self._held.pop((name, id), ()):
@@ -111,11 +210,14 @@ class PublishService(Service):
 
     def _commit(self, request: p.CommitVersion) -> m.Result:
         name, version, rank, contents = request
-        snapshot = self._staged.get((name, version.id)) or Snapshot((), None)
+        snapshot = self._staged.get((name, version.id)) or Snapshot(())
         _check_members(version, rank)
         if len(codec.pack(contents)) > p.MAX_TABLE_BYTES:
             raise InvalidError(f"a version's contents take at most {p.MAX_TABLE_BYTES} bytes")
-        ranks = [each for item in contents.items for each in item.ranks]
+        shapes = {(len(item.spares), len({*map(len, item.replicas)})) for item in contents.items}
+        if shapes - {(contents.replicas - 1, 1)}:
+            raise InvalidError("every part must have as many copies")
+        ranks = [each for item in contents.items for own in item.replicas for each in own]
         if set(ranks) != set(range(version.holders)) or len(contents.addresses) != version.holders:
             raise InvalidError("the contents must give each holder an address and a part")
         if ranks.count(rank) != snapshot.count or not snapshot.is_stored:
@@ -125,15 +227,18 @@ class PublishService(Service):
         self._staged.pop((name, version.id), None)
         return m.Done()
 
-    def _borrow(self, snapshot: Snapshot, numbers: tuple[int, ...]) -> m.Result:
-        if len(numbers) != snapshot.count:
+    def _borrow(self, name: str, entry: Entry, numbers: tuple[int, ...]) -> m.Result:
+        snapshot, rank = entry.snapshot, entry.commitment.rank
+        first = sum(item.ranks.count(rank) for item in entry.contents.items)
+        if len(numbers) not in (snapshot.count, first):
             raise InvalidError(f"this worker has {snapshot.count} parts of the version")
         self._storages.check_unused(numbers)
-        if not self._catalog.loader.step(snapshot):
+        if not self._catalog.load(name, entry):
             return p.VersionPending()
-        for number, view in zip(numbers, snapshot.views, strict=True):
-            self._storages.borrow(number, view.block)
-        return p.VersionViews(tuple(view.layout for view in snapshot.views))
+        parts = snapshot.parts[: len(numbers)]
+        for number, part in zip(numbers, parts, strict=True):
+            self._storages.borrow(number, part.hold(), part.layout.span()[1])
+        return p.VersionViews(tuple(part.layout for part in parts))
 
 
 def _check_members(version: p.Version, rank: int) -> None:

@@ -1,187 +1,157 @@
-"""One worker's parts of a version, and how they travel to and from its data file."""
+"""One worker's parts of a version: in memory, on disk, or both."""
 
-import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Self
 
-import numpy as np
+from teletensor_worker.services.published import changelog, extents
+from teletensor_worker.services.published.changelog import ENTRY_BYTES, Change
+from teletensor_worker.services.published.disk import Files
+from teletensor_worker.services.published.extents import Steps
+from teletensor_worker.services.published.records import History, Index
+from teletensor_worker.services.published.revisions import Heap, Revision, is_packed, with_length
 
-from teletensor_protocol import dtypes
-from teletensor_protocol.layout import Layout, contiguous_strides
-from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.errors import FileError
-from teletensor_worker.runtime.memory import Allocator, Block
-from teletensor_worker.services.published.disk import DataFile, Extent, Index, StoredPart
-
-STEP_BYTES = 8 << 20  # Written or read by one command, between which other clients are served.
-_CHUNK_BYTES = STEP_BYTES // 2
-_ALIGNMENT = max(dtype.itemsize for dtype in dtypes.ALL)
-
-
-class View(NamedTuple):
-    block: Block
-    layout: Layout
+# A version is written whole once its files would be this much larger than its parts. That bounds
+# the folder and the restart, and has each byte of a change written about seven times on average.
+_FOLDED_SHARE = 1 / 6
 
 
 class Snapshot:
-    """It is in memory, on disk, or both. Each of its views holds a block."""
-
     def __init__(
-        self, views: Sequence[View], file: DataFile | None, index: Index | None = None
+        self,
+        parts: Sequence[Revision],
+        files: Files | None = None,
+        index: Index | None = None,
+        history: History | None = None,
     ) -> None:
-        self.views = views
-        self.file = file
-        self.index = index  # Set once the file is whole.
-        self._steps: Iterator[bool] | None = None
+        """Takes over one hold of each part and of the files."""
+        self.parts = parts
+        self.files = files
+        self.index = index  # Set once it is safely on disk.
+        self.history = history
+        self._steps: Steps[None] | None = None
+        self._own_entry: range | None = None  # In the log, until it is committed.
 
     @property
     def nbytes(self) -> int:
-        if not self.views and self.index:
-            return self.index.nbytes
-        return sum(block.nbytes for block in {view.block for view in self.views})
+        if not self.parts and self.index:
+            return sum(self._sizes(self.index))
+        return sum(block.nbytes for block in {part.memory for part in self.parts})
 
     @property
     def count(self) -> int:
-        return len(self.index.parts if self.index else self.views)
+        return len(self.index.parts if self.index else self.parts)
 
     @property
     def is_stored(self) -> bool:
-        return self.file is None or self.index is not None
+        return self.files is None or self.index is not None
 
     @property
     def is_lent(self) -> bool:
-        """Whether anything else holds one of its blocks."""
-        own = Counter(view.block for view in self.views)
-        return any(block.holders > count for block, count in own.items())
+        """Whether anything else keeps one of its parts in memory."""
+        own = [part.memory for part in self.parts]
+        return any(
+            part.is_shared or part.memory.holders > own.count(part.memory) for part in self.parts
+        )
 
     def alias(self) -> "Snapshot | None":
-        """Another holder of its blocks, if it is in memory."""
-        if self._steps or (self.count and not self.views):
+        """Another holder of its parts, if it is in memory."""
+        if self.count and not self.parts:
             return None
-        return Snapshot([View(block.hold(), layout) for block, layout in self.views], None)
+        return Snapshot([part.hold() for part in self.parts])
 
-    def store(self, backend: Backend) -> bool:
+    def writing(self, heap: Heap, files: Files) -> Self:
+        """Has `store` write it whole."""
+        self.files, self._steps = files, self._write(heap, files)
+        return self
+
+    def logging(self, heap: Heap, base: "Snapshot", entry: Sequence[Change]) -> Self | None:
+        """Has `store` write only how it differs from `base`, unless it is time to fold the log."""
+        files, index = base.files, base.index
+        if not (files and index and files.is_intact):
+            return None
+        longest = tuple(part.layout.shape[0] for part in base.parts)
+        history = base.history or History(files.id, -1, 0, 0, longest)
+        nbytes = changelog.entry_bytes(history.last, entry) if entry else 0
+        weight = index.nbytes + files.log_end + nbytes + ENTRY_BYTES * (history.entries + 1)
+        if entry and weight > (1 + _FOLDED_SHARE) * sum(part.layout.nbytes for part in self.parts):
+            return None
+        self.files = files.hold()
+        self._steps = self._log(heap, files, index, history, entry)
+        return self
+
+    def store(self) -> bool:
         """Writes some more. Returns whether all of it is safely on disk."""
-        if self.file and not self.index:
-            self._step(self._steps or self._write(backend, self.file))
+        if not self.is_stored:
+            self._step()
         return self.is_stored
 
-    def load(self, backend: Backend, allocator: Allocator) -> bool:
+    def keep(self) -> None:
+        """A record now leads to what it has stored."""
+        self._own_entry = None
+
+    def load(self, heap: Heap) -> bool:
         """Reads some more. Returns whether all of it is in memory. If it raises, none is."""
-        if self.file and self.index and (self._steps or not self.views):
-            try:
-                self._step(self._steps or self._read(backend, allocator, self.file, self.index))
-            except Exception:
-                self.unload()
-                raise
+        if self.files and self.index and not self.parts:
+            self._steps = self._steps or self._read(heap, self.files, self.index)
+            self._step()
         return self._steps is None
 
+    @property
+    def is_loading(self) -> bool:
+        return self._steps is not None
+
     def unload(self) -> None:
-        for view in self.views:
-            view.block.drop()
-        self.views, self._steps = (), None
+        if self._steps:
+            self._steps.close()
+        parts, self.parts, self._steps = self.parts, (), None
+        for part in parts:
+            part.drop()
 
     def destroy(self) -> None:
         self.unload()
-        if self.file:
-            self.file.remove()
+        if files := self.files:
+            self.files = None
+            if self._own_entry:
+                files.give_back(self._own_entry)
+            files.drop()
 
-    def _step(self, steps: Iterator[bool]) -> None:
-        self._steps = steps if next(steps, False) else None
+    def _step(self) -> None:
+        steps, self._steps = self._steps, None
+        if steps and next(steps, steps) is not steps:
+            self._steps = steps
 
-    def _write(self, backend: Backend, file: DataFile) -> Iterator[bool]:
-        runs, parts = _arrange(self.views)
-        extents, unsynced = [], 0
-        file.create()
-        for block, layout in runs:
-            checksum = 0
-            for chunk in _chunks(backend.viewer(layout)(block.buffer)):
-                if unsynced + chunk.nbytes > STEP_BYTES:
-                    file.sync()  # One sync at the end would hold everyone up for the whole file.
-                    unsynced = 0
-                    yield True
-                data = np.ascontiguousarray(backend.download(chunk)).reshape(-1).view(np.uint8).data
-                file.append(data)
-                checksum = zlib.crc32(data, checksum)
-                unsynced += len(data)
-            extents.append(Extent(layout.nbytes, checksum))
-        file.sync()
-        self.index = Index(tuple(extents), parts)
+    def _write(self, heap: Heap, files: Files) -> Steps[None]:
+        self.index = yield from extents.write(heap, files.data, self.parts)
 
-    def _read(
-        self, backend: Backend, allocator: Allocator, file: DataFile, index: Index
-    ) -> Iterator[bool]:
-        file.check_size(index.nbytes)
-        blocks: list[Block] = []
+    def _log(
+        self, heap: Heap, files: Files, index: Index, history: History, entry: Sequence[Change]
+    ) -> Steps[None]:
+        if entry:
+            self._own_entry = place = files.reserve(changelog.entry_bytes(history.last, entry))
+            yield from changelog.write(heap, files.log, place.start, history.last, entry)
+            lengths = (part.layout.shape[0] for part in self.parts)
+            longest = tuple(map(max, history.longest, lengths))
+            history = History(files.id, place.start, place.stop, history.entries + 1, longest)
+        self.index, self.history = index, history
+
+    def _read(self, heap: Heap, files: Files, index: Index) -> Steps[None]:
+        parts = yield from extents.read(heap, files.data, index, self._sizes(index))
         try:
-            for extent in index.extents:
-                storage = allocator.allocate(extent.nbytes, zeroed=False)
-                blocks.append(allocator.share(storage))
-                allocator.release(storage)
-            self.views = [View(blocks[part.extent].hold(), part.layout) for part in index.parts]
-        finally:
-            for block in blocks:
-                block.drop()
-        position = in_step = 0
-        for block, extent in zip(blocks, index.extents, strict=True):
-            checksum = 0
-            layout = Layout.contiguous(dtypes.uint8, (block.nbytes,))
-            for chunk in _chunks(backend.viewer(layout)(block.buffer)):
-                if in_step + chunk.nbytes > STEP_BYTES:
-                    in_step = 0
-                    yield True
-                data = file.read(position, chunk.nbytes)
-                backend.upload(chunk, np.frombuffer(data, np.uint8))
-                checksum = zlib.crc32(data, checksum)
-                position += len(data)
-                in_step += len(data)
-            if checksum != extent.checksum:
-                raise FileError(f"{file.path} is damaged: its checksum is wrong")
+            if self.history:
+                yield from changelog.replay(heap, files.log, self.history.last, parts)
+        except BaseException:
+            for part in parts:
+                part.drop()
+            raise
+        self.parts = parts
+        for part in parts if self.history else ():
+            part.fit()
 
-
-def _arrange(views: Sequence[View]) -> tuple[list[View], tuple[StoredPart, ...]]:
-    """The runs of elements to write, and where each view then lies among them.
-
-    The views of one block are written as the stretch of it that they span, which keeps their
-    strides and what they share, unless their own elements are fewer bytes.
-    """
-    groups: dict[Block, dict[Layout, None]] = {}
-    for block, layout in views:
-        groups.setdefault(block, {})[layout] = None
-    runs: list[View] = []
-    places: dict[View, StoredPart] = {}
-    for block, layouts in groups.items():
-        spans = [layout.span() for layout in layouts if layout.nbytes] or [(0, 0)]
-        start = min(start for start, _ in spans) // _ALIGNMENT * _ALIGNMENT
-        nbytes = max(stop for _, stop in spans) - start
-        if nbytes <= sum(_unrepeated(layout).nbytes for layout in layouts):
-            for layout in layouts:
-                offset = layout.offset - start // layout.dtype.itemsize if layout.nbytes else 0
-                places[View(block, layout)] = StoredPart(len(runs), layout._replace(offset=offset))
-            runs.append(View(block, Layout(dtypes.uint8, start, (nbytes,), (1,))))
-            continue
-        for layout in layouts:
-            run = _unrepeated(layout)
-            steps = zip(layout.strides, contiguous_strides(run.shape), strict=True)
-            packed = layout._replace(offset=0, strides=tuple(old and new for old, new in steps))
-            places[View(block, layout)] = StoredPart(len(runs), packed)
-            runs.append(View(block, run))
-    return runs, tuple(places[view] for view in views)
-
-
-def _unrepeated(layout: Layout) -> Layout:
-    steps = zip(layout.shape, layout.strides, strict=True)
-    return layout._replace(shape=tuple(size if stride else min(size, 1) for size, stride in steps))
-
-
-def _chunks(array: Array) -> Iterator[Array]:
-    """Views that cover the array in row-major order."""
-    if array.nbytes <= _CHUNK_BYTES:
-        if array.nbytes:
-            yield array
-    elif rows := _CHUNK_BYTES // (array.nbytes // len(array)):
-        yield from (array[start : start + rows] for start in range(0, len(array), rows))
-    else:
-        for row in range(len(array)):
-            yield from _chunks(array[row])
+    def _sizes(self, index: Index) -> list[int]:
+        """Of the extents' blocks, with room for what the log adds."""
+        sizes = [extent.nbytes for extent in index.extents]
+        longest = self.history.longest if self.history else ()
+        for (at, stored), length in zip(index.parts, longest, strict=False):
+            if is_packed(stored.layout):
+                sizes[at] = max(sizes[at], with_length(stored.layout, length).nbytes)
+        return sizes

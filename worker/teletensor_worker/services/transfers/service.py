@@ -83,7 +83,7 @@ class SessionTransfers:
             chunk = codec.encode(m.Chunk(request.ticket.number, result))
             self.outlet.hold(request, codec.attach(chunk, outcome.payload))
         else:
-            block = self._storages.allocator.share(self._storages.by_id[request.storage])
+            block = self._storages.share(request.storage)
             self.outlet.hold(request, Postponed(block, request.layout))
             block.drop()
         return outcome if type(result) is m.Failure else Outcome(m.Done())
