@@ -75,3 +75,29 @@ def test_a_half_corpus_just_long_enough_for_full_groups(cluster, short):
     queries = corpus[-1:].astype(np.float32)
     scores, indices = tt.knn(tt.tensor(queries), tt.tensor(corpus), 1, metric="l2")
     assert (scores.item(), indices.item()) == (0, len(corpus) - 1)
+
+
+def test_ids_take_the_place_of_rows_and_padding_stays(cluster):
+    corpus, ids = tt.tensor([[1.0], [3], [2]]), np.uint8([70, 255, 90])
+    assert tt.knn([1.0], corpus, 2, ids=ids).indices.tolist() == [255, 90]
+    found = tt.knn([[1.0]], corpus, 4, ids=tt.tensor(ids), mask=[True, False, True]).indices
+    assert (found.dtype, found.tolist()) == (tt.int64, [[90, 70, -1, -1]])
+    nothing = tt.knn([1.0], corpus[:0], 1, ids=ids[:0], mask=np.zeros(0, bool))
+    assert nothing.indices.tolist() == [-1]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_each_query_may_have_a_mask_of_its_own(cluster, metric):
+    rng = np.random.default_rng(0)
+    queries, corpus = rng.normal(size=(2, 3, 8)), rng.normal(size=(500, 8)).astype(np.float16)
+    masks = rng.random((2, 3, 500)) < np.linspace(0, 0.03, 6).reshape(2, 3, 1)
+    found = tt.knn(queries, tt.tensor(corpus), 5, metric=metric, mask=masks)
+    assert_found(found, queries, corpus, 5, metric, masks)
+
+
+def test_int8_scores_are_exact_where_float32_would_tie(cluster):
+    corpus, queries = np.full((300, 2048), -128, np.int8), np.full((1, 2048), 127, np.int8)
+    corpus[:, 0], corpus[200, 0] = 126, 127
+    scores, indices = tt.knn(queries, tt.tensor(corpus), 2, metric="l2")
+    assert (scores.tolist(), indices.tolist()) == ([[2047 * 255**2, 2047 * 255**2 + 1]], [[200, 0]])
+    assert tt.knn(np.float32(queries), tt.tensor(corpus), 1).scores.dtype == tt.float32

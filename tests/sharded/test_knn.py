@@ -3,7 +3,8 @@ import pytest
 
 import teletensor as tt
 from teletensor._sharded import cuts
-from tests.support.neighbours import METRICS, assert_found, hard_cases
+from tests.support.arrays import assert_same
+from tests.support.neighbours import METRICS, assert_found, brute_force, hard_cases
 
 CASES = hard_cases(60, 5, 7)
 
@@ -49,3 +50,22 @@ def test_a_corpus_sharded_by_rows_stays_where_it_is(five, group, monkeypatch):
     assert five.stats().bytes_received - before < 20_000
     by_columns = corpus.to(group(5).sharded(1))
     assert tt.knn(corpus[7], by_columns, 1, metric="l2").indices.tolist() == [7]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_ids_and_masks_for_each_query_wherever_they_lie(group, metric):
+    workers = group(3)
+    queries, corpus = (x.astype(np.float32) for x in CASES["not finite"])
+    cut, ids = workers.sharded(0, [25, 0, 35]), np.arange(60, dtype=np.int32)[::-1] - 30
+    masks = np.random.default_rng(0).random((7, 60)) < np.linspace(0, 0.4, 7)[:, None]
+    spread, far = tt.tensor(corpus, device=cut), workers.devices[1]
+    for mask in (None, masks):
+        scores, rows = brute_force(queries, corpus, 9, metric, mask)
+        for own_queries, own_mask, own_ids in [
+            (queries, mask, ids),
+            (queries, mask if mask is None else tt.tensor(mask, device=far), tt.tensor(ids)),
+            (tt.tensor(queries, device=workers.sharded()), mask, tt.tensor(ids, device=cut)),
+        ]:
+            found = tt.knn(own_queries, spread, 9, metric=metric, mask=own_mask, ids=own_ids)
+            assert_same(found.scores, scores, ulps=1)
+            assert found.indices.tolist() == np.where(rows < 0, -1, ids[rows]).tolist()

@@ -10,7 +10,7 @@ from teletensor._core.dispatch import wrap
 from teletensor._published.committing import Draft
 from teletensor._published.survey import Survey
 from teletensor._published.workers import Workers
-from teletensor._sharded import cuts
+from teletensor._sharded import moving
 from teletensor._sharded.backing import Sharded
 from teletensor_protocol import codec, limits
 from teletensor_protocol.messages import published as p
@@ -80,7 +80,7 @@ def draft_of(
 
 
 def _copy(part: Backing, device: Device) -> Dense:
-    return cast(Dense, part if part.device is device else cuts.on(wrap(part), device)._data)
+    return cast(Dense, part if part.device is device else moving.on(wrap(part), device)._data)
 
 
 def _check_size(workers: Workers, contents: p.Contents, table: object) -> None:

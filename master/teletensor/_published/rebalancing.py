@@ -12,7 +12,7 @@ from teletensor._published.rows import is_table
 from teletensor._published.survey import Survey
 from teletensor._published.turns import Turn, in_turn
 from teletensor._published.workers import Workers
-from teletensor._sharded import cuts
+from teletensor._sharded import cuts, moving
 from teletensor._sharded.backing import Sharded
 from teletensor._sharded.cuts import Pieces
 
@@ -69,7 +69,7 @@ def _arrange(devices: tuple[Device, ...], held: Held, replicas: int) -> dict[str
         home = min(devices, key=loads.__getitem__) if replicas < len(devices) else devices[0]
         for device in drafting.ring(devices, home, replicas):
             loads[device] += tensor.nbytes
-        whole = cuts.on(tensor, home)
+        whole = moving.on(tensor, home)
         arranged[at] = (
             Sharded.of(devices, Pieces(None, [whole])) if item.is_sharded else whole._data
         )
@@ -78,4 +78,4 @@ def _arrange(devices: tuple[Device, ...], held: Held, replicas: int) -> dict[str
 
 def _piece(tensor: Tensor, dim: int, span: cuts.Span) -> Tensor:
     """A copy, since a view would keep all of the old part in memory."""
-    return cuts.owned(cuts.on(tensor.narrow(dim, span.start, span.length), span.device), tensor)
+    return cuts.owned(moving.on(tensor.narrow(dim, span.start, span.length), span.device), tensor)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import numpy as np
 
 from teletensor._client import transfers
+from teletensor._client.borrowed import Borrowed
 from teletensor._client.session import Storage
 from teletensor._core import dense
 from teletensor._core.dense import Dense
@@ -23,7 +24,7 @@ from teletensor._published.stripes import Move, Rows
 from teletensor._published.survey import Survey, await_certainty
 from teletensor._published.turns import Turn, in_turn
 from teletensor._published.workers import Workers, raise_first
-from teletensor._sharded import cuts
+from teletensor._sharded import moving
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout
@@ -157,17 +158,18 @@ class _Table:
                 if item.dim:
                     stop = start + first.layout.shape[item.dim]
                     window, start = (*[slice(None)] * item.dim, slice(start, stop)), stop
-                rows: Sequence[Dense | None] = [None] * len(copies)
-                positions = rows
-                if len(move.positions):
-                    devices = [copy.device for copy in copies]
-                    positions = _spread(move.positions, devices)
-                    if values is not None:
-                        rows = _spread(_picked(values[at][window], move.sources), devices)
-                    elif len(moves) == len(cut):
-                        rows = [_dense(_picked(wrap(copy), move.sources)) for copy in copies]
-                    else:
-                        rows = _spread(self._moved(at, move.sources, first.device), devices)
+                devices = [copy.device for copy in copies]
+                replaced = move.positions[move.positions < first.layout.shape[0]]
+                nothing: Sequence[Dense | None] = [None] * len(copies)
+                positions = _spread(replaced, devices) if len(replaced) else nothing
+                if not len(move.sources):
+                    rows = nothing
+                elif values is not None:
+                    rows = _spread(_picked(values[at][window], move.sources), devices)
+                elif len(moves) == len(cut):
+                    rows = [_dense(_picked(wrap(copy), move.sources)) for copy in copies]
+                else:
+                    rows = _spread(self._moved(at, move.sources, first.device), devices)
                 for replica, pair in enumerate(zip(positions, rows, strict=True)):
                     edits[p.Place(at, part, replica)] = move.length, *pair
 
@@ -193,15 +195,18 @@ class _Table:
     def _moved(self, column: int, rows: Rows, device: Device) -> Tensor:
         """Rows near the table's end, which may lie on other workers."""
         whole = self._held.tensor(self._workers.devices, column)
-        return _picked(cuts.on(whole[int(rows[0]) : int(rows[-1]) + 1], device), rows - rows[0])
+        return _picked(moving.on(whole[int(rows[0]) : int(rows[-1]) + 1], device), rows - rows[0])
 
 
 def _picked(values: Values, rows: Rows) -> Values:
-    """A tensor's rows are always copied. A view would pin the table, if it is of it."""
-    if isinstance(values, Tensor):
+    """What was published is copied, since a view would keep a table from changing in place."""
+    if len(rows) != rows[-1] - rows[0] + 1 or (np.diff(rows) != 1).any():
         return values[rows]
-    is_run = len(rows) == rows[-1] - rows[0] + 1 and (np.diff(rows) == 1).all()
-    return values[rows[0] : rows[-1] + 1] if is_run else values[rows]
+    run = values[int(rows[0]) : int(rows[-1]) + 1]
+    if isinstance(run, Tensor):
+        storages = (cast(Dense, part).storage for part in run._data.parts)
+        return run.clone() if any(type(each) is Borrowed for each in storages) else run
+    return run
 
 
 def _spread(values: Values, devices: Sequence[Device]) -> list[Dense]:
@@ -212,8 +217,8 @@ def _spread(values: Values, devices: Sequence[Device]) -> list[Dense]:
         if len(uploads) == len(devices):
             return uploads
         values = wrap(uploads[0])
-    first = cuts.on(values, devices[0])
-    return [_dense(cuts.on(first, device)) for device in devices]
+    first = moving.on(values, devices[0])
+    return [_dense(moving.on(first, device)) for device in devices]
 
 
 def _dense(tensor: Values) -> Dense:

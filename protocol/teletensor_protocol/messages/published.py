@@ -75,11 +75,11 @@ class Part(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """After a change, one part has `length` rows, with `rows` at `positions`."""
+    """What a change does to one part."""
 
-    length: int
-    positions: Part | None  # Rising, in int64. They include every row that the part had not.
-    rows: Part | None
+    length: int  # How many rows it has afterwards.
+    positions: Part | None  # Of the rows that are replaced: rising, in int64.
+    rows: Part | None  # For those positions, and then for each row that is added.
 
 
 class Commitment(NamedTuple):

@@ -1,5 +1,6 @@
 import teletensor as tt
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops.neighbours import POINTS
 from tests.ops.harness import Case, others, sample
 from tests.support.neighbours import METRICS, brute_force
 
@@ -25,6 +26,9 @@ def bad(make):
     yield ValueError, sample(queries, corpus, 1, mask=tt.ones(5, dtype=tt.bool))
     yield TypeError, sample(queries, corpus, 1, mask=tt.ones(6))
     yield TypeError, sample(queries, corpus, 1.0)
+    yield ValueError, sample(queries, corpus, 1, mask=tt.ones(3, 6, dtype=tt.bool))
+    yield ValueError, sample(queries, corpus, 1, ids=tt.arange(5))
+    yield TypeError, sample(queries, corpus, 1, ids=tt.ones(6))
 
 
 def in_pytorch(torch, queries, corpus, k, metric="ip"):
@@ -45,7 +49,7 @@ CASES = [
         brute_force,
         ulps=2,
         scale=20,
-        refuses=others(dtypes.FLOATING),
+        refuses=others(POINTS),
         bad=bad,
         pytorch=in_pytorch,
     )

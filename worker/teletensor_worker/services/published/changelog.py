@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teletensor_protocol import codec, limits, schema
+from teletensor_protocol import codec, dtypes, limits, schema
+from teletensor_protocol.layout import Layout
 from teletensor_worker.errors import FileError
 from teletensor_worker.services.published import changes
 from teletensor_worker.services.published.disk import DataFile
 from teletensor_worker.services.published.extents import Cursor, Steps
 from teletensor_worker.services.published.keys import Integers
 from teletensor_worker.services.published.records import LoggedEdit, LogHeader
-from teletensor_worker.services.published.revisions import Heap, Patch, Revision, with_length
+from teletensor_worker.services.published.revisions import Heap, Revision, row_bytes
 
 ENTRY_BYTES = 32 << 10  # Replaying an entry takes about as long as reading this many bytes.
 _PREFIX = struct.Struct("<II")  # The header's length and checksum.
@@ -30,6 +31,7 @@ class Change(NamedTuple):
     part: int
     revision: Revision  # The part after it.
     positions: Integers
+    added: range
 
 
 def header_bytes(previous: int, entry: Sequence[Change]) -> int:
@@ -38,7 +40,8 @@ def header_bytes(previous: int, entry: Sequence[Change]) -> int:
 
 def entry_bytes(previous: int, entry: Sequence[Change]) -> int:
     return header_bytes(previous, entry) + sum(
-        each.positions.nbytes + with_length(each.revision.layout, len(each.positions)).nbytes
+        each.positions.nbytes
+        + row_bytes(each.revision.layout) * (len(each.positions) + len(each.added))
         for each in entry
     )
 
@@ -47,9 +50,12 @@ def write(
     heap: Heap, log: DataFile, start: int, previous: int, entry: Sequence[Change]
 ) -> Steps[None]:
     cursor = Cursor(heap, log, start + header_bytes(previous, entry))
-    for _, revision, positions in entry:
+    for _, revision, positions, added in entry:
         yield from cursor.write_host(positions)
         yield from cursor.write_rows(revision, positions)
+        size = row_bytes(revision.layout)
+        tail = Layout(dtypes.uint8, added.start * size, (len(added) * size,), (1,))
+        yield from cursor.write(revision.block, tail)
     log.write(start, _header(previous, entry, cursor.checksum))
     log.sync()
 
@@ -67,14 +73,14 @@ def replay(heap: Heap, log: DataFile, last: int, parts: list[Revision]) -> Steps
         for part, length, count in header.edits:
             positions = np.frombuffer((yield from cursor.read_host(8 * count)), np.int64)
             try:
-                changes.check_edit(parts[part].layout, length, positions)
+                given = changes.rows_for(parts[part].layout, length, positions)
             except (ValueError, IndexError) as error:
                 raise FileError(f"{log.path} is damaged: {error}") from None
             before = parts[part]
-            rows = heap.allocator.new_block(with_length(before.layout, count).nbytes)
+            rows = heap.allocator.new_block(given.nbytes)
             try:
                 yield from cursor.read(rows, rows.nbytes)
-                parts[part] = before.edited(length, Patch(positions, rows))
+                parts[part] = before.edited(length, positions, rows)
             except BaseException:
                 rows.drop()
                 raise
@@ -86,7 +92,7 @@ def _header(previous: int, entry: Sequence[Change], checksum: int) -> bytes:
     """Its length does not depend on the checksum."""
     edits = tuple(
         LoggedEdit(part, revision.layout.shape[0], len(positions))
-        for part, revision, positions in entry
+        for part, revision, positions, _ in entry
     )
     body = codec.pack(LogHeader(previous, edits, checksum.to_bytes(4, "little")))
     return _PREFIX.pack(len(body), zlib.crc32(body)) + body

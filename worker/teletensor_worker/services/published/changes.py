@@ -9,39 +9,36 @@ from teletensor_protocol.layout import Layout, check_shape
 from teletensor_worker.backends.base import Array
 from teletensor_worker.errors import InvalidError
 from teletensor_worker.services.published.keys import RUN_ROWS, Integers, KeyIndex
-from teletensor_worker.services.published.revisions import Heap, Patch, Revision, with_length
+from teletensor_worker.services.published.revisions import Heap, Revision, with_length
 
 
-def check_edit(layout: Layout, length: int, positions: Integers) -> None:
-    """Raises ValueError. Rows that no patch has written would show another client's old data."""
+def rows_for(layout: Layout, length: int, positions: Integers) -> Layout:
+    """Those that an edit must give, or a ValueError. Fewer would show another client's old data."""
     if not layout.shape:
         raise ValueError("a tensor of rank 0 has no rows")
     check_shape(with_length(layout, length).shape, layout.dtype)
-    added = max(length - layout.shape[0], 0)
-    if (np.diff(positions, prepend=-1, append=length) <= 0).any() or (positions < 0).any():
+    kept = min(length, layout.shape[0])
+    if (positions[1:] <= positions[:-1]).any() or ((positions < 0) | (positions >= kept)).any():
         raise ValueError("the positions must rise, and lie within the part")
-    if np.count_nonzero(positions >= layout.shape[0]) != added:
-        raise ValueError("every new row must be given")
+    return with_length(layout, len(positions) + length - kept)
 
 
 def edit(
     heap: Heap, base: Revision, length: int, positions: Integers, rows: Array | None
 ) -> Revision:
     """The part after the edit. The caller must drop it."""
-    layout = base.layout
     try:
-        check_edit(layout, length, positions)
+        given = rows_for(base.layout, length, positions)
     except ValueError as error:
         raise InvalidError(str(error)) from None
-    given = with_length(layout, len(positions))
-    if rows is None and length == layout.shape[0]:
-        return base.hold()
-    if rows is not None and (rows.shape, rows.dtype) != (given.shape, given.dtype):
+    if given.shape[0] if rows is None else (rows.shape, rows.dtype) != (given.shape, given.dtype):
         raise InvalidError(f"the rows must be {given.dtype} of shape {given.shape}")
+    if not given.shape[0] and length == base.layout.shape[0]:
+        return base.hold()
     keys = _keys_after(heap, base, length, positions, rows)
     block = heap.allocator.new_block(0) if rows is None else heap.copy(rows, given.nbytes)
     try:
-        revision = base.edited(length, Patch(positions, block))
+        revision = base.edited(length, positions, block)
     except Exception:
         block.drop()
         raise
@@ -75,15 +72,13 @@ def _read(heap: Heap, column: Revision, rows: Integers) -> Integers:
 def _keys_after(
     heap: Heap, base: Revision, length: int, positions: Integers, rows: Array | None
 ) -> KeyIndex | None:
-    """A change that is too large for one step leaves its rows for the next search to index."""
+    """Rows that are added, or too many for one step, are left for the next search to index."""
     if base.keys is None:
         return None
     covered = min(base.keys.covered, length)
-    if rows is None:
-        return base.keys.changed(positions, positions, covered)
+    positions = positions[positions < covered]
     if len(positions) > RUN_ROWS:
-        return base.keys._replace(covered=min(covered, int(positions[0])))
-    keys, is_new = integers(heap, rows), positions >= covered
-    is_new[~is_new] = _read(heap, base, positions[~is_new]) != keys[~is_new]
-    is_whole = base.keys.covered == base.layout.shape[0]
-    return base.keys.changed(keys[is_new], positions[is_new], length if is_whole else covered)
+        return base.keys._replace(covered=int(positions[0]))
+    keys = positions if rows is None else integers(heap, rows[: len(positions)])
+    is_new = _read(heap, base, positions) != keys
+    return base.keys.changed(keys[is_new], positions[is_new], covered)

@@ -106,7 +106,7 @@ class Record(NamedTuple):
 class LoggedEdit(NamedTuple):
     part: int
     length: int
-    positions: int  # How many. They follow the header in int64, and then come their rows.
+    positions: int  # How many. They follow the header in int64, and then come the rows.
 
 
 class LogHeader(NamedTuple):

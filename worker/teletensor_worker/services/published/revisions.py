@@ -60,7 +60,8 @@ class Heap(NamedTuple):
 
 class Patch(NamedTuple):
     positions: npt.NDArray[np.int64]  # Rising.
-    rows: Block
+    added: range
+    rows: Block  # For the positions, and then for the rows that are added.
 
     @property
     def weight(self) -> int:
@@ -149,18 +150,27 @@ class _Tree:
         """With `keep`, the patch is left with the rows that it has replaced."""
         if not patch.rows.nbytes:
             return
-        heap, count = self.heap, len(patch.positions)
-        table = heap.rows(self.block, int(patch.positions[-1]) + 1, self.row_bytes)
-        rows = heap.rows(patch.rows, count, self.row_bytes)
+        heap, size, replaced = self.heap, self.row_bytes, len(patch.positions)
+        table = heap.rows(self.block, self.block.nbytes // size, size)
+        rows = heap.rows(patch.rows, replaced + len(patch.added), size)
+        step = max(1, _SWAPPED_BYTES // size)
+        # Whatever can fail comes first.
         positions = heap.backend.xp.asarray(patch.positions)
-        step = max(1, _SWAPPED_BYTES // self.row_bytes)
-        spare = heap.backend.xp.empty_like(rows[: step * keep])  # Whatever can fail comes first.
-        for start in range(0, count, step):
-            at, own = positions[start : start + step], rows[start : start + step]
-            replaced = table.take(at, axis=0, out=spare[: len(at)]) if keep else None
+        spare = heap.backend.xp.empty_like(rows[: step * keep])
+        for start in range(0, replaced, step):
+            at, own = positions[start : start + step], rows[start : min(start + step, replaced)]
+            before = table.take(at, axis=0, out=spare[: len(at)]) if keep else None
             table[at] = own
             if keep:
-                own[...] = replaced
+                own[...] = before
+        for start in range(0, len(patch.added), step):
+            own = rows[replaced + start :][:step]
+            place = table[patch.added.start + start :][: len(own)]
+            if keep:
+                spare[: len(own)] = place
+            place[...] = own
+            if keep:
+                own[...] = spare[: len(own)]
 
     def _discard(self, patch: Patch) -> None:
         self.weight -= patch.weight
@@ -232,8 +242,9 @@ class Revision:
         block = self.block()
         return self._tree.heap.array(block, self.layout)
 
-    def edited(self, length: int, patch: Patch) -> Revision:
-        """A new revision, which takes over the patch unless this raises."""
+    def edited(self, length: int, positions: npt.NDArray[np.int64], rows: Block) -> Revision:
+        """A new revision, which takes over `rows` unless this raises. See `Patch`."""
+        patch = Patch(positions, range(self.layout.shape[0], length), rows)
         tree, layout = self._tree, with_length(self.layout, length)
         can_share = is_packed(self.layout) and tree.block.holders == 1
         if not can_share or tree.is_far(tree.weight):

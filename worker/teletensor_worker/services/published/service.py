@@ -144,10 +144,12 @@ class PublishService(Service):
         entry = []
         try:
             for at, (before, edit) in enumerate(zip(base.snapshot.parts, edits, strict=True)):
-                positions, rows = self._arguments(edit)
+                positions = self._positions(edit.positions)
+                rows = None if edit.rows is None else self._array(edit.rows)
                 parts.append(changes.edit(catalog.heap, before, edit.length, positions, rows))
                 if parts[-1] is not before:
-                    entry.append(Change(at, parts[-1], positions))
+                    added = range(before.layout.shape[0], edit.length)
+                    entry.append(Change(at, parts[-1], positions, added))
         except Exception:
             for part in parts:
                 part.drop()
@@ -155,14 +157,12 @@ class PublishService(Service):
         self._staged[name, id] = catalog.draft_change(name, id, parts, base.snapshot, entry)
         return self._store(name, id)
 
-    def _arguments(self, edit: p.Edit) -> tuple[Integers, Array | None]:
-        if edit.positions is None or edit.rows is None:
-            return np.empty(0, np.int64), None
-        dtype, _, shape, _ = edit.positions.layout
-        if dtype != dtypes.int64 or len(shape) != 1 or not shape[0]:
-            raise InvalidError("the positions must be a vector of int64, and not empty")
-        positions = changes.integers(self._catalog.heap, self._array(edit.positions))
-        return positions, self._array(edit.rows)
+    def _positions(self, part: p.Part | None) -> Integers:
+        if part is None:
+            return np.empty(0, np.int64)
+        if part.layout.dtype != dtypes.int64 or len(part.layout.shape) != 1:
+            raise InvalidError("the positions must be a vector of int64")
+        return changes.integers(self._catalog.heap, self._array(part))
 
     def _find_keys(self, request: p.FindKeys) -> m.Result:
         storages, heap = self._storages, self._catalog.heap
