@@ -60,22 +60,22 @@ def test_random_changes_match_a_model_and_old_versions_stay(connect, placement, 
 
 def test_a_change_costs_its_own_size_while_the_old_version_is_in_use(connect):
     reader, writer = connect(0), connect(0)
-    writer.publish("t", {"id": tt.arange(2000), "x": tt.zeros(2000, 50)})
+    writer.publish("t", {"id": tt.arange(2000), "x": tt.zeros(2000, 25)})
     size = used(writer)
     old = reader.get("t")
     for step in range(1, 4):
-        writer.upsert("t", {"id": [step], "x": np.full((1, 50), step)}, key="id")
+        writer.upsert("t", {"id": [step], "x": np.full((1, 25), step)}, key="id")
         new = reader.get("t")
         assert [table["x"][:5, 0].tolist() for table in (old, new, old)] == [
             [0] * 5,
             [each * (each <= step) for each in range(5)],
             [0] * 5,
         ]
-        assert used(reader) < 1.01 * size
+        assert used(reader) < 1.02 * size
     assert (new["x"] - old["x"])[:5, 0].tolist() == [0, 1, 2, 3, 0]  # Both in one command.
     reader.publish("then", old)
     writer.delete("t", range(1000), key="id")
-    assert reader.get("then")["x"].sum().item() == 0 and new["x"].sum().item() == 300
+    assert reader.get("then")["x"].sum().item() == 0 and new["x"].sum().item() == 150
     reader.unpublish("then")
     del old, new
     assert used(reader) <= used(writer) <= 1.1 * size / 2

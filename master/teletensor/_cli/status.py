@@ -18,6 +18,7 @@ import teletensor as tt
 from teletensor._cli import options
 from teletensor._cli.wording import explain
 from teletensor._client.preflight import in_background
+from teletensor._status.copies import shortages
 from teletensor._status.observer import Observer, WorkerStatus, look_at
 from teletensor_protocol.address import Address
 from teletensor_protocol.messages.status import Report
@@ -117,7 +118,9 @@ def _workers_behind(names: list[Address], timeout: float) -> Iterator[Address]:
 
 
 def _print_json(workers: list[WorkerStatus], indent: int | None) -> None:
-    print(json.dumps({"workers": list(map(_as_json, workers))}, indent=indent), flush=True)
+    short = [each._asdict() for each in shortages(workers)]
+    look = {"workers": list(map(_as_json, workers)), "short_of_copies": short}
+    print(json.dumps(look, indent=indent), flush=True)
 
 
 def _as_json(worker: WorkerStatus) -> dict[str, Any]:
@@ -130,6 +133,7 @@ def _as_json(worker: WorkerStatus) -> dict[str, Any]:
                 client["lease_left"] = sys.float_info.max
         published = [each._asdict() for each in report.published]
         figures = report._asdict() | {"clients": clients, "published": published}
+    del figures["worker"], figures["replicated"]  # These serve only to find the shortages.
     return {
         "address": worker.address,
         "state": worker.state,

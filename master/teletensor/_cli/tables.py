@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from teletensor._cli.wording import explain, printable
+from teletensor._status.copies import shortages
 from teletensor._status.observer import WorkerStatus
 from teletensor_protocol.limits import format_size
 
@@ -20,6 +21,7 @@ Row: TypeAlias = list[str | Text]
 
 _STYLES = {"up": "green", "busy": "yellow", "down": "bold red"}
 _NUMBERS = {"MEMORY", "LIMIT", "CLIENTS", "NAMES", "UPTIME", "STORAGES", "QUEUED", "SIZE"}
+_NUMBERS |= {"COPIES", "REPLICAS"}
 _UNWRAPPED = 10_000  # A width at which each row is one line, for grep.
 _NARROWEST = 80  # With less room, folding would leave columns of one letter, or none.
 
@@ -55,6 +57,7 @@ def _parts(workers: list[WorkerStatus]) -> Iterator[RenderableType]:
     for part in (
         _table("WORKER CLIENT MEMORY STORAGES QUEUED CONNECTION", _gather(_clients, workers)),
         _table("WORKER PUBLISHED SIZE", _gather(_published, workers)),
+        _table("SHORT COPIES REPLICAS", [[*map(str, each)] for each in shortages(workers)]),
     ):
         if part.rows:
             yield from (Text(), part)
@@ -74,7 +77,7 @@ def _table(headings: str, rows: list[Row]) -> Table:
         table.add_column(
             heading,
             justify="right" if heading in _NUMBERS else "left",
-            no_wrap=heading not in ("WORKER", "DEVICE", "PUBLISHED", "CONNECTION"),
+            no_wrap=heading not in ("WORKER", "DEVICE", "PUBLISHED", "SHORT", "CONNECTION"),
             overflow="fold",
         )
     for row in rows:
