@@ -122,6 +122,8 @@ class Express:
                 raise
             except Exception:  # Nothing is checked beforehand that would raise by itself.
                 short = None
+            if short and self._storages.pinned:
+                self._storages.unpin()
             try:
                 outcome = short or self._workspace.run(codec.parse_command(header), b"")
             except MalformedError as error:
@@ -152,6 +154,8 @@ class Express:
             storage = by_id[operand]
             if storage.failure or needs > storage.nbytes:
                 return None
+            if storage.loan:
+                storages.operand(operand, needs)
             if masks:
                 mask |= masks.get(storage, 0)
             values.append(locate(storage.buffer))
@@ -159,7 +163,7 @@ class Express:
         if clashing is not None:
             (number,), ((needs, locate),) = numbers, outputs
             storage = by_id[number]
-            if mask or storage.failure or storage.block or needs > storage.nbytes:
+            if mask or storage.failure or storage.block or storage.loan or needs > storage.nbytes:
                 return None
             if storage in masks or (clashing and number in [operands[at] for at in clashing]):
                 return None
