@@ -1,0 +1,413 @@
+"""Every private interface of PyTorch that the device stands on.
+
+When a release of PyTorch moves one, this is the file to mend. `_versions.py` says which releases
+have been tried.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+import torch._decomp
+import torch.utils.backend_registration
+
+from teletensor_protocol.layout import Shape
+
+NAME = "tt"
+KEY = "PrivateUse1"
+
+Operator: TypeAlias = torch._ops.OpOverload
+Context: TypeAlias = torch.autograd.function.BackwardCFunction
+# Its arguments are those of an operator's schema, so they differ from one to the next.
+Kernel: TypeAlias = Callable[..., Any]
+
+_Key = torch._C.DispatchKey
+_CPU = torch._C.DispatchKeySet(_Key.CPU)
+_AUTOCAST = torch._C.DispatchKeySet(_Key.AutocastPrivateUse1)
+_LAYERS_ABOVE = functools.reduce(
+    torch._C.DispatchKeySet.add, [_Key.AutocastCPU, _Key.AutogradFunctionality], _AUTOCAST
+)
+
+# A registration lasts as long as its library.
+_aten = torch.library.Library("aten", "IMPL")
+_ours = torch.library.Library("teletensor", "DEF")
+_everything = torch.library.Library("_", "IMPL")
+
+decompositions: dict[Operator, Kernel] = torch._decomp.decomposition_table
+
+
+# Operators
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str
+    default: Any
+    is_keyword: bool
+    is_written: bool
+    is_out: bool
+
+
+def operator(name: str) -> Operator | None:
+    """The ATen operator called something like `add.Tensor`, if this release has it."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+
+
+def name_of(op: Operator) -> str:
+    return str(op.name()).removeprefix("aten::")
+
+
+def operator_names() -> list[str]:
+    names = torch._C._dispatch_get_all_op_names()
+    return [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
+
+
+def overloads(packet: str) -> list[Operator]:
+    found = getattr(torch.ops.aten, packet, None)
+    return [getattr(found, each) for each in found.overloads()] if found else []
+
+
+@functools.cache
+def parameters(op: Operator) -> tuple[Parameter, ...]:
+    return tuple(
+        Parameter(
+            each.name,
+            str(each.type),
+            each.default_value,
+            each.kwarg_only,
+            each.alias_info is not None and each.alias_info.is_write,
+            each.is_out,
+        )
+        for each in op._schema.arguments
+    )
+
+
+@functools.cache
+def returned_arguments(op: Operator) -> tuple[str | None, ...]:
+    """For each result, the name of the argument that it is, or None if it is new."""
+    written = [each for each in op._schema.arguments if each.alias_info]
+    names = {frozenset(each.alias_info.before_set): each.name for each in written}
+    results = op._schema.returns
+    return tuple(r.alias_info and names[frozenset(r.alias_info.before_set)] for r in results)
+
+
+def is_dispatched(op: Operator) -> bool:
+    """Some operators are TorchScript's alone."""
+    return bool(torch._C._dispatch_has_kernel(op.name()))
+
+
+def has_kernel(op: Operator, key: str) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
+def register(op: Operator, kernel: Kernel, key: str = KEY) -> None:
+    (_aten if op.namespace == "aten" else _ours).impl(op, kernel, key)
+
+
+def define(*schemas: str) -> list[Operator]:
+    """Adds operators to `torch.ops.teletensor`."""
+    return [getattr(torch.ops.teletensor, _ours.define(each)).default for each in schemas]
+
+
+def register_fallback(kernel: Kernel, key: str = KEY) -> None:
+    _everything.fallback(kernel, key)
+
+
+def on_metadata(op: Operator) -> Kernel:
+    """The CPU's kernel of an operator that touches no element, such as a view."""
+    return functools.partial(op._handle.redispatch_boxed, _CPU)
+
+
+def as_composite(op: Operator) -> Kernel:
+    """PyTorch's own definition of an operator in terms of others, past any kernel of ours."""
+    return functools.partial(op._op_dk, _Key.CompositeImplicitAutograd)
+
+
+def without_autocast() -> contextlib.AbstractContextManager[None]:
+    guard: contextlib.AbstractContextManager[None] = torch._C._ExcludeDispatchKeyGuard(_AUTOCAST)
+    return guard
+
+
+@contextlib.contextmanager
+def inside_kernel() -> Iterator[None]:
+    """The calls that a kernel makes are none of autocast's business, autograd's or a mode's."""
+    with torch._C._ExcludeDispatchKeyGuard(_LAYERS_ABOVE), torch._C.DisableTorchFunction():
+        yield
+
+
+def put_mode_at_bottom(mode: torch.overrides.TorchFunctionMode, *, present: bool) -> None:
+    """Adds or removes a mode under those of the `with` blocks that this thread is inside."""
+    depth = torch._C._len_torch_function_stack()
+    others = [torch._C._pop_torch_function_stack() for _ in range(depth)]
+    for each in [mode] * present + [other for other in reversed(others) if other is not mode]:
+        torch._C._push_on_torch_function_stack(each)
+
+
+# Tensors with no memory behind them. `create_empty_tensor` takes no device index, and DLPack does.
+
+_DL_EXTENSION_DEVICE = 12
+_DL_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # By NumPy's kind; V is bfloat16.
+_DL_AFTER_ADDRESS = struct.Struct("iiiBBHPPQPP")
+_DL_MANAGED_TENSOR = struct.Struct(f"Q{_DL_AFTER_ADDRESS.size}s")
+
+_new_capsule = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)(("PyCapsule_New", ctypes.pythonapi))
+_keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+_CAPSULE_NAME = b"dltensor"
+_structs: dict[int, ctypes.Array[ctypes.c_char]] = {}  # One for each thread.
+
+
+class Blueprint:
+    """Makes tensors of one device, dtype and layout, each with a storage of its own."""
+
+    __slots__ = ("_fields", "_sizes")
+
+    def __init__(self, index: int, kind: str, itemsize: int, shape: Shape, strides: Shape) -> None:
+        self._sizes = (ctypes.c_int64 * (2 * len(shape) + 1))(*shape, *strides)
+        at = ctypes.addressof(self._sizes)
+        device, dtype = (_DL_EXTENSION_DEVICE, index), (_DL_CODES[kind], 8 * itemsize, 1)
+        self._fields = _DL_AFTER_ADDRESS.pack(
+            *device, len(shape), *dtype, at, at + 8 * len(shape), 0, 0, 0
+        )
+
+    def make(self, address: int) -> torch.Tensor:
+        managed = _structs.get(thread := threading.get_ident())
+        if managed is None:
+            managed = _structs[thread] = ctypes.create_string_buffer(_DL_MANAGED_TENSOR.size)
+            _keep_for_ever(managed)  # A dying tensor looks there for a deleter.
+        _DL_MANAGED_TENSOR.pack_into(managed, 0, address, self._fields)
+        return torch._C._from_dlpack(_new_capsule(managed, _CAPSULE_NAME, None))
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that sees to its own ops, as fake tensors are."""
+    return bool(torch._C._dispatch_keys(tensor).has(_Key.Python))
+
+
+def storage_at(address: int, index: int, nbytes: int) -> torch.UntypedStorage:
+    device = torch.device(NAME, index)
+    return torch._C._construct_storage_from_data_pointer(address, device, nbytes)
+
+
+def intercept_storages(
+    allocate: Callable[[int, torch.device], torch.UntypedStorage],
+    resize: Callable[[torch.UntypedStorage, int], None],
+) -> None:
+    """The device has no allocator in C++, and PyTorch would follow the null pointer to one."""
+    base = torch._C.StorageBase
+
+    def new(cls: type, *args: Any, **kwargs: Any) -> torch.UntypedStorage:
+        device = kwargs.get("device")
+        if device is None or (device := torch.device(device)).type != NAME:
+            return base.__new__(cls, *args, **kwargs)
+        if not args or isinstance(args[0], int):
+            return allocate(args[0] if args else 0, device)
+        return torch.UntypedStorage(*args).to(device=device)
+
+    def write_file(self: torch.UntypedStorage, *args: Any) -> Any:
+        return base._write_file(self.cpu() if self.device.type == NAME else self, *args)
+
+    def set_from_file(self: torch.UntypedStorage, *args: Any) -> Any:
+        if self.device.type != NAME:
+            return base._set_from_file(self, *args)
+        return self.copy_(base._set_from_file(torch.UntypedStorage(self.nbytes()), *args))
+
+    def new_empty(self: torch.UntypedStorage) -> torch.UntypedStorage:
+        return allocate(0, self.device) if self.device.type == NAME else base.new(self)
+
+    def resize_(self: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
+        (resize if self.device.type == NAME else base.resize_)(self, size)
+        return self
+
+    torch.UntypedStorage.__new__ = staticmethod(new)
+    torch.UntypedStorage._write_file = write_file
+    torch.UntypedStorage._set_from_file = set_from_file
+    torch.UntypedStorage.new = new_empty
+    torch.UntypedStorage.resize_ = resize_
+
+
+# The device guard, and the autograd engine
+
+_fetch_error = ctypes.pythonapi["PyErr_Fetch"]  # With no argtypes, whose checks would be calls.
+_fetch_error.restype = None
+_restore_error = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
+    ("PyErr_Restore", ctypes.pythonapi)
+)
+_NO_ERROR = bytes(struct.calcsize("3P"))
+_errors_set_aside: set[tuple[bytes, int]] = set()  # Three pointers of CPython's, and a thread.
+
+
+def _answers(answer: object) -> Callable[[], object]:
+    """A function that gives `answer`, and that cannot raise.
+
+    PyTorch asks the guard for its type from destructors, where an exception aborts the process.
+    That rules out a function written in Python, inside which Ctrl-C may be raised, so this one is
+    a chain of C iterators. It is also asked while an exception from a backward pass is on its way
+    up, and no call succeeds then. So it first sets that aside, for `_Engine` to raise.
+    """
+    error = (ctypes.c_void_p * 3)()
+    fields = [ctypes.byref(error, at * ctypes.sizeof(ctypes.c_void_p)) for at in range(3)]
+    fetches = itertools.starmap(_fetch_error, itertools.repeat(tuple(fields)))
+    fetched = map(bytes, map({None: error}.get, fetches))
+    threads = itertools.starmap(threading.get_ident, itertools.repeat(()))
+    noted = map(_errors_set_aside.add, zip(fetched, threads, strict=False))
+    return map({None: answer}.get, noted).__next__
+
+
+def _raise_error_set_aside() -> None:
+    for error, thread in list(_errors_set_aside):
+        if thread == threading.get_ident() and error != _NO_ERROR:
+            _errors_set_aside.remove((error, thread))
+            _restore_error(*struct.unpack("3P", error))  # ctypes raises what it finds set.
+
+
+class _Guard(torch._C._acc.DeviceGuard):
+    __slots__ = ()  # Looking in a dict of attributes would lose a pending exception.
+    type_ = staticmethod(_answers(torch._C._autograd.DeviceType.PrivateUse1))
+
+
+class _Hooks(torch._C._acc.PrivateUse1Hooks):
+    __slots__ = ()
+    is_available = is_built = staticmethod(itertools.repeat(True).__next__)
+    has_primary_context = staticmethod((0).__le__)
+
+
+class _Engine:
+    """Runs backward passes in the calling thread: the engine has a queue for "tt:0" alone."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with torch.autograd.set_multithreading_enabled(False):
+                return self._engine.run_backward(*args, **kwargs)
+        except BaseException as raised:
+            error = raised
+        try:
+            _raise_error_set_aside()
+            raise error
+        finally:
+            del error  # Its traceback holds this frame, and the tensors of the whole pass.
+
+
+def register_device(module: ModuleType) -> None:
+    taken = torch._C._get_privateuse1_backend_name()
+    if taken != "privateuseone":
+        raise ImportError(f'PyTorch has room for one added device, and "{taken}" has taken it')
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(
+        NAME, module, _Hooks(), _Guard()
+    )
+    variable = torch.autograd.Variable
+    variable._execution_engine = _Engine(variable._execution_engine)
+
+
+def subclass_generator(members: dict[str, Any], applies: Callable[[Any], bool]) -> None:
+    """Makes `torch.Generator(device)` a CPU generator with these members, if `applies(device)`."""
+    base = torch._C.Generator
+    ours = type(base)("Generator", (base,), {"__module__": "teletensor.torch", **members})
+
+    class StandIn(type(base)):  # type: ignore[misc]
+        def __call__(cls, device: Any = "cpu") -> torch.Generator:
+            if cls is not stand_in:
+                return super().__call__(device)
+            if not applies(device):
+                return base(device)
+            generator = ours()
+            generator.location = torch.device(device)
+            return generator
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return type.__instancecheck__(base if cls is stand_in else cls, instance)
+
+    stand_in = StandIn("Generator", (base,), {"__module__": "torch", "__doc__": base.__doc__})
+    torch.Generator = stand_in
+
+
+# torch.compile
+
+Graph: TypeAlias = torch.fx.GraphModule
+Compiler: TypeAlias = Callable[[Graph, Sequence[Any]], Kernel]
+
+
+def with_autograd(
+    forward: Compiler, backward: Compiler, decomposed: Sequence[Operator]
+) -> Compiler:
+    """A backend that gets graphs of ATen ops. What is cheap to compute again is not saved."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    def boxed(compiler: Compiler) -> Compiler:
+        def compile_boxed(graph: Graph, examples: Sequence[Any]) -> Kernel:
+            function = compiler(graph, examples)
+
+            def run(arguments: list[Any]) -> Any:
+                given = arguments.copy()
+                arguments.clear()
+                return function(*given)
+
+            run._boxed_call = True  # type: ignore[attr-defined]
+            return run
+
+        return compile_boxed
+
+    backend: Compiler = aot_autograd(
+        fw_compiler=boxed(forward),
+        bw_compiler=boxed(backward),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions={op: decompositions[op] for op in decomposed},
+        keep_inference_input_mutations=True,
+    )
+    return backend
+
+
+def count_visible_outputs() -> int | None:
+    """How many results of the forward graph being compiled the caller sees; the rest are saved.
+
+    None if some are views of each other, which are rebuilt from their strides.
+    """
+    about = torch._guards.TracingContext.get().fw_metadata
+    is_plain = not (about.num_outputs_aliased or about.num_intermediate_bases)
+    return int(about.num_forward) if is_plain else None
+
+
+def register_backend(name: str, backend: Compiler, claims: Callable[[Graph], bool]) -> None:
+    """It also takes over from the default backend those graphs that it `claims`."""
+    import torch._dynamo
+    from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
+
+    module = getattr(torch, NAME)
+    names = ("current_device", "device_count", "is_available", "set_device", "synchronize")
+    members = {each: staticmethod(getattr(module, each)) for each in names}
+    interface = type("Interface", (DeviceInterface,), {"device": module.device, **members})
+    register_interface_for_device(NAME, interface)
+    torch._dynamo.register_backend(backend, name)
+    default = torch._TorchCompileInductorWrapper.__call__
+
+    def choose(self: object, graph: Graph, examples: Sequence[Any], **options: Any) -> Any:
+        return (
+            backend(graph, examples) if claims(graph) else default(self, graph, examples, **options)
+        )
+
+    torch._TorchCompileInductorWrapper.__call__ = choose
+
+
+def packed_order(fake: torch.Tensor) -> list[int] | None:
+    """Its dims from the outermost to the innermost, unless it has gaps or repeats."""
+    if not torch._prims_common.is_non_overlapping_and_dense_or_false(fake):
+        return None
+    return list(fake.dim_order())
