@@ -33,7 +33,7 @@ def _adopt_decompositions() -> None:
             continue
         if _private.name_of(op).partition(".")[0] in _LEFT_TO_PYTORCH:
             continue
-        if not any(each.is_written for each in _private.parameters(op)):
+        if not any(_private.returned_arguments(op)) and _private.returned_arguments(op):
             rules[op] = Rule(function, is_lowering=False)
 
 

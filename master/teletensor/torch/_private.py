@@ -145,6 +145,15 @@ def inside_kernel() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def with_autograd_inside_kernel() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.enable_grad())
+        for key in (_Key.AutogradFunctionality, _Key.ADInplaceOrView):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
+
+
 def put_mode_at_bottom(mode: torch.overrides.TorchFunctionMode, *, present: bool) -> None:
     """Adds or removes a mode under those of the `with` blocks that this thread is inside."""
     depth = torch._C._len_torch_function_stack()
@@ -312,6 +321,8 @@ def register_device(module: ModuleType) -> None:
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(
         NAME, module, _Hooks(), _Guard()
     )
+    # Transformer layers read this, to learn whether the device has their nested-tensor kernels.
+    torch.utils.backend_registration._privateuse1_backend_name = taken
     variable = torch.autograd.Variable
     variable._execution_engine = _Engine(variable._execution_engine)
 

@@ -162,8 +162,30 @@ def repeat(x: tt.Tensor, repeats: list[int]) -> tt.Tensor:
 # These take their arguments as teletensor's functions and methods do.
 for _name in """
     index_add index_add_ index_copy index_copy_ index_fill index_fill_ index_select masked_scatter
-    masked_scatter_ take tril triu
+    index_reduce masked_scatter_ nonzero_static scatter_reduce take tril triu
 """.split():  # noqa: SIM905
     lowers(f"{_name}.*")(getattr(tt.Tensor, _name))
 lowers("masked_select", reads=True)(tt.masked_select)
 lowers("nonzero", reads=True)(tt.nonzero)
+
+
+def _waiting_for_size(kernel: Kernel) -> Kernel:
+    def repeat_interleave(counts: torch.Tensor, *, output_size: int | None = None) -> torch.Tensor:
+        return kernel(counts, output_size=int(counts.sum()) if output_size is None else output_size)
+
+    return repeat_interleave
+
+
+@lowers("repeat_interleave.Tensor", around=_waiting_for_size)
+def repeat_interleave(counts: tt.Tensor, *, output_size: int) -> tt.Tensor:
+    return tt.repeat_interleave(counts, output_size=output_size)
+
+
+@lowers("tril_indices")
+def tril_indices(rows: int, columns: int, offset: int, *, result: Result) -> tt.Tensor:
+    return tt.tril_indices(rows, columns, offset, device=result.device)
+
+
+@lowers("triu_indices")
+def triu_indices(rows: int, columns: int, offset: int, *, result: Result) -> tt.Tensor:
+    return tt.triu_indices(rows, columns, offset, device=result.device)

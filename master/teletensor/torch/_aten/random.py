@@ -67,3 +67,40 @@ def dropout(
     kept = tt.rand(x.shape, generator=generator, dtype=dtypes.float32, device=x.device) >= p
     scaled = x * kept * (0.0 if p == 1 else 1 / (1 - p))
     return [permuted(each, inverse(order)) for each in (scaled, kept)]
+
+
+_GAMMA_TRIES = 10  # Each succeeds 19 times in 20, or more.
+_HALVINGS = 32
+
+
+@lowers("_standard_gamma")
+def gamma(shape: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
+    """By Marsaglia and Tsang's method. A shape below 1 borrows from the one above it."""
+    alpha = shape.to(dtypes.widen_half(shape.dtype))
+    d = tt.where(alpha < 1, alpha + 1, alpha) - 1 / 3
+    drawn = d
+    for _ in range(_GAMMA_TRIES):
+        z, u = tt.randn_like(d, generator=generator), tt.rand_like(d, generator=generator)
+        v = (1 + z * (9 * d).rsqrt()) ** 3
+        drawn = tt.where((v > 0) & (u.log() < z * z / 2 + d * (1 - v + v.log())), d * v, drawn)
+    lowered = drawn * (1 - tt.rand_like(d, generator=generator)) ** (1 / alpha)
+    return tt.where(alpha < 1, lowered, drawn).clamp_min(float(tt.finfo(shape.dtype).tiny))
+
+
+@lowers("_sample_dirichlet")
+def dirichlet(shape: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
+    drawn, limits = gamma(shape.double(), generator=generator), tt.finfo(shape.dtype)
+    return (drawn / drawn.sum(-1, True)).clamp(float(limits.tiny), 1 - float(limits.eps) / 2)
+
+
+@lowers("poisson")
+def poisson(rate: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
+    """Finds by bisection the first count whose cumulative probability passes a uniform draw."""
+    rate = rate.double()
+    draw, spread = tt.rand_like(rate, generator=generator), 10 * rate.sqrt() + 20
+    low, high = (rate - spread).floor().clamp_min(0), (rate + spread).ceil()
+    for _ in range(_HALVINGS):
+        middle = ((low + high) / 2).floor()
+        passes = tt.special.gammaincc(middle + 1, rate) > draw
+        low, high = tt.where(passes, low, middle + 1), tt.where(passes, middle, high)
+    return high

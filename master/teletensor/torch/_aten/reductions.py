@@ -154,7 +154,32 @@ def equal(a: tt.Tensor, b: tt.Tensor) -> bool:
 
 # These take their arguments as teletensor's functions do.
 for _name in """
-    argmax argmin count_nonzero.* histc kthvalue logsumexp max.dim median.* min.dim mode topk
+    argmax argmin count_nonzero.* cummax cummin histc isin.* kthvalue logcumsumexp logsumexp
+    max.dim median.* min.dim mode nanmedian.* topk
 """.split():  # noqa: SIM905
     lowers(_name)(getattr(tt, _name.partition(".")[0]))
 lowers("bincount", reads=True)(tt.bincount)
+
+
+@lowers("_unique", "_unique2", reads=True)
+def unique(x: tt.Tensor, *, return_counts: bool | None = None) -> list[tt.Tensor]:
+    return list(tt.unique(x, True, True, True))[: 2 if return_counts is None else 3]
+
+
+@lowers("unique_dim", reads=True)
+def unique_dim(x: tt.Tensor, dim: int) -> list[tt.Tensor]:
+    return list(tt.unique(x, True, True, True, dim))
+
+
+@lowers("unique_consecutive", "unique_dim_consecutive", reads=True)
+def unique_consecutive(x: tt.Tensor, *, dim: int | None) -> list[tt.Tensor]:
+    return list(tt.unique_consecutive(x, True, True, dim))
+
+
+lowers("histogram.*", reads=True)(tt.histogram)
+
+
+@lowers("_assert_async.*")
+def assert_later(holds: tt.Tensor) -> None:
+    """As on CUDA nothing waits. An index out of range fails at the next `synchronize()`."""
+    holds.new_zeros(1).index_select(0, tt.logical_not(holds).long().reshape(1))
