@@ -67,6 +67,8 @@ def _is_unpredictable(entry, sample):
         return options.get("training", True) and sample.args[9] > 0
     if name.startswith("fractional"):
         return "_random_samples" not in options
+    if name.endswith("_lowrank"):  # Unless it is asked for the whole rank, it samples.
+        return options.get("q", 0) < min(sample.input.shape[-1], sample.input.shape[-2])
     if name == "rrelu":
         return options.get("training", False)
     return name.startswith(_UNPREDICTABLE) or options.get("dropout_p", 0) > 0
@@ -162,7 +164,7 @@ def judge(entry, *, with_gradients, dtype=torch.float32, most=None, seed=0):
 def _judge_sample(entry, sample, with_gradients):
     try:
         wanted = _home(_run(entry, sample, "cpu", with_gradients))
-    except (RuntimeError, TypeError, IndexError, ValueError):
+    except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
         return Verdict("skipped")
     try:
         got = _home(_run(entry, sample, "tt", with_gradients))

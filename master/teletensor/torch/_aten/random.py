@@ -104,3 +104,12 @@ def poisson(rate: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
         passes = tt.special.gammaincc(middle + 1, rate) > draw
         low, high = tt.where(passes, low, middle + 1), tt.where(passes, middle, high)
     return high
+
+
+@lowers("rrelu_with_noise")
+def rrelu(
+    x: tt.Tensor, slopes: tt.Tensor, low: float, high: float, training: bool, *, generator: tt.Generator
+) -> tt.Tensor:
+    if not training:
+        return tt.where(x > 0, x, x * ((low + high) / 2))
+    return x * slopes.uniform_(low, high, generator=generator).masked_fill_(x > 0, 1)

@@ -41,9 +41,10 @@ def _receive(x: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """Fills a tensor that is on another kind of device."""
     if target.is_meta:
         return target
-    is_plain = target.is_cpu and not (target.is_conj() or target.is_neg() or 0 in target.stride())
+    repeats = any(n > 1 and not step for n, step in zip(target.shape, target.stride(), strict=True))
+    is_plain = target.is_cpu and not (target.is_conj() or target.is_neg() or repeats)
     if not is_plain or (target.shape, target.dtype) != (x.shape, x.dtype):
-        return target.copy_(_receive(x, torch.empty_like(x, device="cpu")))
+        return target.copy_(_receive(x, torch.empty(x.shape, dtype=x.dtype, device="cpu")))
     order = _layouts.memory_order(target.shape, target.stride())
     source = _tensors.backing(_tensors.unwrap(x)).permute(order)
     transfers.download([(source, _as_array(target).transpose(order))])

@@ -1,0 +1,118 @@
+"""`torch.compile` with our backend."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn
+
+from tests.torch_device.support import assert_same, moved, with_gradients
+
+pytestmark = [
+    pytest.mark.torch,
+    pytest.mark.usefixtures("cluster"),
+    pytest.mark.filterwarnings("error:a compiled graph runs op by op"),
+]
+
+
+@pytest.fixture(autouse=True)
+def forget_compiled_code(cluster):
+    yield
+    torch.compiler.reset()
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="teletensor", fullgraph=True, **options)
+
+
+def test_each_pass_is_one_short_message(cluster):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2), torch.randn(2, 3, 8)
+    assert_same(with_gradients, model, x, there=lambda m, x: with_gradients(compiled(m), x))
+    model, x = moved((model, x), "tt")
+    model, grad = compiled(model), torch.ones_like(x)
+    for _ in range(2):
+        torch.tt.synchronize()
+        before = cluster.stats()
+        torch.autograd.grad(model(x), list(model.parameters()), grad)
+        assert cluster.stats().round_trips == before.round_trips
+    torch.tt.synchronize()
+    assert cluster.stats().bytes_sent - before.bytes_sent < 1500
+
+
+def test_shapes_and_numbers_may_change():
+    def function(x, scale):
+        return (x.flatten() * scale + torch.arange(x.numel(), device=x.device)).softmax(0)
+
+    fast = compiled(function)
+    for rows, scale in [(2, 0.5), (3, 0.25), (5, 2.0), (3, 1.5), (1, 0.5)]:
+        x = torch.randn(rows, 4, requires_grad=True)
+        assert_same(
+            lambda x, scale=scale: torch.autograd.grad(function(x, scale)[0], x),
+            x,
+            there=lambda x, scale=scale: torch.autograd.grad(fast(x, scale)[0], x),
+        )
+
+
+def test_convolutions_give_the_strides_that_eager_code_does():
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Flatten(1, 2), nn.Unflatten(1, (2, 6)), nn.Conv2d(2, 3, 2)),
+    )
+
+    def run(model, x):
+        return with_gradients(model, x), x.grad, list(model.buffers())
+
+    x = torch.randn(3, 2, 8, 8, requires_grad=True)
+    assert_same(run, model, x, there=lambda m, x: run(compiled(m), x), check_stride=True)
+
+
+def test_writes_views_and_results_that_outlive_the_next_call():
+    def step(cache, place, row):
+        cache.index_copy_(0, place, row)
+        return cache[1:], cache.sum(0)
+
+    def run(step, cache):
+        rows = torch.arange(6.0, device=cache.device).view(3, 1, 2)
+        places = torch.arange(3, device=cache.device).view(3, 1)
+        results = [step(cache, *each) for each in zip(places, rows, strict=True)]
+        results[0][0].add_(1)
+        return cache, results
+
+    assert_same(lambda x: run(step, x), torch.zeros(3, 2), there=lambda x: run(compiled(step), x))
+
+
+def test_random_numbers_are_new_each_time_and_follow_the_seed():
+    drop = compiled(lambda x: nn.functional.dropout(x) + torch.rand_like(x).floor())
+    x = torch.ones(64, device="tt", requires_grad=True)
+    torch.manual_seed(1)
+    first, second = drop(x), drop(x)
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+    torch.manual_seed(1)
+    assert torch.equal(drop(x), first)
+
+
+def test_autocast():
+    def run(model, x):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return with_gradients(model, x)
+
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(3, 4)
+    assert_same(run, model, x, there=lambda m, x: run(compiled(m), x), tolerance=0.02)
+
+
+def test_the_default_backend_and_graph_breaks():
+    def function(x):
+        y = x.sin() + torch.tensor([1.0, 2.0], device=x.device)
+        return y[y > 0] * 2 if y.sum() > 0 else y
+
+    assert_same(function, torch.rand(3, 2), there=torch.compile(function, mode="reduce-overhead"))
+
+
+def test_a_graph_that_uses_the_cpu_too_is_right_and_says_so():
+    fast = compiled(lambda x, y: (x + y.to(x.device)).cpu() * 2)
+    with pytest.warns(UserWarning, match="runs op by op, since it works on tensors on cpu"):
+        for number in (1.0, 2.0):
+            y = torch.full((2,), number)
+            assert fast(torch.ones(2, device="tt"), y).tolist() == [2 + 2 * number] * 2
