@@ -46,7 +46,7 @@ MOST_ERROR = 2, 0.01
 @contextlib.contextmanager
 def cluster_for(side):
     import teletensor as tt
-    import teletensor.torch  # noqa: F401
+    import teletensor.torch
 
     if not side.startswith("far"):
         with tt.local(1):
@@ -118,9 +118,8 @@ def errors(record, exact):
 
 def report(side, records, baselines):
     """Returns whether all results were right."""
-    print(
-        f"\n{side}\n| Model | ms | Speed | Peak memory | Error beside float32 (CUDA's) |\n{'|---' * 5}|"
-    )
+    print(f"\n{side}")
+    print(f"| Model | ms | Speed | Peak memory | Error beside float32 (CUDA's) |\n{'|---' * 5}|")
     speeds, is_right = [], True
     for name, record in records.items():
         base = baselines[name]

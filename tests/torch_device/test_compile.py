@@ -1,5 +1,7 @@
 """`torch.compile` with our backend."""
 
+import functools
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -11,7 +13,6 @@ from tests.torch_device.support import assert_same, moved, with_gradients
 pytestmark = [
     pytest.mark.torch,
     pytest.mark.usefixtures("cluster"),
-    pytest.mark.filterwarnings("error:a compiled graph runs op by op"),
 ]
 
 
@@ -104,15 +105,34 @@ def test_autocast():
 
 def test_the_default_backend_and_graph_breaks():
     def function(x):
-        y = x.sin() + torch.tensor([1.0, 2.0], device=x.device)
+        y = x.sin() + torch.arange(2, device=x.device)
         return y[y > 0] * 2 if y.sum() > 0 else y
 
     assert_same(function, torch.rand(3, 2), there=torch.compile(function, mode="reduce-overhead"))
 
 
-def test_a_graph_that_uses_the_cpu_too_is_right_and_says_so():
-    fast = compiled(lambda x, y: (x + y.to(x.device)).cpu() * 2)
-    with pytest.warns(UserWarning, match="runs op by op, since it works on tensors on cpu"):
-        for number in (1.0, 2.0):
-            y = torch.full((2,), number)
-            assert fast(torch.ones(2, device="tt"), y).tolist() == [2 + 2 * number] * 2
+def test_a_graph_may_use_the_cpu_too():
+    def function(x, y, count):
+        count.add_(1)
+        moved = x * count + y.exp().to(x.device)
+        return (moved.cpu() * y).to(x.device).sin() + moved[(y > 0).long()]
+
+    fast, counts = compiled(function), [torch.tensor(0.0), torch.tensor(0.0)]
+    for _ in range(2):
+        x, y = torch.randn(2, 3)
+        got = fast(x.to("tt"), y, counts[0])
+        torch.testing.assert_close(got.cpu(), function(x, y, counts[1]))
+    assert counts == [2, 2]
+
+
+def test_a_compiled_optimizer():
+    def train(model, x, wrap=lambda step: step):
+        step = wrap(torch.optim.AdamW(model.parameters(), lr=0.1).step)
+        for _ in range(3):
+            model.zero_grad()
+            model(x).square().sum().backward()
+            step()
+        return list(model.parameters())
+
+    there = functools.partial(train, wrap=torch.compile(backend="teletensor"))
+    assert_same(train, nn.Linear(3, 2), torch.randn(4, 3), there=there)

@@ -76,7 +76,9 @@ def test_fine_tuning_follows_the_cpus_losses(backend, cluster):
 
 def test_sentence_embeddings(backend):
     if backend == "cupy":
-        config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+        config = transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, intermediate_size=1536
+        )
         ids = torch.randint(30_000, (2, 12))
         mask = torch.arange(12) < torch.tensor([[12], [7]])
         model = transformers.BertModel(config).eval()
@@ -96,7 +98,9 @@ def test_resnet18(backend):
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=backend == "numpy", cache_dir=CACHE)
     with torch.no_grad():
-        assert_same(lambda model, x: model(x), model.eval(), torch.randn(2, 3, 96, 96), tolerance=1e-3)
+        assert_same(
+            lambda model, x: model(x), model.eval(), torch.randn(2, 3, 96, 96), tolerance=1e-3
+        )
 
 
 _SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 99}

@@ -36,7 +36,10 @@ OPTIMIZERS = [
     *((name, {"foreach": True}) for name in ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD")),
     *((name, {"foreach": True}) for name in ("NAdam", "RAdam", "RMSprop", "Rprop")),
     ("LBFGS", {"max_iter": 2}),
-    *(("AdamW", {form: on}) for form, on in [("foreach", True), ("foreach", False), ("fused", True)]),
+    *(
+        ("AdamW", {form: on})
+        for form, on in [("foreach", True), ("foreach", False), ("fused", True)]
+    ),
     ("Adam", {"fused": True, "amsgrad": True, "maximize": True, "weight_decay": 0.1}),
     ("Adam", {"foreach": True, "amsgrad": True, "weight_decay": 0.1}),
     ("SGD", {"fused": True, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
@@ -50,7 +53,8 @@ def test_optimizers(name, options):
     def train(model, x):
         return _train(model, x, getattr(torch.optim, name)(model.parameters(), lr=0.01, **options))
 
-    assert_same(train, _network(), torch.randn(5, 4))
+    dtype = torch.float64 if name == "LBFGS" else torch.float32  # It magnifies rounding.
+    assert_same(train, _network().to(dtype), torch.randn(5, 4, dtype=dtype))
 
 
 @pytest.mark.parametrize("form", ["foreach", "fused"])
@@ -122,10 +126,13 @@ def test_packed_sequences():
 def test_hooks_and_second_derivatives():
     def run(model, x):
         seen = []
-        model[0].register_full_backward_hook(lambda module, given, grads: seen.append(grads[0]))
+        hook = model[0].register_full_backward_hook(
+            lambda module, given, grads: seen.append(grads[0])
+        )
         model[0].weight.register_hook(lambda grad: grad * 2)
         (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
         slope.square().sum().backward()
+        hook.remove()
         return seen, model[0].weight.grad
 
     assert_same(run, _network(), torch.randn(5, 4, requires_grad=True))
@@ -157,8 +164,18 @@ def test_autocast_chooses_cudas_dtypes():
     model, x = moved((_network(), torch.randn(5, 4)), "tt")
     with torch.autocast("tt", torch.bfloat16):
         y = model(x)
-        results = [y, y.relu(), model[:2](x), y.softmax(1), y.sum(), functional.mse_loss(y, y), x.double() @ x.T.double()]
-    assert [each.dtype for each in results] == [torch.bfloat16] * 2 + [torch.float32] * 4 + [torch.float64]
+        results = [
+            y,
+            y.relu(),
+            model[:2](x),
+            y.softmax(1),
+            y.sum(),
+            functional.mse_loss(y, y),
+            x.double() @ x.T.double(),
+        ]
+    assert [each.dtype for each in results] == [torch.bfloat16] * 2 + [torch.float32] * 4 + [
+        torch.float64
+    ]
     y.sum().backward()
     assert model[0].weight.grad.dtype == torch.float32
     torch.testing.assert_close(y.float().cpu(), model(x).cpu(), atol=0.05, rtol=0.05)

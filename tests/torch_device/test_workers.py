@@ -27,11 +27,22 @@ def test_a_model_split_over_two_workers_trains(two_workers):
     torch.tt.synchronize()
 
 
+def test_a_compiled_graph_may_span_workers():
+    @torch.compile(backend="teletensor", fullgraph=True)
+    def function(x):
+        return (x.sin().to("tt:1") * 2).sum()
+
+    x = torch.randn(3, device="tt:0", requires_grad=True)
+    function(x).backward()
+    torch.testing.assert_close(x.grad.cpu(), 2 * x.detach().cpu().cos())
+    torch.compiler.reset()
+
+
 def test_copies_between_workers():
     x = torch.arange(6.0, device="tt:1").view(2, 3).t()
     assert (x.to("tt:0").stride(), x.to("tt:0").tolist()) == (x.stride(), x.tolist())
     assert torch.zeros(3, 2, dtype=torch.int32, device="tt:0").copy_(x).tolist() == x.tolist()
-    with pytest.raises(RuntimeError, match="same device.*tt:1 and tt:0"):
+    with pytest.raises(RuntimeError, match=r"same device.*tt:1 and tt:0"):
         x + x.to("tt:0")
 
 
@@ -46,7 +57,7 @@ def test_the_current_device():
         assert torch.nn.Linear(1, 1).to("tt").weight.device.index == 1
     assert where() == {0}
     for bad in (lambda: torch.tt.set_device(2), lambda: torch.ones(1, device="tt:2")):
-        with pytest.raises(RuntimeError, match='no "tt:2".*2 worker'):
+        with pytest.raises(RuntimeError, match=r'no "tt:2".*2 worker'):
             bad()
 
 
@@ -80,7 +91,11 @@ def test_published_weights_are_shared_and_read_only(two_workers):
     assert two_workers.devices[0].memory().allocated <= before[1]
     torch.testing.assert_close(model(x.to("tt")).cpu(), wanted, atol=1e-4, rtol=1e-4)
     bias = model.bias.detach()
-    for write in (lambda x: x.add_(2), lambda x: x.copy_(torch.ones(256)), lambda x: x.resize_(300)):
+    for write in (
+        lambda x: x.add_(2),
+        lambda x: x.copy_(torch.ones(256)),
+        lambda x: x.resize_(300),
+    ):
         write(bias.clone())
         with pytest.raises(ValueError, match=r"clone\(\)"):
             write(bias)

@@ -1,4 +1,4 @@
-"""`torch.autocast("tt")`: each op runs in the dtype that it would under `torch.autocast("cuda")`."""
+"""`torch.autocast("tt")`: each op runs in the dtype that it would on CUDA."""
 
 from __future__ import annotations
 

@@ -7,7 +7,6 @@ same results. Sizes that PyTorch leaves open are filled in by each call, which m
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from teletensor._core.device import Device
 from teletensor.torch import _errors, _graphs, _private, _programs, _tensors
 from teletensor.torch._private import NAME, Graph, Kernel
 from teletensor.torch._programs import Args, Body, Kwargs
+from teletensor.torch._stretches import in_stretches
 
 aten = torch.ops.aten
 
@@ -33,9 +33,7 @@ def _settings() -> object:
     return torch.get_default_dtype(), cuda.matmul.fp32_precision, cudnn.conv.fp32_precision
 
 
-def _as_program(graph: Graph) -> Kernel:
-    graph.recompile()
-
+def _as_program(graph: Graph, device: torch.device) -> Kernel:
     def body(args: Args, kwargs: Kwargs) -> Any:
         results = graph.forward(*tree_map_only(tt.Tensor, _tensors.wrap, args))
         return tree_map_only(torch.Tensor, _tensors.unwrap, results)
@@ -47,9 +45,9 @@ def _as_program(graph: Graph) -> Kernel:
     if _graphs.needs_exact_strides(graph):  # `as_strided` counts from the start of a storage.
         program = _for_each_offset(program)
     inputs = graph.graph.find_nodes(op="placeholder")
-    if any(x.device.type == NAME for node in inputs for x in _graphs.tensors_of(node)):
+    if any(x.device == device for node in inputs for x in _graphs.tensors_of(node)):
         return program
-    return functools.partial(program, device=next(iter(_ours(graph))))
+    return functools.partial(program, device=device)
 
 
 def _for_each_offset(program: Kernel) -> Kernel:
@@ -60,13 +58,10 @@ def _for_each_offset(program: Kernel) -> Kernel:
     return run
 
 
-def _ours(graph: Graph) -> set[torch.device]:
-    return {device for device in _graphs.devices_of(graph) if device.type == NAME}
-
-
-def _convolves(graph: Graph) -> bool:
-    targets = (aten.convolution.default, aten.convolution_backward.default)
-    return any(node.target in targets for node in graph.graph.nodes)
+def _is_ours(graph: Graph) -> bool:
+    return any(
+        x.device.type == NAME for node in graph.graph.nodes for x in _graphs.tensors_of(node)
+    )
 
 
 class _Compilation:
@@ -76,37 +71,19 @@ class _Compilation:
         self._has_free_strides = False
 
     def forward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
-        if not self._is_one_program(graph):
-            return graph.forward
         visible = _private.count_visible_outputs()
         _graphs.write_in_place(graph)
-        if _convolves(graph) and visible is not None and not _graphs.needs_exact_strides(graph):
+        if _graphs.convolves(graph) and visible and not _graphs.needs_exact_strides(graph):
             self._has_free_strides = True
-            self._free_strides(graph, visible)
-        return _as_program(graph)
+            _graphs.put_channels_last(graph, visible)
+        return in_stretches(graph, _as_program)
 
     def backward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
-        is_one_program = self._is_one_program(graph)
         if self._has_free_strides and _graphs.needs_exact_strides(graph):
             _graphs.restore_inputs(graph)
         elif self._has_free_strides:
-            self._free_strides(graph, None)
-        graph.recompile()
-        return _as_program(graph) if is_one_program else graph.forward
-
-    @staticmethod
-    def _free_strides(graph: Graph, visible: int | None) -> None:
-        _graphs.restore_outputs(graph, visible)
-        _graphs.put_channels_last(graph)
-        _graphs.allow_any_strides(graph)
-
-    @staticmethod
-    def _is_one_program(graph: Graph) -> bool:
-        if not _ours(graph):
-            return False
-        if reason := _graphs.obstacle(graph):
-            warnings.warn(f"a compiled graph runs op by op, since {reason}", stacklevel=1)
-        return reason is None
+            _graphs.put_channels_last(graph, None)
+        return in_stretches(graph, _as_program)
 
 
 def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
@@ -116,4 +93,4 @@ def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
 
 
 def register() -> None:
-    _private.register_backend("teletensor", backend, lambda graph: bool(_ours(graph)))
+    _private.register_backend("teletensor", backend, _is_ours)

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from teletensor.torch import _private
-from teletensor.torch._private import NAME, Graph
+from teletensor.torch._private import Graph
 
 aten = torch.ops.aten
 
@@ -20,6 +20,7 @@ _IN_PLACE = {
     aten.scatter.src: aten.scatter_.src,
     aten.scatter_add.default: aten.scatter_add_.default,
 }
+_CONVOLVED = {aten.convolution.default: (0,), aten.convolution_backward.default: (0, 1)}
 _NEED_EXACT_STRIDES = {
     aten.as_strided.default,
     aten.as_strided_copy.default,
@@ -35,48 +36,23 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [each for each in tree_leaves(value) if isinstance(each, torch.Tensor)]
 
 
-def devices_of(graph: Graph) -> set[torch.device]:
-    return {tensor.device for node in graph.graph.nodes for tensor in tensors_of(node)}
+def convolves(graph: Graph) -> bool:
+    return any(node.target in _CONVOLVED for node in graph.graph.nodes)
 
 
 def needs_exact_strides(graph: Graph) -> bool:
     return any(node.target in _NEED_EXACT_STRIDES for node in graph.graph.nodes)
 
 
-def obstacle(graph: Graph) -> str | None:
-    """Why it cannot be one program, if so.
-
-    A CPU tensor of rank 0 is sent as a number, and one that follows from constants is sent once.
-    """
-    if sum(device.type == NAME for device in devices_of(graph)) > 1:
-        return "it spans several workers"
-    varying: set[Node] = set()
-    for node in graph.graph.nodes:
-        tags = getattr(node.target, "tags", ())
-        is_source = node.op == "placeholder" or torch.Tag.nondeterministic_seeded in tags
-        if tensors_of(node) and (is_source or not varying.isdisjoint(node.all_input_nodes)):
-            varying.add(node)
-        leaves = node.target is aten.copy_.default or any(
-            user.op == "output" for user in node.users
-        )
-        is_number = node.op == "placeholder" or not is_source
-        for tensor in tensors_of(node):
-            if tensor.device.type == NAME:
-                continue
-            if leaves or (node in varying and (tensor.dim() or not tensor.is_cpu or not is_number)):
-                return f"it works on tensors on {tensor.device} too"
-    return None
-
-
 def write_in_place(graph: Graph) -> None:
-    """An update of a few rows of an input, such as a cache, arrives as a copy of the whole of it."""
+    """An update of a few rows of an input, such as a cache, arrives as a copy of all of it."""
     for copy in graph.graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, update = copy.args[:2]
-        if update.target in _IN_PLACE and update.args[0] is target and len(target.users) == 2:
-            if not _is_returned(update):
-                update.target = _IN_PLACE[update.target]
-                copy.replace_all_uses_with(update)
-                graph.graph.erase_node(copy)
+        is_of_target = update.target in _IN_PLACE and update.args[0] is target
+        if is_of_target and len(target.users) == 2 and not _is_returned(update):
+            update.target = _IN_PLACE[update.target]
+            copy.replace_all_uses_with(update)
+            graph.graph.erase_node(copy)
 
 
 def _is_returned(node: Node) -> bool:
@@ -87,23 +63,20 @@ def _is_returned(node: Node) -> bool:
     )
 
 
-def put_channels_last(graph: Graph) -> None:
-    """Tensor cores want that, and the ops that follow a convolution keep the order of its result."""
+def put_channels_last(graph: Graph, visible: int | None) -> None:
+    """Tensor cores want that, and the ops that follow a convolution keep its result's order.
+
+    The first `visible` results, or all, keep the order that they were traced with.
+    """
+    _restore_outputs(graph, visible)
     for node in list(graph.graph.nodes):
-        places = {aten.convolution.default: (0,), aten.convolution_backward.default: (0, 1)}
-        for place in places.get(node.target, ()):
-            operand = node.args[place]
-            rank = tensors_of(operand)[0].dim()
-            if rank in (4, 5):
-                with graph.graph.inserting_before(node):
-                    order = [0, *range(2, rank), 1]
-                    node.update_arg(place, graph.graph.call_function(_ordered, (operand, order)))
-
-
-def allow_any_strides(graph: Graph) -> None:
-    for node in graph.graph.nodes:
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
+        for place in _CONVOLVED.get(node.target, ()):
+            operand = node.args[place]
+            if (rank := tensors_of(operand)[0].dim()) in (4, 5):
+                with graph.graph.inserting_before(node):
+                    node.update_arg(place, _in_order(operand, [0, *range(2, rank), 1]))
 
 
 def restore_inputs(graph: Graph) -> None:
@@ -112,18 +85,17 @@ def restore_inputs(graph: Graph) -> None:
     for node in inputs:
         if (order := _traced_order(node)) is not None:
             with graph.graph.inserting_after(inputs[-1]):
-                restored = graph.graph.call_function(_ordered, (node, order))
+                restored = _in_order(node, order)
             node.replace_all_uses_with(restored, lambda user, new=restored: user is not new)
 
 
-def restore_outputs(graph: Graph, count: int | None) -> None:
-    """Gives the first `count` the order in memory that they were traced with."""
+def _restore_outputs(graph: Graph, count: int | None) -> None:
     output = graph.graph.output_node()
     results: list[Any] = list(output.args[0])
     with graph.graph.inserting_before(output):
         for at, node in enumerate(results[:count]):
             if node is not None and (order := _traced_order(node)) is not None:
-                results[at] = graph.graph.call_function(_ordered, (node, order))
+                results[at] = _in_order(node, order)
     output.args = (tuple(results),)
 
 
@@ -133,6 +105,12 @@ def _traced_order(node: Any) -> list[int] | None:
     if not isinstance(value, torch.Tensor) or value.dim() < 2:
         return None
     return _private.packed_order(value)
+
+
+def _in_order(node: Node, order: list[int]) -> Node:
+    new = node.graph.call_function(_ordered, (node, order))
+    new.meta["val"] = node.meta["val"]
+    return new
 
 
 def _ordered(x: torch.Tensor, order: list[int]) -> torch.Tensor:

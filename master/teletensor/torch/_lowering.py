@@ -138,7 +138,8 @@ def prepare(op: Operator, rule: Rule, args: Args, kwargs: Kwargs, device: Device
     """For an op that has this rule of its own."""
     _refuse_writes_to_cpu(op, args, kwargs)
     returned = _private.returned_arguments(op)
-    expected = None if rule.reads or not returned else _expected(op, args, kwargs, device)
+    is_checked = returned and not (rule.reads or rule.unchecked)
+    expected = _expected(op, args, kwargs, device) if is_checked else None
 
     def body(args: Args, kwargs: Kwargs) -> Any:
         value = _compute(op, rule, args, kwargs, expected)

@@ -20,6 +20,7 @@ import torch
 import torch._decomp
 import torch.utils.backend_registration
 
+from teletensor.torch import _shield
 from teletensor_protocol.layout import Shape
 
 NAME = "tt"
@@ -111,7 +112,16 @@ def has_kernel(op: Operator, key: str) -> bool:
 
 
 def register(op: Operator, kernel: Kernel, key: str = KEY) -> None:
+    _hide_from_compiler(kernel)
     (_aten if op.namespace == "aten" else _ours).impl(op, kernel, key)
+
+
+def _hide_from_compiler(function: Kernel) -> None:
+    """Between two graphs, `torch.compile` would try to trace the kernels that eager code calls."""
+    frames = torch._C._dynamo.eval_frame
+    if code := getattr(function, "__code__", None):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
 
 
 def define(*schemas: str) -> list[Operator]:
@@ -248,42 +258,10 @@ def intercept_storages(
 
 # The device guard, and the autograd engine
 
-_fetch_error = ctypes.pythonapi["PyErr_Fetch"]  # With no argtypes, whose checks would be calls.
-_fetch_error.restype = None
-_restore_error = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(
-    ("PyErr_Restore", ctypes.pythonapi)
-)
-_NO_ERROR = bytes(struct.calcsize("3P"))
-_errors_set_aside: set[tuple[bytes, int]] = set()  # Three pointers of CPython's, and a thread.
-
-
-def _answers(answer: object) -> Callable[[], object]:
-    """A function that gives `answer`, and that cannot raise.
-
-    PyTorch asks the guard for its type from destructors, where an exception aborts the process.
-    That rules out a function written in Python, inside which Ctrl-C may be raised, so this one is
-    a chain of C iterators. It is also asked while an exception from a backward pass is on its way
-    up, and no call succeeds then. So it first sets that aside, for `_Engine` to raise.
-    """
-    error = (ctypes.c_void_p * 3)()
-    fields = [ctypes.byref(error, at * ctypes.sizeof(ctypes.c_void_p)) for at in range(3)]
-    fetches = itertools.starmap(_fetch_error, itertools.repeat(tuple(fields)))
-    fetched = map(bytes, map({None: error}.get, fetches))
-    threads = itertools.starmap(threading.get_ident, itertools.repeat(()))
-    noted = map(_errors_set_aside.add, zip(fetched, threads, strict=False))
-    return map({None: answer}.get, noted).__next__
-
-
-def _raise_error_set_aside() -> None:
-    for error, thread in list(_errors_set_aside):
-        if thread == threading.get_ident() and error != _NO_ERROR:
-            _errors_set_aside.remove((error, thread))
-            _restore_error(*struct.unpack("3P", error))  # ctypes raises what it finds set.
-
 
 class _Guard(torch._C._acc.DeviceGuard):
     __slots__ = ()  # Looking in a dict of attributes would lose a pending exception.
-    type_ = staticmethod(_answers(torch._C._autograd.DeviceType.PrivateUse1))
+    type_ = _shield.method_giving(torch._C._autograd.DeviceType.PrivateUse1)
 
 
 class _Hooks(torch._C._acc.PrivateUse1Hooks):
@@ -308,7 +286,7 @@ class _Engine:
         except BaseException as raised:
             error = raised
         try:
-            _raise_error_set_aside()
+            _shield.raise_error_set_aside()
             raise error
         finally:
             del error  # Its traceback holds this frame, and the tensors of the whole pass.
@@ -318,6 +296,7 @@ def register_device(module: ModuleType) -> None:
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
         raise ImportError(f'PyTorch has room for one added device, and "{taken}" has taken it')
+    _shield.shield_signal_handlers()
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(
         NAME, module, _Hooks(), _Guard()
     )
@@ -407,6 +386,8 @@ def register_backend(name: str, backend: Compiler, claims: Callable[[Graph], boo
     interface = type("Interface", (DeviceInterface,), {"device": module.device, **members})
     register_interface_for_device(NAME, interface)
     torch._dynamo.register_backend(backend, name)
+    for package in ("teletensor", "teletensor_protocol"):
+        torch._dynamo.trace_rules.add(package)
     default = torch._TorchCompileInductorWrapper.__call__
 
     def choose(self: object, graph: Graph, examples: Sequence[Any], **options: Any) -> Any:

@@ -38,6 +38,8 @@ class Rule:
     numbers: tuple[str, ...] = ()
     # The sizes of its results depend on the data, or it reads values.
     reads: bool = False
+    # PyTorch's meta kernel is missing a case, so its results are taken as they come.
+    unchecked: bool = False
     # It chooses its results' strides, of which PyTorch's meta kernel knows too little.
     lays_out: bool = False
     # Makes a kernel that sees to some calls by itself, from the one that runs this rule.
@@ -83,21 +85,23 @@ def lowers(
     *names: str | Operator,
     numbers: tuple[str, ...] = (),
     reads: bool = False,
+    unchecked: bool = False,
     lays_out: bool = False,
     around: Callable[[Kernel], Kernel] | None = None,
     settings: Callable[[], object] = torch.get_default_dtype,
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
-        rule = Rule(function, True, numbers, reads, lays_out, around, settings)
+        rule = Rule(function, True, numbers, reads, unchecked, lays_out, around, settings)
         rules.update(dict.fromkeys(_operators(names), rule))
         return function
 
     return register
 
 
-def decomposes(*names: str, reads: bool = False) -> Callable[[F], F]:
+def decomposes(*names: str, reads: bool = False, unchecked: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
-        rules.update(dict.fromkeys(_operators(names), Rule(function, False, reads=reads)))
+        rule = Rule(function, False, reads=reads, unchecked=unchecked)
+        rules.update(dict.fromkeys(_operators(names), rule))
         return function
 
     return register

@@ -22,7 +22,7 @@ lowers("_linalg_eigvals")(linalg.eigvals)
 
 
 def _factors(a: tt.Tensor) -> list[tt.Tensor]:
-    """What the backward passes expect: PyTorch factorises the transpose where that spares a copy."""
+    """As backward passes expect: PyTorch factorises the transpose where that spares a copy."""
     return list(linalg.lu_factor_ex(a.mT if a.is_contiguous() and not a.is_complex() else a))
 
 

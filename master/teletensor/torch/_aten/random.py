@@ -108,7 +108,13 @@ def poisson(rate: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
 
 @lowers("rrelu_with_noise")
 def rrelu(
-    x: tt.Tensor, slopes: tt.Tensor, low: float, high: float, training: bool, *, generator: tt.Generator
+    x: tt.Tensor,
+    slopes: tt.Tensor,
+    low: float,
+    high: float,
+    training: bool,
+    *,
+    generator: tt.Generator,
 ) -> tt.Tensor:
     if not training:
         return tt.where(x > 0, x, x * ((low + high) / 2))

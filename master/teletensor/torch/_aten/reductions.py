@@ -21,7 +21,7 @@ Pair: TypeAlias = tuple[tt.Tensor, tt.Tensor]
 def _in_memory_order(
     reduce: Callable[[tt.Tensor, Shape], list[tt.Tensor]], x: tt.Tensor, dim: Dims, shape: Shape
 ) -> list[tt.Tensor]:
-    """`reduce` keeps its dims. It sees `x` as the step that made it did, so the two can be fused."""
+    """`reduce` keeps its dims. It sees `x` as the step that made it did, so the two can fuse."""
     order = _layouts.memory_order(x.shape, x.stride())
     dims = tuple(order.index(each) for each in as_dims(dim, x.ndim))
     results = reduce(_layouts.permuted(x, order), dims)

@@ -16,7 +16,7 @@ def _wide(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return x if bias is None else x + bias
 
 
-@decomposes("_thnn_fused_lstm_cell")
+@decomposes("_thnn_fused_lstm_cell", unchecked=True)
 def lstm_cell(
     from_input: Tensor, from_state: Tensor, cell: Tensor, bias: Tensor | None, more: Tensor | None
 ) -> list[Tensor]:
@@ -29,7 +29,7 @@ def lstm_cell(
     return [each.to(cell.dtype) for each in (gates[3] * new.tanh(), new, torch.cat(gates, 1))]
 
 
-@decomposes("_thnn_fused_lstm_cell_backward_impl")
+@decomposes("_thnn_fused_lstm_cell_backward_impl", unchecked=True)
 def lstm_cell_backward(
     of_state: Tensor | None,
     of_cell: Tensor | None,
