@@ -216,3 +216,9 @@ def test_linspace_defaults_and_exact_ends():
     assert_same(tt.logspace(0, 2, 3), np.float32([1, 10, 100]))
     assert tt.linspace(1, 2**63 - 1, 2, dtype=tt.int64).tolist() == [1, 2**63 - 1]
     assert tt.linspace(-1e308, 1e308, 3, dtype=tt.float64).tolist() == [-1e308, 0, 1e308]
+
+
+def test_negating_a_column_in_place(cluster):
+    x = tt.arange(16.0).reshape(4, 4)
+    x[:, 0].neg_()
+    assert x[:, 0].tolist() == [0, -4, -8, -12]

@@ -5,6 +5,12 @@ import pytest
 import teletensor as tt
 
 
+@pytest.fixture(scope="module")
+def three(backend):
+    with tt.local(3, backend=backend) as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def counted():
     """Compiles a function, and gives it `traces`: a list that grows each time its Python runs."""

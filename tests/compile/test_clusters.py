@@ -11,19 +11,13 @@ import teletensor as tt
 from teletensor_protocol import limits
 from teletensor_protocol.messages.programs import RunProgram
 from tests.support.leaks import leaving_nothing
-from tests.support.workers import eventually
+from tests.support.workers import TOKEN, eventually
 
 
 def chain(x, count, scale=1.0):
     for _ in range(count):
         x = x * scale + 1
     return x
-
-
-@pytest.fixture(scope="module")
-def three(backend):
-    with tt.local(3, backend=backend) as cluster:
-        yield cluster
 
 
 def requests_of(monkeypatch, device):
@@ -149,6 +143,20 @@ def test_a_new_cluster_and_a_restarted_worker(workers):
         workers.start(bind=worker.address.removeprefix("tcp://"))
         eventually(lambda: session.lost)
         assert ones().tolist() == ones().tolist() == [2, 2]
+
+
+def test_a_replicated_tensor_is_used_where_it_is_in_reach(workers):
+    started = [workers.start() for _ in range(2)]
+    with tt.connect(*(worker.address for worker in started), token=TOKEN, timeout=1) as cluster:
+        cluster.publish("table", tt.arange(4.0), replicas=2)
+        table = cluster.get("table")
+        passed, captured = tt.compile(lambda t, x: t * x + 1), tt.compile(lambda: table.sum() * 2)
+        for device in cluster.devices * 2:
+            assert passed(table, tt.ones(1, device=device)).tolist() == [1, 2, 3, 4]
+        used = captured().device
+        started[cluster.devices.index(used)].kill()
+        eventually(lambda: not used._is_in_reach())
+        assert captured().item() == captured().item() == 12
 
 
 def test_running_out_of_memory_leaves_the_inputs_whole(workers, backend):

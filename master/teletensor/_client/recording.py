@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVarTuple
 
 if TYPE_CHECKING:
     from teletensor._core.tracing.recorder import Recorder
+
+Ts = TypeVarTuple("Ts")
 
 active: dict[int, Recorder] = {}  # By thread. Test this first: it is nearly always empty.
 
@@ -25,6 +27,14 @@ def meet(operands: Sequence[object]) -> Recorder | None:
         if recorder is not own:
             recorder.notice_stranger(operands)
     return own
+
+
+def assume(test: Callable[[*Ts], bool], *arguments: *Ts) -> bool:
+    """Makes a test on which the choice of ops depends. A trace needs the same outcome."""
+    outcome = test(*arguments)
+    if active and (recorder := current()):
+        recorder.assumed[test, arguments] = outcome
+    return outcome
 
 
 def interrupt(reason: str) -> None:

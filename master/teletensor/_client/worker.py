@@ -55,6 +55,9 @@ class RemoteWorker:
         assert self._link.channel.welcome is not None
         return self._link.channel.welcome
 
+    def _is_in_reach(self, session: Session | None = None) -> bool:
+        return self._link.channel.welcomed and not (session and session.lost)
+
     def _has(self, request: type[m.Request]) -> bool:
         """Whether it can be asked that. Sending what it lacks raises ProtocolError."""
         return request not in self._link.channel.lacks

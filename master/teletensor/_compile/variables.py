@@ -11,7 +11,7 @@ import itertools
 import sysconfig
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from teletensor._base.symbolic import exactly
 from teletensor._core.backing import Backing
 from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
-
-if TYPE_CHECKING:
-    from teletensor._core.dense import Dense
 
 _UNSET = object()
 _BY_VALUE = (int, float, complex, str, bytes, np.generic, np.dtype, types.NoneType)
@@ -151,7 +148,7 @@ def fingerprint(variables: list[Variable]) -> Hashable:
 
     def mark(value: Any) -> Hashable:
         if type(value) is Tensor and not value.is_sparse:
-            return tuple(cast("Dense", part).storage.id for part in value._data.parts)
+            return tuple(part.storage.id for part in value._data.stored)
         return value if _is_plain(value) else id(value)
 
     return tuple(mark(read()) for _, read, _ in variables)

@@ -64,13 +64,20 @@ class Backing(abc.ABC):
         """Itself, or for a tensor with several copies, those that it would use now."""
         return self
 
+    @property
+    def stored(self) -> Sequence[Dense]:
+        """Its parts, of all of its copies. None of a sparse tensor's, which cannot be traced."""
+        return () if self.is_sparse else cast("Sequence[Dense]", self.parts)
+
+    def with_stored(self, parts: Sequence[Dense]) -> Backing:
+        return self.with_parts(parts)
+
     def is_same(self, other: Backing) -> bool:
         """Whether the two are the same view of the same storages."""
         if self is other or self.is_sparse or type(self) is not type(other):
             return self is other
         ours, theirs = (
-            [(part.storage, part.layout) for part in cast("Sequence[Dense]", each.parts)]
-            for each in (self, other)
+            [(part.storage, part.layout) for part in each.stored] for each in (self, other)
         )
         return ours == theirs and self.sharded_dim == other.sharded_dim
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from teletensor._client import recording
 from teletensor._core.backing import Backing, Key, Operand, Placement
 from teletensor._core.dense import Dense
 from teletensor_protocol.codec import HostArray
@@ -13,7 +14,7 @@ from teletensor_protocol.ops import Attrs, Op
 
 
 def _is_in_reach(part: Dense) -> bool:
-    return part.device._link.channel.welcomed and not part.storage.session.lost
+    return recording.assume(part.device._is_in_reach, part.storage.session)
 
 
 def _pick(copies: Sequence[Dense]) -> Dense:
@@ -49,6 +50,14 @@ class Replicated(Backing):
 
     def with_parts(self, parts: Sequence[Dense]) -> Backing:
         return self._copies[0].with_parts(parts)
+
+    @property
+    def stored(self) -> Sequence[Dense]:
+        return [part for copy in self._copies for part in copy.stored]
+
+    def with_stored(self, parts: Sequence[Dense]) -> Backing:
+        rest = iter(parts)
+        return Replicated([c.with_stored([next(rest) for _ in c.stored]) for c in self._copies])
 
     def move(self, placement: Placement) -> Backing:
         return self.plain.move(placement)

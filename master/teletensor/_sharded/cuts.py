@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
+from teletensor._client import recording
 from teletensor._sharded.moving import Shipment
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Parti
 
 def reachable(devices: Sequence[Device]) -> Sequence[Device]:
     """The workers to use when the choice is ours, so that a lost one spoils nothing new."""
-    return [device for device in devices if device._link.channel.welcomed] or devices
+    return [device for device in devices if recording.assume(device._is_in_reach)] or devices
 
 
 def leading_dim(shape: Sequence[int]) -> int:

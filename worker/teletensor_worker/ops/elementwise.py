@@ -94,7 +94,11 @@ def _by_ufunc(
             inputs[at] = convert(inputs[at], dtype)
         for at in others:
             inputs[at] = inputs[at].astype(dtype)
-        ufunc(*inputs, out=outputs[0], **options)
+        if ufunc is np.negative and not outputs[0].flags.forc:
+            # NumPy 2.4 misreads an input that takes every fourth float32, if `out` has gaps too.
+            store(backend, outputs[0], np.asarray(ufunc(*inputs, **options)))
+        else:
+            ufunc(*inputs, out=outputs[0], **options)
 
     return Kernel(run)
 

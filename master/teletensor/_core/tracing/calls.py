@@ -87,9 +87,9 @@ class TracedCall:
             arguments = cast("list[Dense]", [each._data for each in flat.tensors])
             data = self.trace.run_admitted(arguments, values)
         else:
-            arguments = cast("list[Dense]", [p for each in flat.tensors for p in each._data.parts])
+            arguments = [part for each in flat.tensors for part in each._data.stored]
             parts = iter(self.trace.run_admitted(arguments, values))
-            data = [form.with_parts([next(parts) for _ in form.parts]) for form in self._forms]
+            data = [form.with_stored([next(parts) for _ in form.stored]) for form in self._forms]
         made = [*map(Tensor._wrap, data)]
         leaves: list[Any] = []
         for leaf in self._leaves:
@@ -106,8 +106,7 @@ class TracedCall:
 
 def _form(data: Backing) -> Backing:
     """Like `data`, but keeping no storage alive."""
-    parts = cast("Sequence[Dense]", data.parts)
-    return data.with_parts([Dense(part.device, cast(Any, None), part.layout) for part in parts])
+    return data.with_stored([Dense(p.device, cast(Any, None), p.layout) for p in data.stored])
 
 
 class FirstCall(NamedTuple):

@@ -70,9 +70,8 @@ def _flatten(
             if type(data) is Dense:
                 key.append((data.storage.session, dtype, shape, strides))
             else:
-                parts = cast("tuple[Dense, ...]", () if data.is_sparse else data.parts)
-                own = [(p.storage.session, p.layout.shape, p.layout.strides) for p in parts]
-                key.append((data.device, data.sharded_dim, dtype, shape, strides, *own))
+                own = [(p.storage.session, p.layout.shape, p.layout.strides) for p in data.stored]
+                key.append((type(data), data.device, data.sharded_dim, dtype, shape, strides, *own))
         elif kind is float or kind is np.float64:
             key.append((kind,))
             floats.append(item)
@@ -92,9 +91,7 @@ def overlaps(tensors: list[Tensor]) -> Hashable:
     """Which of them reach into each other's bytes."""
     if len(tensors) < 2:
         return ()
-    parts = cast(
-        "list[Dense]", [p for t in tensors if not t._data.is_sparse for p in t._data.parts]
-    )
+    parts = [part for tensor in tensors for part in tensor._data.stored]
     if len({part.storage for part in parts}) == len(parts):
         return ()
     found, first, reach = [], 0, 0

@@ -115,6 +115,7 @@ class Recorder:
         self.arguments: list[Dense] = []  # They have the first slots.
         self.captured: dict[int, Storage] = {}
         self.written: set[int] = set()
+        self.assumed: dict[tuple[Callable[..., bool], tuple[Any, ...]], bool] = {}
         self.broken: Break | None = None
         self._send = send
         self._options = options

@@ -29,6 +29,12 @@ class Run(NamedTuple):
 Stage: TypeAlias = Run | Copied
 
 
+def slots_of(stage: Stage) -> Sequence[int]:
+    if isinstance(stage, Copied):
+        return stage.source, stage.target
+    return (*stage.inputs, *(slot for slot, _ in stage.outputs))
+
+
 class _Part:
     """Calls on one worker, few enough for a program."""
 

@@ -47,7 +47,7 @@ def trace_fully(
         results = [] if is_rehearsal else list(function(list(tensors), list(numbers)))
         return Traced(results, None, Break(why))
     if recording.active:
-        recording.meet([part for tensor in tensors for part in _parts(tensor)])
+        recording.meet([part for tensor in tensors for part in tensor._data.stored])
     recorder = Recorder(_stop if is_rehearsal else _send_alive, options)
     try:
         results, located = _record(recorder, function, tensors, numbers, is_rehearsal)
@@ -77,7 +77,7 @@ def _record(
     is_rehearsal: bool,
 ) -> tuple[list[Tensor], list[Result]]:
     given = [
-        each._data.with_parts([recorder.argument(part) for part in _parts(each)])
+        each._data.with_stored([recorder.argument(part) for part in each._data.stored])
         for each in tensors
     ]
     proxies = [Tensor._wrap(data) for data in given]
@@ -90,7 +90,7 @@ def _record(
                 recorder.interrupt("a result is sparse")
             if not recorder.tape.is_repeatable:
                 recorder.interrupt("it computes with a random seed")
-            parts = [] if recorder.broken else [p for each in results for p in _parts(each)]
+            parts = [] if recorder.broken else [p for each in results for p in each._data.stored]
             located = [_result(recorder, part) for part in parts]
     finally:
         recorder.tape.is_open = False
@@ -113,20 +113,16 @@ def _stop(recorder: Recorder) -> None:
     raise _Stop
 
 
-def _parts(tensor: Tensor) -> Sequence[Dense]:
-    return cast("Sequence[Dense]", tensor._data.parts)
-
-
 def _result(recorder: Recorder, part: Dense) -> Result:
     slot, _ = recorder.locate(part)
     return Result(part.device, slot, part.layout, slot if slot < len(recorder.arguments) else None)
 
 
 def _real(data: Backing) -> Backing:
-    parts = cast("Sequence[Dense]", () if data.is_sparse else data.parts)
+    parts = data.stored
     if all(real(part.storage) is part.storage for part in parts):
         return data
-    return data.with_parts([Dense(p.device, real(p.storage), p.layout) for p in parts])
+    return data.with_stored([Dense(p.device, real(p.storage), p.layout) for p in parts])
 
 
 def _send_alive(recorder: Recorder, made: Trace | None = None) -> None:

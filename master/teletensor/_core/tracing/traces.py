@@ -44,7 +44,9 @@ class Trace:
         self.written = tuple(sorted(slot for slot in recorder.written if slot < count))
         kept = {result.slot for result in results}.union(also_kept)
         self.stages = stages.cut(recorder.events, recorder.slots, self.tape, kept)
-        self._sessions = tuple({slot.session for slot in recorder.slots})
+        used = (recorder.slots[slot] for stage, _ in self.stages for slot in stages.slots_of(stage))
+        self._sessions = tuple({slot.session for slot in used})
+        self._assumed = tuple(recorder.assumed.items())
         self._captured = dict(recorder.captured)
         self._devices = {
             slot: recorder.slots[slot].device
@@ -90,6 +92,9 @@ class Trace:
             return None
         for session in self._sessions:
             if session.lost:
+                return None
+        for (test, arguments), outcome in self._assumed:
+            if test(*arguments) != outcome:
                 return None
         if not self.tape.values:
             return []
