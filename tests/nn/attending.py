@@ -13,8 +13,7 @@ def weights(query, key, mask=None, causal=False, scale=None):
     if causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     totals = np.logaddexp.reduce(scores, -1)
-    totals[totals == -np.inf] = 0
-    return np.exp(scores - totals[..., None]), totals
+    return np.exp(scores - np.where(totals == -np.inf, 0, totals)[..., None]), totals
 
 
 def both_passes(query, key, value, grad, survival=1, **scoring):

@@ -1,4 +1,4 @@
-"""Both passes of attention. On a GPU the sizes reach each of its three ways of running."""
+"""Both passes of attention. On a GPU the sizes reach each of its ways of running."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,8 @@ SIZES = [
     (1, 2, 2, 3, 1500, 32, 16),
     (2, 3, 1, 70, 65, 5, 7),
     (1, 1, 1, 9, 4, 150, 140),
-    pytest.param((2, 4, 2, 300, 333, 64, 64), marks=pytest.mark.slow),
+    (1, 6, 2, 23, 50, 128, 72),
+    pytest.param((2, 8, 2, 500, 555, 64, 64), marks=pytest.mark.slow),
 ]
 
 
@@ -47,7 +48,10 @@ def check_passes(passes, grad, wanted):
     for result, expected in zip(results, wanted, strict=True):
         dtype = out.dtype  # The logsumexp is wider, but no more exact than the scores.
         assert_same(
-            result.to(dtype), expected.astype(dtype), ulps=8, scale=max(abs(expected).max(), 1)
+            result.to(dtype),
+            expected.astype(dtype),
+            ulps=8,
+            scale=max(abs(expected[expected > -np.inf]).max(), 1),
         )
 
 
@@ -118,3 +122,24 @@ def test_heads_are_shared_only_on_request(cluster):
     wanted = attending.weights(query.numpy(), key.numpy())[0] @ value.numpy().repeat(2, 1)
     result = scaled_dot_product_attention(query, key, value, enable_gqa=True)
     assert_same(result, wanted.astype(np.float32), ulps=8, scale=1)
+
+
+@pytest.mark.gpu
+def test_growing_lengths_share_plans(cluster):
+    """After a layer's first few lengths, cuDNN is given padded copies."""
+    for length in range(600, 605):
+        *arrays, grad = operands((1, 16, 4, length, length, 64, 64), dtypes.bfloat16)
+        passes = Attention(*map(tt.tensor, arrays), causal=True)
+        check_passes(passes, tt.tensor(grad), attending.both_passes(*arrays, grad, causal=True))
+
+
+@pytest.mark.gpu
+def test_both_passes_of_cudnn_drop_the_same_weights(cluster):
+    """The result is linear in the values, so its gradient must give the same inner product."""
+    query, key, value, _ = map(tt.tensor, operands((4, 8, 2, 300, 200, 64, 64), dtypes.float16))
+    passes = Attention(query, key, value, dropout=0.5, seeds=dropout_seeds(query))
+    out, totals = passes.forward(logsumexp=True)
+    to_value = passes.backward(out, out, totals)[2]
+    assert (to_value.float() * value).sum().item() == pytest.approx(
+        (out.float() * out).sum().item(), 0.01
+    )

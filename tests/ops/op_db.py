@@ -189,7 +189,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only the entries whose names contain one")
     parser.add_argument("--sharded", action="store_true", help="across three workers")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument(
+        "--dtype", default="float32", choices=["float32", "float64", "complex64", "int64"]
+    )
     parser.add_argument("--backend", default="numpy")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

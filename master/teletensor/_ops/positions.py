@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 from numpy.typing import DTypeLike
 
 from teletensor._base.args import Size, as_bool, as_int, as_ints, public
+from teletensor._base.errors import ProtocolError
 from teletensor._core.backing import Placement
-from teletensor._core.dispatch import Value
+from teletensor._core.dispatch import Value, is_offered
 from teletensor._core.tensor import Tensor
 from teletensor._ops import scatter
 from teletensor._ops.composites import in_place_form, wide
@@ -21,6 +22,7 @@ from teletensor._ops.shaping import stack
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops.indexing import Combine
+from teletensor_protocol.ops.linalg import affine
 from teletensor_protocol.ops.rules import require
 
 __all__ = [
@@ -145,6 +147,8 @@ def _reducing(
     if reduce not in _COMBINES:
         raise ValueError(f"reduce must be one of {tuple(_COMBINES)}, not {reduce!r}")
     combine, start = _COMBINES[reduce], input
+    if combine == reduce and not is_offered(affine, input):  # They came in the same release.
+        raise ProtocolError(f"a worker cannot scatter with {reduce}; upgrade it")
     if not as_bool(include_self, "include_self"):
         neutral = source.new_full((), _neutral(combine, input.dtype))
         start = write(input, neutral.expand(source.shape), "replace")

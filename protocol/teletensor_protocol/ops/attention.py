@@ -1,7 +1,8 @@
 """softmax(scale * query @ key.mT + mask) @ value, of operands (batch, heads, tokens, width).
 
 Keys and values may have fewer heads than queries: each then serves a run of neighbouring ones.
-With `causal`, query i sees the keys up to i. A query that sees none gives zeros.
+With `causal`, query i sees the keys up to i. A query that sees none gives zeros, and a logsumexp
+of -inf.
 
 The operands may be followed by a mask, which is added to the scores, and then, if `dropout` is not
 0, by an int64 seed for each entry of the batch. The same seeds drop the same weights.

@@ -78,13 +78,13 @@ def _forward(arrays: Attending[Array], scoring: Scoring) -> None:
         peak[peak == -np.inf] = 0
         weights = np.exp(np.subtract(scores, peak, out=scores), out=scores)
         total = weights.sum(-1, keepdims=True)
+        if arrays.logsumexp is not None:
+            arrays.logsumexp[block] = (peak + np.log(total))[..., 0]
         total[total == 0] = 1
         if scoring.dropout:
             weights *= _survival(arrays, scoring, block)
         mixed = _grouped(weights, value) @ _grouped(value, value)
         arrays.out[block] = mixed.reshape(arrays.out[block].shape) / total
-        if arrays.logsumexp is not None:
-            arrays.logsumexp[block] = (peak + np.log(total))[..., 0]
 
 
 def _backward(arrays: Attending[Array], grads: Gradients[Array], scoring: Scoring) -> None:
@@ -94,7 +94,8 @@ def _backward(arrays: Attending[Array], grads: Gradients[Array], scoring: Scorin
         query, out, grad = (_grouped(x[block], key) for x in (arrays.query, arrays.out, grads.out))
         if not block[2].start:
             to_key, to_value = np.zeros_like(key), np.zeros_like(value)
-        scores = _scores(arrays, scoring, block) - arrays.logsumexp[block][..., None]
+        totals = arrays.logsumexp[block][..., None]
+        scores = _scores(arrays, scoring, block) - np.where(totals == -np.inf, 0, totals)
         kept = weights = _grouped(np.exp(scores), key)
         to_weights = grad @ value.mT
         if scoring.dropout:
@@ -141,7 +142,7 @@ def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> K
         arrays, grads = _sorted(op, scoring, outputs, inputs, lambda x: x.swapaxes(1, 2))
         if not _has_scores(arrays):
             for out in outputs:
-                out.fill(0)
+                out.fill(-np.inf if out is arrays.logsumexp else 0)
         elif grads is None:
             _forward(arrays, scoring)
         else:

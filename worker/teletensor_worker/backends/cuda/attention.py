@@ -2,7 +2,8 @@
 
 | Way | For |
 |---|---|
-| attention_rows.cu | Few queries, or so little work that a plan would never pay for itself |
+| attention_cores.cu | Few queries, or so little work that a plan would not pay, in half precision |
+| attention_rows.cu | The same in other dtypes, with dropout, and on older cards |
 | cuDNN | The rest, in half precision |
 | attention_tiles.cu | Whatever neither takes |
 
@@ -22,22 +23,23 @@ from teletensor_worker.backends.layers import Attending, Gradients, Scoring
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
-_FEW_QUERIES = 4
-_LITTLE_WORK = 1 << 25  # In multiplications. It takes about as long as one of cuDNN's calls.
+_FEW_QUERIES, _FEW_ON_CORES = 4, 16
+# In multiplications. They take about as long as one of cuDNN's calls.
+_LITTLE_WORK, _LITTLE_ON_CORES = 1 << 25, 1 << 27
 
 
 def prepare(
     gpu: Gpu, layouts: Attending[Layout], grads: Gradients[Layout] | None, scoring: Scoring
 ) -> Start:
     """The backward pass if there are `grads`, and else the forward one."""
-    little = math.prod(layouts.query.shape) * layouts.key.shape[2] <= _LITTLE_WORK
-    few = layouts.query.shape[2] <= _FEW_QUERIES
-    # For few queries, padding the keys would take longer than reading them with our own kernel.
-    if not little and (
-        start := cudnn_attention.prepare(gpu, layouts, grads, scoring, may_pad=not few)
-    ):
+    work, queries = math.prod(layouts.query.shape) * layouts.key.shape[2], layouts.query.shape[2]
+    suits_cores = grads is None and (queries <= _FEW_ON_CORES or work <= _LITTLE_ON_CORES)
+    if suits_cores and (start := attention_kernels.on_cores(gpu, layouts, scoring)):
+        return start
+    small = queries <= _FEW_QUERIES or work <= _LITTLE_WORK
+    if not small and (start := cudnn_attention.prepare(gpu, layouts, grads, scoring)):
         return start
     if grads is not None:
         return attention_kernels.backward(gpu, layouts, grads, scoring)
-    by_rows = attention_kernels.by_rows(gpu, layouts, scoring) if little or few else None
+    by_rows = attention_kernels.by_rows(gpu, layouts, scoring) if small else None
     return by_rows or attention_kernels.by_tiles(gpu, layouts, scoring)

@@ -1,4 +1,4 @@
-"""Prepares the launches of attention_rows.cu and attention_tiles.cu."""
+"""Prepares the launches of our own attention kernels."""
 
 from __future__ import annotations
 
@@ -20,16 +20,23 @@ if TYPE_CHECKING:
 
 Start: TypeAlias = Callable[[Attending[int], Gradients[int] | None], None]
 
+HALF_CORES = 80  # The first capability whose tensor cores take both kinds of half.
+
 _THREADS = 256
 _KEYS_IN_FLIGHT = 4
 _ROW_BLOCKS = 4  # On each multiprocessor, to keep the memory busy.
 _MIN_PART_TURNS = 4  # A shorter part of the keys gains less than joining it costs.
+_CORE_ROWS, _MIN_CORE_KEYS = 16, 256
 _TILE, _MAX_BANDS = 64, 2
 _UNITS = {2: "u16", 4: "u32", 8: "u64", VECTOR_BYTES: "Vector<u32, 4>"}
 
 
 def _rows_kernel(name: str, element: str) -> Kernel:
     return Kernel("attention_rows.cu", f"{name}<{element}>")
+
+
+def _cores_kernel(dtype: DType, bands: int) -> Kernel:
+    return Kernel("attention_cores.cu", f"attend_on_cores<{c_type(dtype)}, {bands}>")
 
 
 def _tiles_kernel(name: str, dtype: DType, bands: int) -> Kernel:
@@ -39,6 +46,7 @@ def _tiles_kernel(name: str, dtype: DType, bands: int) -> Kernel:
 def variants() -> list[Kernel]:
     """The kernels of tiles take seconds each, so every dtype tries just one number of bands."""
     found = [_rows_kernel("copy_padded", unit) for unit in _UNITS.values()]
+    found += [_cores_kernel(dtype, bands) for dtype in dtypes.HALF for bands in (1, _MAX_BANDS)]
     for at, dtype in enumerate(dtypes.FLOATING):
         found += [_rows_kernel(name, c_type(dtype)) for name in ("attend_rows", "join_parts")]
         names = "attend_tiles", "differentiate_queries", "differentiate_keys"
@@ -90,10 +98,37 @@ def by_rows(gpu: Gpu, layouts: Attending[Layout], scoring: Scoring) -> Start | N
     rows, lanes = math.prod(layouts.out.shape[:3]), 1 << (vectors - 1).bit_length()
     longest = _THREADS // lanes * _KEYS_IN_FLIGHT * _MIN_PART_TURNS
     parts = max(min(gpu.multiprocessors * _ROW_BLOCKS // rows, keys // longest), 1)
-    problem = _problem(layouts, scoring)
-    numbers = np.int32(lanes), np.int64(parts), np.int64(-(-keys // parts))
     kernel = _rows_kernel("attend_rows", c_type(dtype))
-    attend = gpu.prepare(kernel, rows * parts, _THREADS, problem.late, *numbers, ADDRESS)
+    return _in_parts(gpu, kernel, layouts, scoring, rows, parts, np.int32(lanes))
+
+
+def on_cores(gpu: Gpu, layouts: Attending[Layout], scoring: Scoring) -> Start | None:
+    """None unless tensor cores can take these operands as they are."""
+    dtype, _, (batch, shared, keys, value_width), _ = layouts.value
+    bands = -(-max(layouts.key.shape[3], value_width, 1) // _TILE)
+    rows = math.prod(layouts.out.shape[:3])
+    fits = dtype in dtypes.HALF and bands <= _MAX_BANDS and rows < 2**31 and not scoring.dropout
+    if not fits or gpu.capability < HALF_CORES or not all(map(_has_vectors, layouts[:3])):
+        return None
+    jobs = batch * shared * -(-rows // (batch * shared * _CORE_ROWS))
+    parts = max(min(gpu.multiprocessors * _MAX_BANDS // bands // jobs, keys // _MIN_CORE_KEYS), 1)
+    return _in_parts(gpu, _cores_kernel(dtype, bands), layouts, scoring, jobs, parts)
+
+
+def _in_parts(
+    gpu: Gpu,
+    kernel: Kernel,
+    layouts: Attending[Layout],
+    scoring: Scoring,
+    jobs: int,
+    parts: int,
+    *numbers: np.generic,
+) -> Start:
+    """Each of the kernel's jobs is split along the keys, so that few of them still fill the GPU."""
+    dtype, _, (*_, keys, value_width), _ = layouts.value
+    problem, rows = _problem(layouts, scoring), math.prod(layouts.out.shape[:3])
+    numbers += np.int64(parts), np.int64(-(-keys // parts))
+    attend = gpu.prepare(kernel, jobs * parts, _THREADS, problem.late, *numbers, ADDRESS)
     if parts == 1:
         return lambda addresses, _: attend(problem.at(addresses), 0)
     kernel = _rows_kernel("join_parts", c_type(dtype))

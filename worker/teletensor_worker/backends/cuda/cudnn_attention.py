@@ -15,9 +15,10 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape, contiguous_strides
+from teletensor_protocol.ops.rules import resized
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import cudnn
-from teletensor_worker.backends.cuda.attention_kernels import Start, padded_copy
+from teletensor_worker.backends.cuda.attention_kernels import HALF_CORES, Start, padded_copy
 from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES
 from teletensor_worker.backends.layers import Attending, Gradients, Scoring
 
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MIN_CAPABILITY = 80
 _VECTOR = 8  # Elements. Widths and strides are multiples of this.
 _MAX_WIDTH = 256
 _MAX_WIDTH_EVERYWHERE = 128  # For both passes, on every card.
@@ -42,7 +42,7 @@ _exact: dict[tuple[object, ...], list[Shape]] = {}
 def _applies(gpu: Gpu, layouts: Attending[Layout], scoring: Scoring) -> bool:
     widest = _MAX_WIDTH_EVERYWHERE if scoring.dropout else _MAX_WIDTH
     return (
-        gpu.capability >= _MIN_CAPABILITY
+        gpu.capability >= HALF_CORES
         and layouts.out.dtype in dtypes.HALF
         and all(0 < x.shape[3] <= widest and not x.shape[3] % _VECTOR for x in layouts[1:3])
         and scoring.dropout < 1
@@ -129,8 +129,6 @@ def prepare(
     layouts: Attending[Layout],
     grads: Gradients[Layout] | None,
     scoring: Scoring,
-    *,
-    may_pad: bool,
 ) -> Start | None:
     """The backward pass if there are `grads`. None if cuDNN cannot do it."""
     if not _applies(gpu, layouts, scoring) or not (library := cudnn.library(gpu)):
@@ -138,12 +136,13 @@ def prepare(
     (batch, _, queries, _), keys = layouts.query.shape, layouts.key.shape[2]
     lengths = _planned_lengths(layouts, scoring)
     pads = lengths != (queries, keys)
-    if pads and not may_pad:
-        return None
     read, written = _named(layouts, grads)
     operands = {}
     for name, layout in (read | written).items():
         given = _with_four_dims(name, layout, keys)
+        if name == "bias" and grads is not None:  # The backward pass does not broadcast its rows.
+            strides = resized(given.strides, 2, given.strides[2] * (given.shape[2] > 1))
+            given = given._replace(shape=resized(given.shape, 2, queries), strides=strides)
         shape = _planned_shape(name, given.shape, *lengths)
         operands[name] = _operand(gpu, given, shape, is_input=name in read, pads=pads)
     numbers: dict[str, tuple[int, int, DType]] = (

@@ -1,5 +1,5 @@
-// Attention for few queries, as when a model decodes. Time goes into reading keys and values, so a
-// block takes one query and a part of the keys, and a team of lanes reads each key in one load.
+// Attention for few queries, as when a model decodes, without tensor cores. A block takes one query
+// and a part of the keys, and a team of lanes reads each key in one load.
 // Lengths are arguments, so a cache that grows with each token compiles nothing new.
 #include "attention.cuh"
 
@@ -10,8 +10,7 @@ template <class W>
 __device__ void finish(const Problem& p, i64 row, W peak, W total) {
   if (!p.logsumexp.data) return;
   i64 head = row / p.queries;
-  p.logsumexp.at<W>(head / p.heads, head % p.heads)(row % p.queries, 0) =
-      total == 0 ? W(0) : peak + log(total);
+  p.logsumexp.at<W>(head / p.heads, head % p.heads)(row % p.queries, 0) = peak + log(total);
 }
 
 // Calls `step` with each distance at which lanes of one team, or else of different ones, pair up.

@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(
       EACH(band, BANDS) EACH(j, 4) sums[band][i][j] /= whole;
       const i64 query = job.first + own_row(i);
       if (p.logsumexp.data && job.side + own_score(0) == 0 && query < p.queries)
-        p.logsumexp.at<W>(entry, head)(query, 0) = shift_for(peak[i]) + log(whole);
+        p.logsumexp.at<W>(entry, head)(query, 0) = peak[i] + log(whole);
     }
     write<T>({p.out.at<T>(entry, head), job.first, p.queries, p.value_width}, job.side, sums);
   });
