@@ -144,6 +144,20 @@ def test_statistics_neither_overflow_nor_cancel(gpu, centre, spread):
     np.testing.assert_allclose(mean, wide.mean(1), 1e-6, 1e-7 * spread)
 
 
+def test_a_mean_of_doubles_whose_sum_overflows(gpu):
+    p = Program(np.array([[1e308] * 4, [1e-310] * 4]))
+    (mean,) = generated(gpu, p, [p.reduce("mean", p.views[0], [1])])
+    assert mean.ravel().tolist() == [1e308, 1e-310]
+
+
+def test_a_wild_first_element_does_not_blur_the_variance(gpu):
+    x = normal(40_000, 4)
+    x[0] = 1e4
+    p = Program(x)
+    (var,) = generated(gpu, p, [p.reduce("var", p.views[0], [0], keepdim=False)])
+    np.testing.assert_allclose(var, x.astype("f8").var(0, ddof=1), 2e-6)
+
+
 def test_the_first_nan_is_the_extreme(gpu):
     x = normal(4, 500)
     x[1, [77, 300]] = np.nan

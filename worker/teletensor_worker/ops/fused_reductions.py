@@ -10,7 +10,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import reduction as rows
-from teletensor_worker.backends.symbols import Symbol
+from teletensor_worker.backends.symbols import Symbol, call
 from teletensor_worker.ops.groups import SymbolGroups
 from teletensor_worker.ops.lowering import (
     Builder,
@@ -59,12 +59,21 @@ def _lower(
 
 
 def _total(groups: SymbolGroups, op: str, x: Symbol, dtype: DType) -> Symbol:
+    if x.dtype == dtypes.float64 and dtype in dtypes.FLOATING and op != "prod":
+        return _wide_total(groups, x, groups.length if op == "mean" else 1)
     if dtype in dtypes.INTEGER:
         x = x.astype(dtype) if x.dtype in dtypes.FLOATING else x
     elif dtype == dtypes.float64 or x.dtype in dtypes.INTEGER:
         x = x.astype(dtypes.float64)
     total = groups.product(x) if op == "prod" else groups.sum(x)
     return total / setting(dtypes.float64, groups.length) if op == "mean" else total
+
+
+def _wide_total(groups: SymbolGroups, x: Symbol, divisor: int) -> Symbol:
+    """A sum of doubles may overflow on the way, so it is also taken scaled down."""
+    count = setting(dtypes.float64, divisor)
+    plain, scaled = groups.sum(x) / count, groups.sum(x * 2.0**-64) / count * 2.0**64
+    return call("where", dtypes.float64, np.isfinite(plain), plain, scaled)
 
 
 def _moments(groups: SymbolGroups, x: Symbol, correction: float, root: bool) -> list[Symbol]:

@@ -22,7 +22,9 @@ WARP = 32
 
 _BYTES_IN_FLIGHT = 64  # For each thread. With fewer, the memory waits for requests.
 _MAX_ELEMENTS = 32  # In a tile, over all its operands, so that they stay in registers.
+_MIN_ELEMENTS = 4
 _MAX_DEPTH = 8
+_LIGHT_WORK = 24  # Instructions for a vector, which one load's wait can hide.
 _MAX_COLUMNS = 4  # Each of a vector's groups has accumulators of its own.
 _MAX_UNROLLED = 1500  # A tile's instructions, which bound the time that compiling takes.
 _BUSY_THREADS = 1024  # On each multiprocessor.
@@ -154,7 +156,7 @@ class _Operands:
             if node.op == LOAD and node.access and any(node.access.strides[at] for at in inner)
         ]
         self.stores = [(value, access) for access, value in loop.stores if access.strides[0]]
-        self._cost = 1 + sum(node.cost for node in varying(self.nodes, inner))
+        self.cost = 1 + sum(node.cost for node in varying(self.nodes, inner))
         moving = [(node, access) for node, access in self.loads if access.strides[0]]
         # Stores must be aligned, and a reduction's main input. Others can go one by one.
         self.strict = [access for _, access in self.stores]
@@ -175,19 +177,19 @@ class _Operands:
             width //= 2
         return width
 
-    def depth(self, width: int) -> int:
+    def depth(self, width: int, in_flight: int = _BYTES_IN_FLIGHT) -> int:
         """Enough to keep the memory busy."""
         shape = self.loop.shape
         streamed = [node for node, access in self.loads if access.count(shape) == self.loop.size]
         nbytes = width * sum(node.dtype.itemsize for node in streamed) or VECTOR_BYTES
-        return min(ceil_div(_BYTES_IN_FLIGHT, nbytes), _MAX_DEPTH, self.deepest(width))
+        return min(ceil_div(in_flight, nbytes), _MAX_DEPTH, self.deepest(width))
 
     def deepest(self, width: int) -> int:
         """As many as registers, and the time to compile, allow."""
         accesses = [access for _, access in self.loads if not is_banded_by(self.loop, access)]
         held = sum(width if access.strides[0] else 1 for access in accesses)
         fits = 2 * _MAX_ELEMENTS // max(held, 2 * width)
-        return max(1, min(fits, _MAX_UNROLLED // (width * self._cost)))
+        return max(1, min(fits, _MAX_UNROLLED // (width * self.cost)))
 
 
 def elementwise(loop: Loop, multiprocessors: int) -> list[Geometry]:
@@ -204,7 +206,17 @@ def elementwise(loop: Loop, multiprocessors: int) -> list[Geometry]:
             Geometry(loop, width, square.along * square.down // (THREADS * width), square=square)
         ]
     is_large = loop.size // width >= 2 * _BUSY_THREADS * multiprocessors
-    return [Geometry(loop, width, operands.depth(width) if is_large else 1)]
+    return [Geometry(loop, width, _elementwise_depth(operands, width) if is_large else 1)]
+
+
+def _elementwise_depth(operands: _Operands, width: int) -> int:
+    """Short-lived threads keep the card's accesses close together, which the memory likes."""
+    loop = operands.loop
+    if any(is_banded_by(loop, access) for _, access in operands.loads):
+        return operands.depth(width)
+    has_arithmetic = width * operands.cost > _LIGHT_WORK or (width > 1 and len(loop.shape) > 1)
+    depth = operands.depth(width, VECTOR_BYTES * (1 + has_arithmetic))
+    return max(depth, min(_MIN_ELEMENTS // width, operands.deepest(width)))
 
 
 def _square(operands: _Operands, width: int) -> Square | None:
@@ -269,7 +281,10 @@ def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
         lanes *= 2
     lanes = min(lanes, MAX_THREADS if is_whole else THREADS)
     needed = ceil_div(length, lanes)
-    depth = needed if is_whole and needed <= depth else min(needed, alone.depth)
+    if is_whole and needed <= depth:
+        depth = needed
+    else:  # With few registers two of the largest blocks fit, so one loads as the other merges.
+        depth = min(needed, alone.depth if lanes < MAX_THREADS else operands.depth(width, 32))
     return alone._replace(depth=depth, lanes=lanes, threads=max(lanes, THREADS))
 
 

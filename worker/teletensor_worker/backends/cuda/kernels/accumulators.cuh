@@ -102,8 +102,8 @@ struct Product {
   __device__ Wide value() const { return total; }
 };
 
-// Deviations are measured from one of the elements, so a constant group gives exactly zero. A tile
-// uses its own first element: then its floats cancel by no more than its length, whatever the data.
+// Deviations are measured from the mean of a thread's first tile. So little cancels even if the
+// mean is large or an element wild, and a constant group gives exactly zero.
 template <class T>
 struct Moments {
   double count = 0, sum = 0, squares = 0;
@@ -112,17 +112,23 @@ struct Moments {
   template <class S>
   __device__ void fold(int loads, const S& sample) {
     if (loads == 0) return;
-    const T first = sample.at[0][0];
-    auto gap = [&](auto x) { return x - first; };
+    const int size = loads * int(sizeof(sample.at[0]) / sizeof(T));
+    auto gap = [&](auto x) { return x - pivot; };
     auto squared = [&](auto x) { return gap(x) * gap(x); };
-    const double size = loads * int(sizeof(sample.at[0]) / sizeof(T));
-    const T tile_squares = sample.template sum<T>(loads, squared);
-    Moments tile = {size, sample.template sum<T>(loads, gap), tile_squares, first};
-    if (IS_SAME<T, float> && !is_moderate(tile_squares)) {
-      tile.sum = sample.template sum<double>(loads, gap);
-      tile.squares = sample.template sum<double>(loads, squared);
+    if (count == 0) {
+      pivot = sample.at[0][0];
+      const T mean = pivot + moderate_quotient(sample.template sum<T>(loads, gap), T(size));
+      pivot = isfinite(mean) ? mean : pivot;
     }
-    merge(tile);
+    const T tile_squares = sample.template sum<T>(loads, squared);
+    if (is_moderate(tile_squares)) {
+      sum += sample.template sum<T>(loads, gap);
+      squares += tile_squares;
+    } else {
+      sum += sample.template sum<double>(loads, gap);
+      squares += sample.template sum<double>(loads, squared);
+    }
+    count += size;
   }
 
   __device__ void merge(const Moments& other) {

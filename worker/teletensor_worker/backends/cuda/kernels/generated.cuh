@@ -87,7 +87,15 @@ __device__ Loose<T, N> random_bits(u64 seed, u64 start) {
   return from_blocks<T, N>(seed, start, [](RandomBits bits) { return reinterpret<Block>(bits); });
 }
 
-// Box and Muller's transform. The radius comes from (0, 1], with all the bits that a word has.
+// Minus the logarithm of a fraction that is neither 0 nor 1. Near 1 the quick logarithm has too
+// few digits, and a series takes over.
+__device__ inline float exponential_variate(u32 bits) {
+  const float rest = ~bits * 0x1p-32f + 0x1p-33f;
+  const float series = rest * (1 + rest * (0.5f + rest * (1 / 3.f + rest * 0.25f)));
+  return rest < 1 / 32.f ? series : -__logf(bits * 0x1p-32f + 0x1p-33f);
+}
+
+// Box and Muller's transform.
 template <class T, int N>
 __device__ Loose<T, N> random_normal(u64 seed, u64 start) {
   return from_blocks<T, N>(seed, start, [](RandomBits bits) {
@@ -95,7 +103,7 @@ __device__ Loose<T, N> random_normal(u64 seed, u64 start) {
     if constexpr (IS_SAME<T, float>) {
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
-        const float radius = sqrt(-2 * log(bits.at[i] * 0x1p-32f + 0x1p-33f));
+        const float squared = 2 * exponential_variate(bits.at[i]), radius = squared * rsqrt(squared);
         const float angle = i32(bits.at[i + 1]) * 0x1.921fb6p-30f;  // From -pi to pi.
         block.at[i] = radius * __sinf(angle);
         block.at[i + 1] = radius * __cosf(angle);
