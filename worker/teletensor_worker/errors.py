@@ -42,6 +42,14 @@ class BadValueError(RefusedError):
 
     kind = "value"
 
+    @staticmethod
+    def of_weight() -> "BadValueError":
+        return BadValueError("the weights must be finite and not negative")
+
+    @staticmethod
+    def of_few_weights(found: int, wanted: int) -> "BadValueError":
+        return BadValueError(f"cannot draw {wanted} samples from {found} weights that are not zero")
+
 
 class MissingError(RefusedError):
     """There is no such file."""

@@ -28,7 +28,7 @@ REINTERPRET = "reinterpret"
 REDUCE = "reduce"  # Over the loop's reduced dimensions. `detail` is a `Statistic`.
 # Stored only. The argument's sum over the groups that one of the loop's `detail` shares takes on.
 SUBTOTAL = "subtotal"
-FAULT = "fault"  # Where its first argument is true, reports the second as the `Fault` in `detail`.
+FAULT = "fault"  # See `fault`.
 
 NO_SLOT = -1
 
@@ -120,6 +120,12 @@ _alive = weakref.WeakValueDictionary[Hashable, Expr]()
 
 def constant(op: str, element: np.generic) -> Expr:
     return Expr(op, element.dtype, detail=element.tobytes())
+
+
+def fault(name: str, is_bad: Expr, culprit: Expr, limit: int = 0) -> Expr:
+    """An effect that reports a `Fault` of kernels/watch.cuh. The culprit has 8 bytes."""
+    value, bound = Expr(REINTERPRET, dtypes.int64, culprit), constant(SETTING, np.int64(limit))
+    return Expr(FAULT, dtypes.bool_, is_bad, value, bound, detail=name)
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda node: False) -> list[Expr]:

@@ -79,12 +79,9 @@ class Builder:
         self.write(out, self.read(source, out.shape))
 
     def forbid(self, shape: Shape, is_bad: Symbol, fault: str, culprit: Symbol) -> None:
-        """`fault` is a name in kernels/watch.cuh, and `culprit` the 8 bytes that it reports."""
-        if 0 in shape:
-            return
-        args = is_bad.expr, culprit.view(dtypes.int64).expr
-        effect = Expr(ex.FAULT, dtypes.bool_, *args, detail=fault)
-        self.checks.append(Loop(shape, (), effects=(effect,)))
+        if 0 not in shape:
+            effect = ex.fault(fault, is_bad.expr, culprit.expr)
+            self.checks.append(Loop(shape, (), effects=(effect,)))
 
     def check_numbers(self, check: Callable[..., None], *numbers: Symbol) -> None:
         self.number_checks.append((check, tuple(number.expr for number in numbers)))

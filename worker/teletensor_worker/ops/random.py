@@ -20,6 +20,7 @@ from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.creation import blocks
 from teletensor_worker.ops.draws import Draws, HostDraws, KernelDraws
 from teletensor_worker.ops.lowering import Builder, Input, Operand, lowers
+from teletensor_worker.ops.reduction import extremes
 from teletensor_worker.ops.registry import Launch, implements, launches, prepare_launch
 
 _CACHED_LAUNCHES = 64
@@ -151,20 +152,13 @@ def _uniform_launch(backend: Backend, shape: Shape) -> Launch | None:
     return kernel.launch if kernel else None
 
 
-def _uniforms(backend: Backend, seed: int, shape: Shape) -> Array:
+def uniforms(backend: Backend, seed: int, shape: Shape) -> Array:
     launch = _uniform_launch(backend, shape)
     if launch is None:
         return np.random.default_rng(seed % 2**64).random(shape)
     values = backend.xp.empty(shape, dtypes.float64)
     launch(values.data.ptr, seed % 2**64, 0.0, 1.0)
     return values
-
-
-def _extreme(backend: Backend, x: Array, op: str) -> float:
-    """The `amin` or `amax` of an array that is not empty, or NaN if it holds one."""
-    result = backend.xp.empty((), x.dtype)
-    backend.reduce(x, result, op=op, dims=tuple(range(x.ndim)))
-    return float(backend.download(result))
 
 
 @implements(rows.bernoulli)
@@ -174,66 +168,6 @@ def bernoulli(
     (out,) = outputs
     if not out.size:
         return
-    extremes = [p] if isinstance(p, Number) else [_extreme(backend, p, e) for e in ("amin", "amax")]
-    for value in extremes:
+    for value in [p] if isinstance(p, Number) else extremes(backend, p):
         _check_probability(value.real)
-    store(backend, out, _uniforms(backend, seed, out.shape) < p)
-
-
-def _first_to_arrive(backend: Backend, times: Array, count: int) -> Array:
-    """The indices of the `count` least in each row."""
-    shape = (*times.shape[:-1], count)
-    least, indices = backend.xp.empty(shape, times.dtype), backend.xp.empty(shape, dtypes.int64)
-    backend.topk(times, least, indices, k=count, dim=times.ndim - 1, largest=False)
-    return indices
-
-
-@implements(rows.randperm)
-def randperm(
-    backend: Backend, outputs: list[Array], seed: int, *, count: int, dtype: DType
-) -> None:
-    if count:
-        times = _uniforms(backend, seed, (count,))
-        store(backend, outputs[0], _first_to_arrive(backend, times, count))
-
-
-def _first_above(xp: Any, ascending: Array, levels: Array) -> Array:
-    """A binary search in every row at once, for levels below the row's last element."""
-    last = ascending.shape[-1] - 1
-    found = xp.zeros(levels.shape, dtypes.int64)
-    for bit in reversed(range(last.bit_length())):
-        ahead = xp.minimum(found + (1 << bit), last)
-        found = xp.where(xp.take_along_axis(ascending, ahead - 1, -1) <= levels, ahead, found)
-    return found
-
-
-@implements(rows.multinomial)
-def multinomial(
-    backend: Backend,
-    outputs: list[Array],
-    seed: int,
-    weights: Array,
-    *,
-    count: int,
-    replacement: bool,
-) -> None:
-    xp, (out,) = backend.xp, outputs
-    if not out.size:
-        return
-    least, greatest = (_extreme(backend, weights, op) for op in ("amin", "amax"))
-    if not 0 <= least <= greatest < math.inf:
-        raise BadValueError("the weights must be finite and not negative")
-    possible = xp.empty(weights.shape[:-1], dtypes.int64)
-    backend.reduce(weights, possible, op="count_nonzero", dims=(weights.ndim - 1,))
-    fewest = int(_extreme(backend, possible, "amin"))
-    if fewest < (1 if replacement else count):
-        raise BadValueError(f"cannot draw {count} samples from {fewest} weights that are not zero")
-    weights = weights.astype(dtypes.float64)
-    if replacement:
-        totals = xp.cumsum(weights if greatest < 2.0**960 else weights * 2.0**-64, axis=-1)
-        levels = _uniforms(backend, seed, out.shape) * totals[..., -1:]
-        store(backend, out, _first_above(xp, totals, levels))
-        return
-    # In a race of exponential clocks that run at these rates, the order of arrival is such a draw.
-    times = xp.log(-xp.log1p(-_uniforms(backend, seed, weights.shape))) - xp.log(weights)
-    store(backend, out, _first_to_arrive(backend, times, count))
+    store(backend, out, uniforms(backend, seed, out.shape) < p)

@@ -62,7 +62,9 @@ PREPARERS: dict[Op, Preparer] = {}
 LAUNCHERS: dict[Op, Launcher] = {}
 
 
-def implements(op: Op, *, zeroed: bool = False, capturable: bool = False) -> Callable[[F], F]:
+def implements(
+    op: Op, *, zeroed: bool = False, capturable: bool = False, can_fail: bool = False
+) -> Callable[[F], F]:
     """Registers `function(backend, outputs, *inputs, **attrs)`."""
 
     def register(function: F) -> F:
@@ -71,6 +73,7 @@ def implements(op: Op, *, zeroed: bool = False, capturable: bool = False) -> Cal
                 lambda out, inputs: function(backend, out, *inputs, **attrs),
                 zeroed,
                 capturable=capturable,
+                can_fail=can_fail and backend.gpu is not None,
             )
 
         PREPARERS[op] = preparer

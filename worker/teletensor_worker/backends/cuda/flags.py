@@ -29,6 +29,8 @@ _ERRORS: tuple[Callable[[int, int], RefusedError], ...] = (
     lambda *_: BadValueError("integer division by zero"),
     lambda p, _: BadValueError(f"a probability must be from 0 to 1, not {_double(p)}"),
     lambda a, b: BadValueError(f"the range from {_double(a)} to {_double(b)} is not finite"),
+    lambda *_: BadValueError.of_weight(),
+    BadValueError.of_few_weights,
 )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 from cupy_backends.cuda.api import driver, runtime
 
+from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.compiler import compile_cached
@@ -84,7 +85,7 @@ class Launch:
         self._start = functools.partial(driver.launchKernel, function.loaded.ptr, *self._settings)
         return self._start
 
-    def __call__(self, *values: int | float | bytes) -> None:
+    def __call__(self, *values: Number | bytes) -> None:
         self._fill(*values)
         (self._start or self._loaded())()
 

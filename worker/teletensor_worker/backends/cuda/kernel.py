@@ -1,8 +1,10 @@
 """How a kernel is named, by its source and one function in it, and how its arguments are given."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from teletensor_protocol.dtypes import NAMES, Number
 
 VECTOR_BYTES = 16  # The widest load or store.
 
@@ -31,6 +33,12 @@ class Kernel(NamedTuple):
     text: str = ""  # generated source, for which `source` is only a label
 
 
+class Launch(Protocol):
+    """Kernels that are prepared, and want only this call's addresses and numbers."""
+
+    def __call__(self, *values: Number) -> None: ...
+
+
 class Late(NamedTuple):
     """Stands for an argument of a prepared launch that each call supplies."""
 
@@ -44,7 +52,7 @@ NO_WATCH = bytes(32)
 
 def c_type(dtype: np.dtype[Any]) -> str:
     """The name that `common.cuh` gives to a real dtype, or `complex.cuh` to a complex one."""
-    return _C_TYPES[dtype.name]
+    return _C_TYPES[NAMES[dtype]]
 
 
 def word_type(nbytes: int) -> str:

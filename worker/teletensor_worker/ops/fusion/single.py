@@ -1,5 +1,6 @@
 """Generates the kernels of one plain call."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from teletensor_worker.ops.registry import Kernel, Launch
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
+
+_CACHED_KERNELS = 1024
 
 
 def plan(
@@ -58,7 +61,18 @@ def plan(
 def launcher(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
-    planned = plan(op, outputs, inputs, attrs, gpu.multiprocessors)
+    """Views that differ only in where they start, as the rows of a matrix do, share a kernel."""
+    given = (*outputs, *inputs)
+    alike = [x._replace(offset=split_offset(x)[1]) if isinstance(x, Layout) else x for x in given]
+    return _prepare(op, gpu, len(outputs), *alike, **attrs)
+
+
+@functools.lru_cache(_CACHED_KERNELS)
+def _prepare(
+    op: Op, gpu: "Gpu", results: int, /, *operands: Layout | DType, **attrs: object
+) -> Kernel | None:
+    outputs = [each for each in operands[:results] if isinstance(each, Layout)]
+    planned = plan(op, outputs, operands[results:], attrs, gpu.multiprocessors)
     if planned is None:
         return None
     launches, built = planned

@@ -1,18 +1,18 @@
 """The kernels for some loops, and their launches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
-from teletensor_protocol.dtypes import DType
+from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends import spaces
 from teletensor_worker.backends.cuda.generator import elementwise, geometry, reduction
 from teletensor_worker.backends.cuda.generator.geometry import THREADS, Geometry
 from teletensor_worker.backends.cuda.generator.source import Argument, Slots, Source
-from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel
+from teletensor_worker.backends.cuda.kernel import VECTOR_BYTES, Kernel, Launch
 from teletensor_worker.backends.expression import Loop
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Launches:
         ordered = {slot: dtype for slot, dtype in self.slots.items() if slot in used}
         return Source(ordered | used, _index_bits(loops), self._is_watched)
 
-    def prepare(self, gpu: "Gpu") -> Callable[..., None]:
+    def prepare(self, gpu: "Gpu") -> Launch:
         """Waits for the compiler. Returns a function of an address or a number for each slot."""
         for kernel in self.kernels:
             gpu.compile(kernel)
@@ -135,7 +135,7 @@ class Launches:
         picks = [[places[slot] for slot in call.slots] + [-1] * is_watched for call in self._calls]
         steps, scratch_sizes = list(zip(launches, picks, strict=True)), list(sizes.values())
 
-        def launch(*values: int | float) -> None:
+        def launch(*values: Number) -> None:
             scratch = [gpu.empty(nbytes, np.uint8) for nbytes in scratch_sizes]
             known = (*values, *map(gpu.address, scratch), gpu.watch)
             for start, wanted in steps:

@@ -117,8 +117,8 @@ __device__ Loose<T, N> random_normal(u64 seed, u64 start) {
   });
 }
 
-__device__ inline bool report(bool is_bad, i64 value, const Watch& watch, Fault fault) {
-  if (is_bad) watch.fail(fault, value);
+__device__ inline bool report(bool is_bad, i64 value, i64 limit, const Watch& watch, Fault fault) {
+  if (is_bad) watch.fail(fault, value, limit);
   return is_bad;
 }
 

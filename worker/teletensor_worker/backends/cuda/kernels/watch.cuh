@@ -14,6 +14,8 @@ enum class Fault : u32 {
   ZERO_DIVISOR,
   BAD_PROBABILITY,  // value: the bits of a double
   BAD_RANGE,        // value and limit: the bits of two doubles
+  BAD_WEIGHT,
+  FEW_WEIGHTS,      // value: how many are not zero; limit: how many samples are wanted
 };
 
 struct Report {
