@@ -9,6 +9,7 @@ MAX_RANK = 32
 MAX_OPERANDS = 1024
 MAX_HEADER_BYTES = 1 << 20
 MAX_PAYLOAD_BYTES = 4 << 20
+MAX_PASSAGE_BYTES = 32 << 20  # In a chunk between workers that share a host.
 MAX_FRAME_BYTES = 4 + MAX_HEADER_BYTES + MAX_PAYLOAD_BYTES
 MAX_LIST_LENGTH = 1 << 16
 MAX_STORAGES = 1 << 22  # For each client.

@@ -12,6 +12,7 @@ import pytest
 import zmq
 
 import teletensor as tt
+from teletensor._client.passage import Negotiation
 from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
 from tests.support.arrays import assert_same
@@ -132,13 +133,16 @@ def test_behind_tunnels_the_master_relays_and_warns_once(workers):
         cluster.synchronize()
 
 
-def test_a_connection_between_workers_may_drop_in_mid_transfer(workers):
+@pytest.mark.parametrize("by_passage", [False, True])
+def test_a_connection_between_workers_may_drop_in_mid_transfer(workers, by_passage, monkeypatch):
+    if not by_passage:
+        monkeypatch.setattr(Negotiation, "chunk_bytes", lambda self: 0)
     address = free_address()
     with Proxy(address) as proxy:
         source = workers.start("--advertise", proxy.address, bind=address)
         with connect(source, workers.start()) as cluster:
             dropped = threading.Event()
-            proxy.after(5_000_000, lambda: (proxy.drop(), dropped.set()))
+            proxy.after(2000 if by_passage else 5_000_000, lambda: (proxy.drop(), dropped.set()))
             assert is_a_count(tt.arange(LARGE // 4).to(cluster.devices[1]))
             assert dropped.is_set()
 

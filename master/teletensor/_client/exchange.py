@@ -19,6 +19,7 @@ from teletensor._base import sites, striding
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
 from teletensor._client.link import REENTERED
+from teletensor._client.passage import Negotiation
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
 from teletensor_protocol import auth, limits
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from teletensor._client.worker import RemoteWorker
 
 _CHUNK_BYTES = 2 << 20
+_PASSAGE_BYTES = 256 << 10  # A shorter copy is not worth opening a passage for.
 _WATCHED_BYTES = 512 << 20  # A longer copy is cut short if it turns out to be in vain.
 _PROBE_SECONDS = 2.0
 _PAUSE_SECONDS = 0.5  # A worker that takes longer over nothing may have slept through a probe.
@@ -51,6 +53,7 @@ class Exchange:
         self._sources: weakref.WeakKeyDictionary[
             Session, weakref.WeakKeyDictionary[Session, m.Source | None]
         ] = weakref.WeakKeyDictionary()
+        self._passages: dict[bytes, Negotiation] = {}  # By receiver.
         self._warned = False
 
     def way(self, tensor: StorageView, device: RemoteWorker) -> m.Source | None:
@@ -74,19 +77,36 @@ class Exchange:
         ):
             return
         dtype, _, shape, _ = tensor.layout
-        is_watched, answers = tensor.layout.nbytes > _WATCHED_BYTES, []
+        nbytes = tensor.layout.nbytes
+        if 0 < nbytes < _PASSAGE_BYTES:
+            self._send(tensor, place, source)
+            return
+        is_watched, answers = nbytes > _WATCHED_BYTES, []
         if is_watched:  # A tensor whose allocation has failed can be of any size.
             nothing = m.Read(place.storage.id, Layout.contiguous(dtype, (0,)))
             answers.append(place.device._send(place.storage.session, nothing))
-        for key in striding.blocks(shape, _CHUNK_BYTES // dtype.itemsize):
-            if answer := self._send(tensor.index(key), place.index(key), source, is_watched):
+        near = self._passage_bytes(tensor, place, source) if nbytes else 0
+        for key in striding.blocks(shape, (near or _CHUNK_BYTES) // dtype.itemsize):
+            chunk = tensor.index(key)
+            if answer := self._send(chunk, place.index(key), source, is_watched, bool(near)):
                 is_watched = False
                 answers.append(answer)
             if any(map(_has_failed, answers)):
                 break
 
+    def _passage_bytes(self, tensor: StorageView, place: StorageView, source: m.Source) -> int:
+        if (negotiation := self._passages.get(source.receiver)) is None:
+            new = Negotiation(tensor, place, source.receiver)
+            negotiation = self._passages.setdefault(source.receiver, new)
+        return negotiation.chunk_bytes()
+
     def _send(
-        self, chunk: StorageView, place: StorageView, source: m.Source, wants_reply: bool = False
+        self,
+        chunk: StorageView,
+        place: StorageView,
+        source: m.Source,
+        wants_reply: bool = False,
+        by_passage: bool = False,
     ) -> Pending | None:
         """Returns the offer's reply. An offer that gets no take is dropped with a later one."""
         if any(is_owned() for is_owned in self._owned):
@@ -99,7 +119,12 @@ class Exchange:
             with self._lock:
                 ticket = m.Ticket(next(self._numbers), secrets.token_bytes(limits.SECRET_BYTES))
                 offer = m.Offer(
-                    chunk.storage.id, chunk.layout, ticket, source.receiver, source.patience
+                    chunk.storage.id,
+                    chunk.layout,
+                    ticket,
+                    source.receiver,
+                    source.patience,
+                    by_passage,
                 )
                 take = m.Take(place.storage.id, place.layout, ticket, source, site)
                 is_offered = sender.try_submit(chunk.storage.session, offer, None, reply)

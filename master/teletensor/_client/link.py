@@ -144,6 +144,11 @@ class Link:
         assert reply.answer is not None
         return reply.answer
 
+    def linger(self, reply: Pending, seconds: float) -> None:
+        """Waits for a reply that we can do without, for at most `seconds` and a tick."""
+        deadline = time.monotonic() + seconds
+        self._wait(None, reply.since, lambda: reply.is_answered() or time.monotonic() >= deadline)
+
     async def wait_async(self, session: Session, reply: Pending | None) -> None:
         """Returns once `wait` for the reply would not block, or with none, `submit`."""
         ready = reply.is_answered if reply else session.has_room

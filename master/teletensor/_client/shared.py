@@ -3,31 +3,19 @@
 It has no name in any file system, so it is gone with the last of the two, however they end.
 """
 
-import ctypes
 import mmap
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Self
 
 from teletensor_protocol import copying, limits
+from teletensor_protocol.nameless import nameless_file
 
 SLOT_BYTES = copying.THREADS * copying.PIECE_BYTES
 # A window for what is in flight, and another for what has been read but not yet copied out.
 _SLOTS = 2 * limits.WINDOW_BYTES // SLOT_BYTES
-_CLOSE_ON_EXEC = 1
-
-
-def _nameless_file() -> int:
-    """Through the C library, since some builds of Python, conda's too, lack `os.memfd_create`."""
-    libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
-    if libc is None or not hasattr(libc, "memfd_create"):
-        raise OSError("this system has no memfd_create")
-    if (fd := libc.memfd_create(b"teletensor", _CLOSE_ON_EXEC)) < 0:
-        raise OSError(ctypes.get_errno(), "memfd_create failed")
-    return int(fd)
 
 
 class Slot:
@@ -44,9 +32,8 @@ class SharedMemory:
     """A context manager, in which `fd` can be passed to a child. It takes no room until used."""
 
     def __init__(self) -> None:
-        self.fd = _nameless_file()
+        self.fd = nameless_file(_SLOTS * SLOT_BYTES)
         try:
-            os.ftruncate(self.fd, _SLOTS * SLOT_BYTES)
             self._memory = memoryview(mmap.mmap(self.fd, 0))
         except BaseException:
             os.close(self.fd)

@@ -18,6 +18,8 @@ from teletensor_protocol.ops import selection as rows
 
 __all__ = ["isin", "unique", "unique_consecutive"]
 
+_TURNS = 12
+
 
 class Runs:
     """The runs of equal slices along the first dimension of a tensor."""
@@ -52,21 +54,30 @@ class Runs:
         return self.is_start.nonzero().squeeze(1)
 
     def lengths(self, starts: Tensor) -> Tensor:
-        return diff(starts, append=starts.new_full(1, len(self.ordered)))
+        return diff(starts, append=starts.new_full(1, len(self.is_start)))
 
     def numbers(self) -> Tensor:
-        """For each slice, in its first order, which run it is in."""
+        """For each slice, in its first order, which run it is in. It lets go of the slices."""
+        del self.ordered
         numbers = self.is_start.cumsum(0).sub_(1)
-        return numbers if self.order is None else self.order.scatter(0, self.order, numbers)
+        if self.order is None:
+            return numbers
+        # Across shards, placing takes several indices for each element. So it goes in turns.
+        placed = self.order.new_empty(len(numbers))
+        turns = _TURNS if placed.sharded_dim is not None and placed.size > _TURNS << 12 else 1
+        for turn in range(turns):
+            placed[self.order[turn::turns]] = numbers[turn::turns]
+        return placed
 
 
 def _summary(runs: Runs, return_inverse: bool, return_counts: bool) -> list[Tensor]:
-    results = [runs.values()]
-    if as_bool(return_inverse, "return_inverse"):
-        results.append(runs.numbers())
-    if as_bool(return_counts, "return_counts"):
-        results.append(runs.lengths(runs.starts()))
-    return results
+    values = runs.values()
+    counts = [runs.lengths(runs.starts())] if as_bool(return_counts, "return_counts") else []
+    return [
+        values,
+        *([runs.numbers()] if as_bool(return_inverse, "return_inverse") else []),
+        *counts,
+    ]
 
 
 def _few_values(vector: Tensor, return_counts: bool) -> list[Tensor] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
-from teletensor_protocol.messages import files, programs, published, status
+from teletensor_protocol.messages import files, passages, programs, published, status
 
 
 class Signature(NamedTuple):
@@ -105,6 +105,7 @@ class Offer(NamedTuple):
     ticket: Ticket
     receiver: bytes
     patience: float
+    by_passage: bool = False  # The receiver has entered this session's passage.
 
 
 class Take(NamedTuple):
@@ -138,7 +139,12 @@ TensorRequest: TypeAlias = (
     | Unknown
 )
 Request: TypeAlias = (
-    TensorRequest | programs.Request | files.Request | published.Request | status.Request
+    TensorRequest
+    | passages.Request
+    | programs.Request
+    | files.Request
+    | published.Request
+    | status.Request
 )
 
 
@@ -304,4 +310,20 @@ class Chunk(NamedTuple):
     result: Data | Failure
 
 
-ToMaster: TypeAlias = Welcome | Reply | Progress | Closed | Chunk | Absent
+class ChunkPart(NamedTuple):
+    """Comes before a Chunk that is too long for one payload. The Chunk has the last part."""
+
+    number: int
+    place: int  # Among the parts, from 0.
+
+
+class ChunkInPassage(NamedTuple):
+    """Answers a Pull in place of a Chunk."""
+
+    number: int
+    slot: int
+
+
+ToMaster: TypeAlias = (
+    Welcome | Reply | Progress | Closed | Chunk | ChunkPart | ChunkInPassage | Absent
+)

@@ -12,6 +12,7 @@ from teletensor_protocol.layout import Layout
 if TYPE_CHECKING:
     from teletensor_worker.backends import signatures
     from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.passage import Passage
 
 Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
 Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
@@ -23,6 +24,7 @@ class Backend(abc.ABC):
     gpus: int  # How many this machine has.
     total_memory: int
     xp: Any  # The numpy or the cupy module.
+    passage: "type[Passage]"  # How it shares memory with another worker on its host.
     gpu: "Gpu | None" = None  # Where kernels are launched, unless this backend is the CPU's.
 
     # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.

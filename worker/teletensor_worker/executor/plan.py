@@ -62,6 +62,8 @@ class Planner:
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
         self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
         self.sized_views = functools.lru_cache(CACHED_PLANS)(self._fresh_views)
+        # The most bytes in a chunk between workers.
+        self.transfer_bytes = max(backend.passage.slot_bytes, limits.MAX_PAYLOAD_BYTES)
 
     def plan(self, signature: bytes) -> Plan:
         try:
@@ -82,10 +84,10 @@ class Planner:
         except ValueError as error:
             raise InvalidError(str(error)) from None
 
-    def _chunk_view(self, layout: Layout) -> View:
+    def _chunk_view(self, layout: Layout, most: int = limits.MAX_PAYLOAD_BYTES) -> View:
         view = self.view(layout)
-        if layout.nbytes > limits.MAX_PAYLOAD_BYTES:
-            raise InvalidError(f"a chunk has at most {limits.MAX_PAYLOAD_BYTES} bytes")
+        if layout.nbytes > most:
+            raise InvalidError(f"a chunk has at most {most} bytes")
         return view
 
     def _fresh_views(self, outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[View, ...]:

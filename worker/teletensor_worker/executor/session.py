@@ -12,7 +12,7 @@ from teletensor_protocol.codec import Frame, Header, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.executor.express import Express, Run
-from teletensor_worker.executor.workspace import Outcome, Workspace
+from teletensor_worker.executor.workspace import Outcome, Payload, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
 _AWAITED = (m.Offer, m.SharedWrite)  # By another worker, and for its place in the window.
@@ -27,7 +27,7 @@ class Job:
 
     session: "Session"
     command: m.Command
-    payload: Frame | m.Failure
+    payload: Payload
     cost: int
 
     def run(self) -> Outcome:
@@ -58,7 +58,7 @@ class Transfers(Protocol):
     def admit(self, job: Job) -> Job | None:
         """What to run for an offer or a take, or for any command while takes are late."""
 
-    def finish(self, command: m.Command, ran: m.Request, outcome: Outcome) -> Outcome:
+    def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
         """Turns the outcome of what `admit` chose into that of the offer or the take."""
 
 
@@ -216,7 +216,7 @@ class Session:
         self._unannounced_cost += job.cost
         self.done = seq
         if type(request) in _TRANSFERS:
-            outcome = self._transfers.finish(job.command, ran.command.request, outcome)
+            outcome = self._transfers.finish(job.command, ran, outcome)
         elif type(request) is m.SharedWrite:
             self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
         return self._answer(wants_reply, outcome)

@@ -15,6 +15,7 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import programs
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.passage import Slot
 from teletensor_worker.errors import InvalidError, RefusedError, SpoiledError, new_failure
 from teletensor_worker.executor.plan import Plan, Planner, View
 from teletensor_worker.executor.programs import Compiler, Programs
@@ -37,6 +38,8 @@ DONE = Outcome(m.Done())
 PAUSED = Outcome(m.Done())  # The command is to be run again, and will go on from where it is.
 
 
+# What comes with a command. A take's may be a failure, and an offer's or a take's a slot.
+Payload: TypeAlias = Frame | m.Failure | Slot
 Operands: TypeAlias = tuple[int | bytes, ...]
 
 
@@ -72,14 +75,14 @@ class Workspace:
             service.close()
         self.storages.close()
 
-    def run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
-        """Runs a command. A take's payload may be a failure. Raises only DeviceLostError."""
+    def run(self, command: m.Command, payload: Payload) -> Outcome:
+        """Runs a command. Raises only DeviceLostError."""
         outcome = self._run(command, payload)
         if self.storages.pinned and outcome is not PAUSED:
             self.storages.unpin()
         return outcome
 
-    def _run(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+    def _run(self, command: m.Command, payload: Payload) -> Outcome:
         for number in command.freed:
             self.storages.free(number)
             if number in self.programs.by_id:
@@ -114,19 +117,27 @@ class Workspace:
     def _service(self, request: m.Request) -> Service:
         return next(each for each in self._services if isinstance(request, each.requests))
 
-    def _serve(self, command: m.Command, payload: Frame | m.Failure) -> Outcome:
+    def _serve(self, command: m.Command, payload: Payload) -> Outcome:
         storages = self.storages
         match command.request:
             case m.Read(number, layout) | m.Offer(number, layout):
-                view = self._planner.chunk_view(layout)
+                view = self._chunk_view(command.request, layout, payload)
                 array = view.over(storages.usable(number, view.needs).buffer)
-                return Outcome(m.Data(layout.dtype), self._backend.snapshot(array))
+                if type(payload) is not Slot:
+                    return Outcome(m.Data(layout.dtype), self._backend.snapshot(array))
+                payload.passage.put(payload.number, array)
+                return Outcome(m.Data(layout.dtype))
             case m.Write(number, layout) | m.Take(number, layout):
-                view = self._planner.chunk_view(layout)
+                view = self._chunk_view(command.request, layout, payload)
                 array = view.over(storages.writable(number, view.needs).buffer)
                 if isinstance(payload, m.Failure):
                     raise SpoiledError(self._adopt(command, payload))
-                self._write(array, layout, codec.decode_array(payload, layout.dtype, layout.shape))
+                if isinstance(payload, Slot):
+                    self._write(array, layout, payload)
+                else:
+                    self._write(
+                        array, layout, codec.decode_array(payload, layout.dtype, layout.shape)
+                    )
             case m.SharedRead(number, layout, offset):
                 view, place = self._planner.view(layout), self._shared_part(offset, layout)
                 array = view.over(storages.usable(number, view.needs).buffer)
@@ -161,10 +172,20 @@ class Workspace:
                 return Outcome(self._service(other).serve(other))
         return DONE
 
-    def _write(self, array: Array, layout: Layout, data: HostArray) -> None:
+    def _chunk_view(self, request: m.Request, layout: Layout, payload: Payload) -> View:
+        if type(payload) is Slot:
+            return self._planner.chunk_view(layout, payload.passage.slot_bytes)
+        if type(request) is m.Offer or type(request) is m.Take:
+            return self._planner.chunk_view(layout, self._planner.transfer_bytes)
+        return self._planner.chunk_view(layout)
+
+    def _write(self, array: Array, layout: Layout, data: HostArray | Slot) -> None:
         if layout.overlaps_itself():
             raise InvalidError("the view's elements overlap each other")
-        self._backend.upload(array, data)
+        if isinstance(data, Slot):
+            data.passage.get(data.number, array)
+        else:
+            self._backend.upload(array, data)
 
     def _shared_part(self, offset: int, layout: Layout) -> HostArray:
         if self._shared is None or not 0 <= offset <= len(self._shared) - layout.nbytes:

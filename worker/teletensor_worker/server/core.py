@@ -31,7 +31,13 @@ from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.services.files import DataDir, FileService
 from teletensor_worker.services.published import Catalog, PublishService
 from teletensor_worker.services.status import Monitor
-from teletensor_worker.services.transfers import Dial, SessionTransfers, refuse_pull
+from teletensor_worker.services.transfers import (
+    Dial,
+    Passages,
+    RetiredPassages,
+    SessionTransfers,
+    refuse_pull,
+)
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +99,7 @@ class Core:
         self.backed_up: set[Session] = set()  # Those whose connections were full.
         self._behind: set[SessionTransfers] = set()  # Those that have to catch up.
         self._ended: list[tuple[Session, SessionTransfers]] = []
+        self._retired = RetiredPassages()
         self._data_dir = DataDir(policy.data_dir, policy.data_formats)
         self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
         self.monitor = Monitor(
@@ -240,6 +247,7 @@ class Core:
         """
         self.backend.synchronize()
         self._catalog.tidy()
+        self._retired.tidy()
         if not self._by_key:
             self._compiler.stage.release()
         self.backend.trim(self._budget.limit if self._by_key else 0)
@@ -377,7 +385,9 @@ class Core:
     def _open(self, key: bytes) -> Session:
         budget = Budget("this client", self._policy.client_memory_limit)
         storages = Storages(self.backend, Allocator(self.backend, self._budget, budget))
+        passages = Passages(self.backend.passage, self._retired)
         services = (
+            passages,
             FileService(self._data_dir, storages, self._planner),
             PublishService(self._catalog, storages),
             self.monitor,
@@ -385,7 +395,7 @@ class Core:
         workspace = Workspace(
             self._planner, self._compiler, storages, services, self._policy.shared
         )
-        transfers = SessionTransfers(workspace, self._planner, self._dial, self._sent)
+        transfers = SessionTransfers(workspace, self._planner, passages, self._dial, self._sent)
         session = Session(
             key,
             next(self._names),

@@ -13,6 +13,7 @@ from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cpu import nonzero, pooling, reduce, topk
+from teletensor_worker.backends.cpu.passage import SharedPassage
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -29,6 +30,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     gpus = 0
     xp = np
+    passage = SharedPassage
 
     def __init__(self) -> None:
         self.hardware = f"{platform.machine()} CPU"

@@ -13,6 +13,7 @@ from teletensor_worker.backends.cuda import nonzero, pooling, reduce, topk
 from teletensor_worker.backends.cuda.copies import Copies
 from teletensor_worker.backends.cuda.generator.mapping import prepare_copy
 from teletensor_worker.backends.cuda.gpu import Gpu
+from teletensor_worker.backends.cuda.passage import GpuPassage
 from teletensor_worker.errors import DeviceLostError
 
 _CACHED_COPIES = 1024
@@ -21,6 +22,7 @@ _CACHED_COPIES = 1024
 class CupyBackend(Backend):
     name = "cupy"
     xp = cupy
+    passage = GpuPassage
     gpu: Gpu
 
     def __init__(self, index: int) -> None:

@@ -1,15 +1,18 @@
 """The destination's end of a copy between workers."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, TypeAlias
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Packet
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backends.passage import Passage, Slot
 from teletensor_worker.errors import new_failure
+from teletensor_worker.executor.workspace import Payload
 
+_MAX_PARTS = limits.MAX_PASSAGE_BYTES // limits.MAX_PAYLOAD_BYTES
 _ABSENT_TICKS = 3  # For how many ticks an `Absent` holds. It is repeated while it is true.
 
 
@@ -26,19 +29,24 @@ class PeerConnection(Protocol):
     def close(self) -> None: ...
 
 
+_Answer: TypeAlias = m.Chunk | m.ChunkPart | m.ChunkInPassage
 Dial: TypeAlias = Callable[[m.Source], PeerConnection | None]
 
 
 class Inlet:
     """What one session is to take from one other worker, in order."""
 
-    def __init__(self, source: m.Source, connection: PeerConnection | None) -> None:
+    def __init__(
+        self, source: m.Source, connection: PeerConnection | None, passages: Mapping[bytes, Passage]
+    ) -> None:
         self.source = source
         self.wanted: dict[int, m.Ticket] = {}
         self.idle_since: float | None = None
         self.is_held_up = False  # The session waits for another source, which is away.
         self._connection = connection
-        self._arrived: dict[int, Frame | m.Failure] = {}
+        self._arrived: dict[int, Payload] = {}
+        self._parts: dict[int, dict[int, Frame]] = {}  # Of long chunks, by number and place.
+        self._passages = passages
         self._latest = 0
         self._heard_at: float | None = None  # None until the next tick, which has a clock.
         self._is_lost = False
@@ -67,7 +75,7 @@ class Inlet:
         if len(self.wanted) <= limits.PULLED_CHUNKS:
             self._ask()
 
-    def peek(self, ticket: m.Ticket) -> Frame | m.Failure | None:
+    def peek(self, ticket: m.Ticket) -> Payload | None:
         """The chunk's bytes, or why there will be none, or None if it is still to come."""
         if ticket.number not in self._arrived and self._is_refused:
             self._arrived[ticket.number] = self.new_failure()
@@ -77,6 +85,7 @@ class Inlet:
         """We want it no longer, whether or not it has come."""
         del self.wanted[ticket.number]
         self._arrived.pop(ticket.number, None)
+        self._parts.pop(ticket.number, None)
         if not self.wanted and self._connection is not None:
             self._is_lost = self._is_refused = False  # A later transfer gets a new chance.
         self._ask()
@@ -90,13 +99,9 @@ class Inlet:
                 continue
             if type(message) is m.Absent:
                 self.note_absence()
-            elif type(message) is m.Chunk and any(message.number == t.number for t in self._next()):
-                result, self._absent_ticks = message.result, 0
-                if isinstance(result, m.Failure):
-                    failure = result._replace(worker=result.worker or self.source.name)
-                    self._arrived[message.number] = failure
-                else:
-                    self._arrived[message.number] = payload
+            elif isinstance(message, _Answer) and message.number in self._next_numbers():
+                self._absent_ticks = 0
+                self._note(message, payload)
 
     def tick(self, now: float) -> None:
         if self._heard_at is None:
@@ -113,6 +118,27 @@ class Inlet:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
+
+    def _note(self, answer: _Answer, payload: Frame) -> None:
+        number = answer.number
+        if isinstance(answer, m.ChunkPart):
+            if 0 <= answer.place < _MAX_PARTS:
+                self._parts.setdefault(number, {})[answer.place] = payload
+        elif isinstance(answer, m.ChunkInPassage):
+            passage = self._passages.get(self.source.receiver)
+            if passage is not None and 0 <= answer.slot < passage.slots:
+                self._arrived[number] = Slot(passage, answer.slot)
+            else:
+                self._arrived[number] = new_failure("transfer", "invalid", "there is no such slot")
+        elif isinstance(failure := answer.result, m.Failure):
+            self._arrived[number] = failure._replace(worker=failure.worker or self.source.name)
+        elif parts := self._parts.pop(number, None):
+            self._arrived[number] = b"".join([*map(parts.__getitem__, sorted(parts)), payload])
+        else:
+            self._arrived[number] = payload
+
+    def _next_numbers(self) -> Iterator[int]:
+        return (ticket.number for ticket in self._next())
 
     def _next(self) -> Iterator[m.Ticket]:
         ahead = itertools.islice(self.wanted.values(), limits.PULLED_CHUNKS)

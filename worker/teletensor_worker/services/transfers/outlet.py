@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.codec import Packet
+from teletensor_protocol.codec import Frame, Packet
 from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.passage import Slot
 from teletensor_worker.errors import new_failure
 from teletensor_worker.runtime.memory import Block
 
@@ -27,6 +28,21 @@ class Postponed(NamedTuple):
     layout: Layout
 
 
+# A chunk as it is held: its messages, or the slot that it lies in, or not read yet.
+Held: TypeAlias = list[Packet] | Slot | Postponed
+Read: TypeAlias = Callable[[int, Postponed], list[Packet]]
+
+
+def messages_of(number: int, result: m.Data | m.Failure, payload: Frame = b"") -> list[Packet]:
+    """More than one only for a chunk that was cut for a passage, and found no slot in it."""
+    parts: list[Packet] = []
+    while len(payload) > limits.MAX_PAYLOAD_BYTES:
+        head, payload = codec.encode(m.ChunkPart(number, len(parts))), memoryview(payload)
+        parts.append(codec.attach(head, payload[: limits.MAX_PAYLOAD_BYTES]))
+        payload = payload[limits.MAX_PAYLOAD_BYTES :]
+    return [*parts, codec.attach(codec.encode(m.Chunk(number, result)), payload)]
+
+
 def _undeliverable(ticket: m.Ticket, reason: str) -> Packet:
     return codec.encode(m.Chunk(ticket.number, new_failure("transfer", "lost", reason)))
 
@@ -36,8 +52,8 @@ def refuse_pull(route: bytes, pull: m.Pull, reason: str, send: Send) -> None:
         send(route, _undeliverable(ticket, reason))
 
 
-def _cost(chunk: Packet | Postponed) -> int:
-    return 0 if isinstance(chunk, Postponed) else len(chunk) + limits.FRAME_COST
+def _cost(chunk: Held) -> int:
+    return sum(map(len, chunk)) + limits.FRAME_COST if isinstance(chunk, list) else 0
 
 
 @dataclass
@@ -48,15 +64,17 @@ class _Receiver:
     route: bytes = b""
     wanted: tuple[m.Ticket, ...] = ()
     sent: set[int] = field(default_factory=set)  # Over `route`.
-    held: dict[int, tuple[bytes, Packet | Postponed]] = field(default_factory=dict)  # With secrets.
+    held: dict[int, tuple[bytes, Held]] = field(default_factory=dict)  # With secrets.
     cost: int = 0
+    slots: int = 0
 
 
 class Outlet:
     """What one session has offered to other workers, until they have taken it."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, free_slots: list[Slot]) -> None:
         self._send = send
+        self._free_slots = free_slots
         self._cost = 0
         self._latest = 0
         self._receivers: dict[bytes, _Receiver] = {}
@@ -75,10 +93,15 @@ class Outlet:
         return stuck >= limits.WINDOW_BYTES // 2
 
     @property
+    def expects_a_slot(self) -> bool:
+        """Whether one is held for a receiver that will soon be done with it."""
+        return any(each.slots and not each.is_stalled for each in self._receivers.values())
+
+    @property
     def is_behind(self) -> bool:
         return bool(self._behind or self._spent)
 
-    def hold(self, offer: m.Offer, chunk: Packet | Postponed) -> None:
+    def hold(self, offer: m.Offer, chunk: Held) -> None:
         self._latest = max(self._latest, offer.ticket.number)
         receiver = self._receiver(offer.receiver, offer.patience)
         if offer.ticket.number not in receiver.held and len(receiver.held) < _MAX_CHUNKS:
@@ -86,6 +109,9 @@ class Outlet:
             self._charge(receiver, _cost(chunk))
             if isinstance(chunk, Postponed):
                 chunk.block.hold()
+            elif isinstance(chunk, Slot):
+                self._free_slots.remove(chunk)
+                receiver.slots += 1
         self._flush(offer.receiver)
 
     def pull(self, route: bytes, pull: m.Pull) -> None:
@@ -95,10 +121,11 @@ class Outlet:
         numbers = {ticket.number for ticket in receiver.wanted}
         receiver.sent = receiver.sent & numbers if route == receiver.route else set()
         receiver.route = route
-        self._drop(receiver, list(itertools.takewhile(lambda n: n <= pull.taken, receiver.held)))
+        spent = list(itertools.takewhile(lambda n: n <= pull.taken, receiver.held))
+        self._free_slots += self._drop(receiver, spent)
         self._flush(pull.receiver)
 
-    def catch_up(self, read: Callable[[int, Postponed], Packet]) -> None:
+    def catch_up(self, read: Read) -> None:
         """Sends the postponed chunks that are wanted. `read` takes one's ticket number too."""
         while self._spent:
             self._spent.pop().drop()
@@ -126,21 +153,23 @@ class Outlet:
         while self._spent:
             self._spent.pop().drop()
 
-    def _flush(self, name: bytes, read: Callable[[int, Postponed], Packet] | None = None) -> None:
+    def _flush(self, name: bytes, read: Read | None = None) -> None:
         """Sends a receiver what it wants and we have. What fails to go is sent on its next pull."""
         receiver = self._receivers[name]
         for ticket in receiver.wanted:
             if ticket.number > self._latest or ticket.number in receiver.sent:
                 continue
-            secret, chunk = receiver.held.get(ticket.number, (None, b""))
+            secret, chunk = receiver.held.get(ticket.number, (None, []))
             if secret is None or not hmac.compare_digest(secret, ticket.secret):
-                chunk = _undeliverable(ticket, "the ticket is wrong, used or expired")
+                chunk = [_undeliverable(ticket, "the ticket is wrong, used or expired")]
             if isinstance(chunk, Postponed):
                 if read is None:
                     self._behind.add(name)
                     return
                 chunk = read(ticket.number, chunk)
-            if not self._send(receiver.route, chunk):
+            elif isinstance(chunk, Slot):
+                chunk = [codec.encode(m.ChunkInPassage(ticket.number, chunk.number))]
+            if not all(self._send(receiver.route, packet) for packet in chunk):
                 return
             receiver.sent.add(ticket.number)
 
@@ -152,15 +181,21 @@ class Outlet:
         return self._receivers[name]
 
     def _forget(self, name: bytes) -> None:
+        """Its slots are never used again, since it may yet wake up and read them."""
         receiver = self._receivers.pop(name)
         self._drop(receiver, list(receiver.held))
 
-    def _drop(self, receiver: _Receiver, numbers: list[int]) -> None:
+    def _drop(self, receiver: _Receiver, numbers: list[int]) -> list[Slot]:
+        slots = []
         for number in numbers:
             _, chunk = receiver.held.pop(number)
             self._charge(receiver, -_cost(chunk))
             if isinstance(chunk, Postponed):
                 self._spent.append(chunk.block)
+            elif isinstance(chunk, Slot):
+                slots.append(chunk)
+        receiver.slots -= len(slots)
+        return slots
 
     def _charge(self, receiver: _Receiver, cost: int) -> None:
         receiver.cost += cost

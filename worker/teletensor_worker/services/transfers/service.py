@@ -3,19 +3,20 @@
 from collections import deque
 from dataclasses import replace
 
-from teletensor_protocol import codec
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Packet
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages.programs import RunProgram
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backends.passage import Slot
 from teletensor_worker.errors import InvalidError, new_failure
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.session import Job
 from teletensor_worker.executor.workspace import Outcome, Workspace
 from teletensor_worker.services.transfers.inlet import Dial, Inlet
 from teletensor_worker.services.transfers.late import LateTakes
-from teletensor_worker.services.transfers.outlet import Outlet, Postponed, Send
+from teletensor_worker.services.transfers.outlet import Outlet, Postponed, Send, messages_of
+from teletensor_worker.services.transfers.passages import Passages
 
 _MAX_INLETS = 256
 _IDLE_INLET_SECONDS = 60.0
@@ -24,8 +25,11 @@ _IDLE_INLET_SECONDS = 60.0
 class SessionTransfers:
     """One session's outlet and inlets."""
 
-    def __init__(self, workspace: Workspace, planner: Planner, dial: Dial, send: Send) -> None:
-        self.outlet = Outlet(send)
+    def __init__(
+        self, workspace: Workspace, planner: Planner, passages: Passages, dial: Dial, send: Send
+    ) -> None:
+        self.outlet = Outlet(send, passages.free_slots)
+        self._passages = passages
         self.has_late_takes = False
         self.open_takes = 0
         self._storages = workspace.storages
@@ -42,7 +46,7 @@ class SessionTransfers:
         if source not in self._inlets:
             if len(self._inlets) >= _MAX_INLETS or not source.patience >= 0:
                 raise MalformedError(f"at most {_MAX_INLETS} sources, none of negative patience")
-            self._inlets[source] = Inlet(source, self._dial(source))
+            self._inlets[source] = Inlet(source, self._dial(source), self._passages.entered)
         self._inlets[source].want(take.ticket)
         self.open_takes += 1
 
@@ -60,6 +64,11 @@ class SessionTransfers:
         is_affected = self.has_late_takes and self._needs_late_takes(request)
         if is_affected and any(self._must_wait(command, each) for each in self._late.by_inlet):
             return None
+        if type(request) is m.Offer and request.by_passage:
+            if free := self._passages.free_slots:
+                return replace(job, payload=free[-1])
+            if self.outlet.expects_a_slot:
+                return None
         if type(request) is m.Offer and self.outlet.is_full:
             if not self.outlet.is_stalled:
                 return None
@@ -68,8 +77,8 @@ class SessionTransfers:
             return replace(job, command=command._replace(request=nothing))
         return job
 
-    def finish(self, command: m.Command, ran: m.Request, outcome: Outcome) -> Outcome:
-        request, result = command.request, outcome.result
+    def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
+        request, ran, result = command.request, job.command.request, outcome.result
         if type(request) is m.Take:
             inlet = self._inlets[request.source]
             self.open_takes -= 1
@@ -79,9 +88,10 @@ class SessionTransfers:
             self.has_late_takes = True
             return Outcome(self._late.add(inlet, command, request))
         assert type(request) is m.Offer and isinstance(result, m.Data | m.Failure)
-        if ran is request or type(result) is m.Failure:
-            chunk = codec.encode(m.Chunk(request.ticket.number, result))
-            self.outlet.hold(request, codec.attach(chunk, outcome.payload))
+        if type(job.payload) is Slot and type(result) is m.Data:
+            self.outlet.hold(request, job.payload)
+        elif ran is request or type(result) is m.Failure:
+            self.outlet.hold(request, messages_of(request.ticket.number, result, outcome.payload))
         else:
             block = self._storages.share(request.storage)
             self.outlet.hold(request, Postponed(block, request.layout))
@@ -138,13 +148,13 @@ class SessionTransfers:
         named = getattr(request, "storage", None)
         return type(request) is m.Synchronize or self._late.affects([named])
 
-    def _read(self, number: int, chunk: Postponed) -> Packet:
+    def _read(self, number: int, chunk: Postponed) -> list[Packet]:
         try:
-            view = self._planner.chunk_view(chunk.layout)
+            view = self._planner.chunk_view(chunk.layout, self._planner.transfer_bytes)
             if view.needs > chunk.block.nbytes:
                 raise InvalidError("the view reaches beyond its storage")
             payload = self._planner.backend.snapshot(view.over(chunk.block.buffer))
         except (InvalidError, MemoryError) as error:
             kind: m.FailureKind = "invalid" if isinstance(error, InvalidError) else "memory"
-            return codec.encode(m.Chunk(number, new_failure("offer", kind, str(error))))
-        return codec.attach(codec.encode(m.Chunk(number, m.Data(chunk.layout.dtype))), payload)
+            return messages_of(number, new_failure("offer", kind, str(error)))
+        return messages_of(number, m.Data(chunk.layout.dtype), payload)
