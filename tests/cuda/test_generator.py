@@ -1,10 +1,15 @@
 """Generated kernels against the NumPy backend, on both sides of each choice of geometry."""
 
+import contextlib
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops import Op, elementwise
+from teletensor_protocol.ops.elementwise import Ufunc
 from teletensor_worker.ops.fusion import fuse
 from teletensor_worker.ops.graph import Node
 from tests.fusion.programs import (
@@ -17,6 +22,7 @@ from tests.fusion.programs import (
     run_node,
 )
 from tests.fusion.random_programs import random_program
+from tests.ops.cases.elementwise import DIVISIONS, SPECIAL
 
 pytestmark = pytest.mark.gpu
 
@@ -164,6 +170,33 @@ def test_the_first_nan_is_the_extreme(gpu):
     x[2], x[3, 400:] = -np.inf, np.inf
     p = Program(x)
     check(gpu, p, *p.reduce("max", p.views[0], [1]), p.reduce("amin", p.views[0], [1]))
+
+
+@pytest.mark.parametrize("dtype", dtypes.REAL, ids=str)
+def test_every_formula_at_the_edges(gpu, dtype):
+    integers = np.array([0, 1, 2, 7, 64, 128, -1, -7, 2**63 - 1, -(2**63)])
+    values = (np.array(SPECIAL) if dtype in dtypes.FLOATING else integers).astype(dtype)
+    p = Program(*(np.ascontiguousarray(x).ravel() for x in np.meshgrid(*[values] * 3)))
+    results = {}
+    for op in (op for op in vars(elementwise).values() if isinstance(op, Op)):
+        if isinstance(op.rule, Ufunc) and op.name not in DIVISIONS:
+            with contextlib.suppress(TypeError):
+                results[op.name] = p(op.name, *(p.views * 2)[: op.rule.arity])
+    for name, number in itertools.product(("lt", "eq", "maximum", "mul"), (3, -1, 2**40, 0.5)):
+        results[f"{name} {number}"] = p(name, p.views[0], number)
+    for name, number in itertools.product(DIVISIONS if dtype != dtypes.bool_ else (), (7, -1)):
+        results[f"{name} {number}"] = p(name, p.views[0], number)
+    views = list(results.values())
+    for name, ours, theirs in zip(
+        results, generated(gpu, p, views), p.expected(views), strict=True
+    ):
+        if theirs.dtype in dtypes.EXACT:
+            np.testing.assert_array_equal(ours, theirs, name)
+        else:
+            tolerance = 4 * float(ml_dtypes.finfo(theirs.dtype).eps)
+            np.testing.assert_allclose(
+                ours.astype("f8"), theirs.astype("f8"), tolerance, err_msg=name
+            )
 
 
 def test_a_chain_keeps_subnormals_and_rounds_after_each_step(gpu):

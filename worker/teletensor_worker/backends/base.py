@@ -2,9 +2,11 @@
 
 import abc
 from collections.abc import Callable
+from types import EllipsisType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
@@ -14,7 +16,9 @@ if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
     from teletensor_worker.backends.passage import Passage
 
-Array: TypeAlias = Any  # A NumPy or a CuPy array, as the backend has it.
+# CuPy ships no types, and its arrays have NumPy's interface. So both go by NumPy's.
+Array: TypeAlias = npt.NDArray[Any]
+Key: TypeAlias = tuple[slice | EllipsisType | Array, ...]  # Indexes an array.
 Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
 
 
@@ -23,8 +27,8 @@ class Backend(abc.ABC):
     hardware: str
     gpus: int  # How many this machine has.
     total_memory: int
-    xp: Any  # The numpy or the cupy module.
     passage: "type[Passage]"  # How it shares memory with another worker on its host.
+    xp: ModuleType  # The numpy or the cupy module.
     gpu: "Gpu | None" = None  # Where kernels are launched, unless this backend is the CPU's.
 
     # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.

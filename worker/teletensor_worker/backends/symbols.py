@@ -62,6 +62,13 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return call("where", dtype, _as(condition, dtypes.bool_), *(_as(x, dtype) for x in choices))
 
 
+def traced(formula: Callable[..., object], *args: object) -> Symbol:
+    """Runs a formula that is written for arrays."""
+    result = formula(*args)
+    assert isinstance(result, Symbol)
+    return result
+
+
 def call(function: str, dtype: DType, *args: Symbol) -> Symbol:
     return Symbol(Expr(function, dtype, *(arg.expr for arg in args)))
 

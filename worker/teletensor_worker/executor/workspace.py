@@ -320,10 +320,10 @@ class Workspace:
         return values
 
     def _inputs(
-        self, plan: Plan, operands: Operands, target: int | None = None, out: Array = None
+        self, plan: Plan, operands: Operands, target: int | None = None, out: Array | None = None
     ) -> list[Any]:
         """`target` is the id of the storage that is written in place, and `out` the view of it."""
-        inputs = []
+        inputs: list[Array | Number | None] = []
         for at, kind in enumerate(plan.inputs):
             operand = operands[at]
             if type(kind) is not View:

@@ -1,7 +1,8 @@
 """Tensors made from numbers. Each element is a formula of its position."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import creation as rows
 from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.backends.symbols import Symbol
+from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import array_as, store
 from teletensor_worker.ops.lowering import (
@@ -26,7 +27,7 @@ from teletensor_worker.ops.registry import implements, launches
 _BLOCK = 1 << 22
 
 # Takes the array module, int64 positions, the count and the two numbers, and the dtype.
-Series: TypeAlias = Callable[[Any, Array, Array, Array, Array, DType], Array]
+Series: TypeAlias = Callable[[ModuleType, Array, Array, Array, Array, DType], Array]
 
 
 def blocks(vector: Array) -> Iterator[tuple[int, Array]]:
@@ -77,7 +78,7 @@ def _series(op: Op) -> Callable[[Series], Series]:
             if {a.dtype, b.dtype, dtype} & {*dtypes.COMPLEX}:
                 raise NotGeneratedError
             total = setting(dtypes.int64, count)
-            build.write(outputs[0], series(np, position((count,)), total, a, b, dtype))
+            build.write(outputs[0], traced(series, np, position((count,)), total, a, b, dtype))
 
         launches(op)(fusion.launcher)
         return series
@@ -86,13 +87,17 @@ def _series(op: Op) -> Callable[[Series], Series]:
 
 
 @_series(rows.arange)
-def arange(xp: Any, at: Array, count: Array, start: Array, step: Array, dtype: DType) -> Array:
+def arange(
+    xp: ModuleType, at: Array, count: Array, start: Array, step: Array, dtype: DType
+) -> Array:
     wide = dtypes.int64 if {start.dtype, step.dtype} <= {*dtypes.INTEGER} else dtypes.float64
     return at.astype(wide) * step.astype(wide) + start.astype(wide)
 
 
 @_series(rows.linspace)
-def linspace(xp: Any, at: Array, count: Array, start: Array, end: Array, dtype: DType) -> Array:
+def linspace(
+    xp: ModuleType, at: Array, count: Array, start: Array, end: Array, dtype: DType
+) -> Array:
     """Measures from the nearer end, so that a symmetric range gives symmetric values."""
     wide = dtypes.promote(dtype, dtypes.float64)
     if wide not in dtypes.COMPLEX:

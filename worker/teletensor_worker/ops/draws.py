@@ -54,15 +54,15 @@ class KernelDraws(NamedTuple):
         key = key ^ stream if stream else key
         return Symbol(Expr(DRAW, dtype, key.expr, access=row_major(self.shape), detail=sequence))
 
-    def uniform(self, dtype: DType) -> Array:
+    def uniform(self, dtype: DType) -> Symbol:
         digits = np.finfo(dtype).nmant + 1
         bits = self._draw("random_bits", np.dtype(f"u{dtype.itemsize}"))
         return (bits >> (8 * dtype.itemsize - digits)).astype(dtype) * 2.0**-digits
 
-    def normal(self, dtype: DType) -> Array:
+    def normal(self, dtype: DType) -> Symbol:
         return self._draw("random_normal", dtype)
 
-    def up_to(self, highest: Array) -> Array:
+    def up_to(self, highest: Symbol) -> Symbol:
         """Scales a fraction of 128 bits, which leaves no bias that could be measured."""
         upper, lower = (self._draw("random_bits", dtypes.uint64, s) for s in (0, _OTHER_STREAM))
         count = highest + 1
@@ -72,7 +72,7 @@ class KernelDraws(NamedTuple):
         scaled = whole + (upper * count + spill < spill)
         return call("where", dtypes.uint64, count == 0, upper, scaled)
 
-    def happens(self, p: Symbol) -> Array:
+    def happens(self, p: Symbol) -> Symbol:
         """With 32 bits, a block of Philox serves four elements."""
         threshold = (p.astype(dtypes.widen_half(p.dtype)) * 2.0**32).astype(dtypes.int64)
         return self._draw("random_bits", dtypes.uint32) < threshold

@@ -15,8 +15,8 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import TABLE, Attrs, Op, Spec
 from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Gives, Ufunc
-from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.backends.symbols import Symbol, call
+from teletensor_worker.backends.base import Array, Backend, Key
+from teletensor_worker.backends.symbols import Symbol, call, traced
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
@@ -114,7 +114,7 @@ def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Conve
         dim = next(dim for dim, size in enumerate(out.shape) if size > 1)
         middle = out.shape[dim] // 2
         for half in (slice(middle), slice(middle, None)):
-            key = (..., half, *[slice(None)] * (out.ndim - dim - 1))
+            key: Key = (..., half, *[slice(None)] * (out.ndim - dim - 1))
             cut = [x.ndim >= out.ndim - dim and x.shape[dim - out.ndim] > 1 for x in operands]
             evaluate(out[key], [x[key] if c else x for x, c in zip(operands, cut, strict=True)])
 
@@ -190,11 +190,11 @@ def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -
             if op in _BOUNDS:
                 own, limits = np.iinfo(x.dtype), np.iinfo(dtype)
                 low, high = max(limits.min, own.min), min(limits.max, own.max)
-                value = apply(np, rows.minimum, apply(np, rows.maximum, value, low), high)
+                value = traced(np.minimum, traced(np.maximum, value, low), high)
         value = value.astype(dtype)
         return value if op is rows.nextafter else value.astype(dtypes.widen_half(dtype))
 
-    build.write(out, apply(np, op, *map(operand, inputs)))
+    build.write(out, traced(apply, np, op, *map(operand, inputs)))
 
 
 def _forbid_zeros(build: Builder, divisor: Input, dtype: DType) -> None:

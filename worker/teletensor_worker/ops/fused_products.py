@@ -10,9 +10,8 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
-from teletensor_protocol.ops import elementwise
 from teletensor_protocol.ops import linalg as rows
-from teletensor_worker.ops.formulas import apply
+from teletensor_worker.backends.symbols import traced
 from teletensor_worker.ops.groups import SymbolGroups
 from teletensor_worker.ops.lowering import Builder, NotGeneratedError, Operand, lowers, setting
 
@@ -71,4 +70,4 @@ def _lower(
         total *= setting(total.dtype, alpha)
     for addend in others:
         total += build.read(addend, out.shape)
-    build.write(out, apply(np, elementwise.maximum, total, 0) if activation == "relu" else total)
+    build.write(out, traced(np.maximum, total, 0) if activation == "relu" else total)

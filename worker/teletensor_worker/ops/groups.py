@@ -18,7 +18,7 @@ from teletensor_worker.ops.reduction import real_truth, reduced, wide_total
 
 
 class Groups(Protocol):
-    def number(self, value: float, dtype: DType) -> Array:
+    def number(self, value: float, dtype: DType) -> Array | float:
         """A client's number as an operand. In a kernel it is an argument, and not compiled."""
 
     def extreme(self, x: Array, *, largest: bool) -> Array: ...

@@ -6,7 +6,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import indexing as rows
-from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.base import Array, Backend, Key
 from teletensor_worker.backends.cuda import nonzero as marking
 from teletensor_worker.errors import BadIndexError
 from teletensor_worker.ops.convert import store
@@ -58,7 +58,8 @@ def bits(x: Array) -> Array:
 
 def _pick(out: Array, x: Array, indices: Sequence[Array], dim: int = 0) -> None:
     if out.size:
-        bits(out)[...] = bits(x)[(*[slice(None)] * dim, *indices)]
+        key: Key = (*[slice(None)] * dim, *indices)
+        bits(out)[...] = bits(x)[key]
 
 
 @implements(rows.nonzero)

@@ -33,7 +33,7 @@ def _by_cublas(
     return Kernel(launch=Product(gpu, out, a, b, addends, **attrs), capturable=True)
 
 
-def _product(backend: Backend, a: Array, b: Array, dtype: DType, out: Array = None) -> Array:
+def _product(backend: Backend, a: Array, b: Array, dtype: DType, out: Array | None = None) -> Array:
     return backend.xp.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False), out=out)
 
 

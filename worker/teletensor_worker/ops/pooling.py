@@ -15,10 +15,9 @@ def _register(op: Op, kernel: str) -> None:
         arrays = [x if x.ndim == 4 else x[None] for x in (*inputs, *outputs)]
         if op is rows.stochastic_pool2d:
             arrays[1] = arrays[1].astype(dtypes.widen_half(arrays[1].dtype), copy=False)
-        if attrs.pop("indices", None) is False:
-            arrays.append(None)
+        no_indices = [None] * (attrs.pop("indices", None) is False)
         geometry = {name: attrs[name] for name in attrs.keys() - {"shape", "ceil_mode"}}
-        getattr(backend, kernel)(*arrays, **geometry)
+        getattr(backend, kernel)(*arrays, *no_indices, **geometry)
 
 
 _register(rows.max_pool2d, "max_pool")

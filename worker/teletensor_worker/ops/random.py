@@ -13,7 +13,7 @@ from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import random as rows
 from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.backends.symbols import Symbol
+from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import store
@@ -59,7 +59,7 @@ def _samples(
             parts = out.as_real() if out.dtype in dtypes.COMPLEX else out
             if check:
                 build.check_numbers(check, *args)
-            build.write(parts, sampler(KernelDraws(seed, parts.shape), out.dtype, *args))
+            build.write(parts, traced(sampler, KernelDraws(seed, parts.shape), out.dtype, *args))
 
         launches(op)(fusion.launcher)
         return sampler

@@ -103,7 +103,7 @@ def moments(
     if x.dtype.kind != "c" and dtypes.promote(x.dtype, var.dtype) == var.dtype:
         backend.moments(x, var, mean, dims=dims, correction=correction, root=root)
         return
-    total, centre = 0.0, 0.0
+    total = centre = backend.xp.zeros(())
     for part, unit in [(x.real, 1), (x.imag, 1j)] if x.dtype.kind == "c" else [(x, 1)]:
         part_var, part_mean = (backend.xp.empty(var.shape, dtypes.float64) for _ in range(2))
         backend.moments(part, part_var, part_mean, dims=dims, correction=correction, root=root)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, cast
+from types import ModuleType
+from typing import TYPE_CHECKING, cast
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -41,7 +42,7 @@ def randperm(
         store(backend, outputs[0], _first_to_arrive(backend, times, count))
 
 
-def _first_above(xp: Any, ascending: Array, levels: Array) -> Array:
+def _first_above(xp: ModuleType, ascending: Array, levels: Array) -> Array:
     """A binary search in every row at once, for levels below the row's last element."""
     last = ascending.shape[-1] - 1
     found = xp.zeros(levels.shape, dtypes.int64)

@@ -142,7 +142,7 @@ def _write_once_each(
         bits(out)[places] = bits(values)[last]
         return
 
-    def widened(array: Array, index: Array) -> Array:
+    def widened(array: Array, index: Array | tuple[Array, ...]) -> Array:
         return bits(array)[index].view(out.dtype).astype(dtypes.widen_half(out.dtype), copy=False)
 
     # A scan by doubling: after a round, each write holds the total of up to 2 * step writes of its

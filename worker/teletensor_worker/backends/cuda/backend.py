@@ -69,7 +69,7 @@ class CupyBackend(Backend):
         self._copies.upload(array, data)
 
     def download(self, array: Array) -> HostArray:
-        return np.asarray(array.get())
+        return np.asarray(cupy.asnumpy(array))
 
     def download_into(self, array: Array, out: HostArray) -> None:
         self._copies.download_into(array, out)
@@ -89,7 +89,7 @@ class CupyBackend(Backend):
         is_plain = isinstance(source, cupy.ndarray) and source.ndim <= out.ndim
         if is_plain and out.dtype.kind != "c" and not cupy.may_share_memory(out, source):
             launch = self._prepare_copy(self.gpu.layout(out), self.gpu.layout(source))
-            launch(out.data.ptr, source.data.ptr)
+            launch(self.gpu.address(out), self.gpu.address(source))
         else:
             cupy.copyto(out, source, casting="unsafe")
 

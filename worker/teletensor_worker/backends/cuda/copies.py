@@ -10,7 +10,8 @@ import numpy as np
 
 from teletensor_protocol import codec, copying, limits
 from teletensor_protocol.codec import Frame, HostArray
-from teletensor_worker.backends.base import Buffer
+from teletensor_worker.backends.base import Array, Buffer
+from teletensor_worker.backends.cuda.gpu import pointer
 
 log = logging.getLogger(__name__)
 
@@ -35,28 +36,28 @@ class Copies:
         start = np.frombuffer(memory, np.uint8).ctypes.data
         self._shared = range(start, start + len(memory))
 
-    def upload(self, array: Any, data: HostArray) -> None:
+    def upload(self, array: Array, data: HostArray) -> None:
         packed = array if array.flags.c_contiguous else cupy.empty(array.shape, array.dtype)
         address, nbytes = data.ctypes.data, data.nbytes
         if self._pin_if_shared(address):
-            packed.data.copy_from_host_async(address, nbytes)
+            pointer(packed).copy_from_host_async(address, nbytes)
             _runtime.streamSynchronize(self._stream)
         elif codec.BULK_BYTES <= nbytes <= limits.MAX_PAYLOAD_BYTES:
             # The GPU fetches this chunk, once its kernels are done, while we receive the next.
             stage, fetched = self._next_stage()
             copying.copy(np.ndarray(data.shape, data.dtype, stage), data)
-            packed.data.copy_from_host_async(stage.ctypes.data, nbytes)
+            pointer(packed).copy_from_host_async(stage.ctypes.data, nbytes)
             fetched.record()
         else:  # CUDA has taken its own copy of pageable memory by the time this returns.
-            packed.data.copy_from_host_async(address, nbytes)
+            pointer(packed).copy_from_host_async(address, nbytes)
         if packed is not array:
             array[...] = packed
 
-    def download_into(self, array: Any, out: HostArray) -> None:
+    def download_into(self, array: Array, out: HostArray) -> None:
         self._pin_if_shared(out.ctypes.data)
         self._download(array, out.ctypes.data)
 
-    def snapshot(self, array: Any) -> Frame:
+    def snapshot(self, array: Array) -> Frame:
         """A long one is sent straight from pinned memory, while we fetch the next."""
         if array.nbytes < codec.BULK_BYTES:
             self._download(array, self._landing_address)
@@ -80,11 +81,15 @@ class Copies:
     def trim(self) -> None:
         self._pool.free_all_blocks()
 
-    def _download(self, array: Any, address: int) -> None:
+    def _download(self, array: Array, address: int) -> None:
         if array.size:
             packed = array if array.flags.c_contiguous else array.copy()
             _runtime.memcpyAsync(
-                address, packed.data.ptr, array.nbytes, _runtime.memcpyDeviceToHost, self._stream
+                address,
+                pointer(packed).ptr,
+                array.nbytes,
+                _runtime.memcpyDeviceToHost,
+                self._stream,
             )
         _runtime.streamSynchronize(self._stream)
 

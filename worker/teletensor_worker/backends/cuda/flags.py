@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from teletensor_worker.backends.cuda.gpu import Gpu
+from teletensor_worker.backends.cuda.gpu import Gpu, pointer
 from teletensor_worker.backends.cuda.kernel import NO_WATCH, WATCH, Kernel
 from teletensor_worker.errors import BadIndexError, BadValueError, RefusedError
 
@@ -78,7 +78,7 @@ class Flags:
             if fault
         }
         self._faults[:] = 0
-        self._raised.data.memset_async(0, self._raised.nbytes, self._gpu.stream)
+        pointer(self._raised).memset_async(0, self._raised.nbytes, self._gpu.stream)
         return reports
 
 

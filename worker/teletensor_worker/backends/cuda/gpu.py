@@ -6,7 +6,7 @@ import struct
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import cupy
 import numpy as np
@@ -25,7 +25,12 @@ _CACHED_CUBINS = 1024
 # Nothing checks a kernel's arguments. Each is a device array (passed as its first element's
 # address), None (a null pointer), a NumPy scalar of the parameter's exact type, or a NumPy array
 # of one void element (a struct, passed by value).
-Argument: TypeAlias = Array | np.generic | None
+Argument: TypeAlias = object
+
+
+def pointer(array: Array) -> cupy.cuda.MemoryPointer:
+    """What a CuPy array has where a NumPy one has a memoryview."""
+    return array.data
 
 
 class _Function:
@@ -93,7 +98,7 @@ class Launch:
 def _bytes_of(arg: Argument) -> bytes:
     if isinstance(arg, np.generic | np.ndarray):
         return arg.tobytes()
-    return struct.pack("Q", 0 if arg is None else arg.data.ptr)
+    return struct.pack("Q", 0 if arg is None else pointer(cast(Array, arg)).ptr)
 
 
 @functools.cache
@@ -191,9 +196,9 @@ class Gpu:
     def zeros(self, count: int, dtype: npt.DTypeLike) -> Array:
         return cupy.zeros(count, dtype)
 
-    def address(self, array: Any) -> int:
+    def address(self, array: Array) -> int:
         """Where an array's first element is."""
-        return int(array.data.ptr)
+        return int(pointer(array).ptr)
 
     def layout(self, array: Array) -> Layout:
         """An array's layout, from the last address before it at which a vector load may start."""

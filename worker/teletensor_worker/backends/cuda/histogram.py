@@ -118,7 +118,7 @@ def bincount(
     scratch = gpu.zeros(2 + guess, np.uint64)
     extremes = gpu.address(scratch)
     _by_value(gpu, layout, None, guess)(extremes + _EXTREMES_BYTES, extremes, address, 0)
-    greatest, not_least = scratch[:2].get().tolist()
+    greatest, not_least = scratch[:2].tolist()
     zero = 2**63 if x.dtype in dtypes.SIGNED else 0
     out = allocate(2**64 - 1 - not_least - zero, greatest := greatest - zero)
     if out.size <= guess:

@@ -11,6 +11,7 @@ import cupy
 
 from teletensor_protocol import limits
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.cuda.gpu import pointer
 from teletensor_worker.backends.passage import Key, Passage
 
 _runtime = cupy.cuda.runtime
@@ -73,7 +74,7 @@ def _copy(out: Array, source: Array) -> None:
     stream = cupy.cuda.get_current_stream()
     if out.flags.c_contiguous and source.flags.c_contiguous:
         kind = _runtime.memcpyDefault
-        _runtime.memcpyAsync(out.data.ptr, source.data.ptr, out.nbytes, kind, stream.ptr)
+        _runtime.memcpyAsync(pointer(out).ptr, pointer(source).ptr, out.nbytes, kind, stream.ptr)
     else:
         out[...] = source
     stream.synchronize()

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ml_dtypes
 import numpy as np
 
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import pooling_plan
 from teletensor_worker.backends.cuda.kernel import Kernel
 from teletensor_worker.backends.cuda.pooling_plan import Op, Operand, Pair, Window
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
 
 def max_forward(
     gpu: Gpu,
-    x: Any,
-    out: Any,
-    indices: Any | None,
+    x: Array,
+    out: Array,
+    indices: Array | None,
     *,
     kernel: Pair,
     stride: Pair,
@@ -37,8 +38,8 @@ def max_forward(
 
 def avg_forward(
     gpu: Gpu,
-    x: Any,
-    out: Any,
+    x: Array,
+    out: Array,
     *,
     kernel: Pair,
     stride: Pair,
@@ -50,7 +51,14 @@ def avg_forward(
 
 
 def stochastic_forward(
-    gpu: Gpu, x: Any, uniform: Any, out: Any, indices: Any | None, *, kernel: Pair, stride: Pair
+    gpu: Gpu,
+    x: Array,
+    uniform: Array,
+    out: Array,
+    indices: Array | None,
+    *,
+    kernel: Pair,
+    stride: Pair,
 ) -> None:
     """Picks each window's first cell whose running sum reaches `uniform` times the window's sum.
 
@@ -59,16 +67,16 @@ def stochastic_forward(
     _forward(gpu, Op.STOCHASTIC, Window(kernel, stride), x, uniform, out, indices)
 
 
-def stochastic_mean(gpu: Gpu, x: Any, out: Any, *, kernel: Pair, stride: Pair) -> None:
+def stochastic_mean(gpu: Gpu, x: Array, out: Array, *, kernel: Pair, stride: Pair) -> None:
     """The expected value of `stochastic_forward`."""
     _forward(gpu, Op.STOCHASTIC_MEAN, Window(kernel, stride), x, None, out, None)
 
 
 def max_backward(
     gpu: Gpu,
-    grad: Any,
-    indices: Any,
-    out: Any,
+    grad: Array,
+    indices: Array,
+    out: Array,
     *,
     kernel: Pair,
     stride: Pair,
@@ -81,8 +89,8 @@ def max_backward(
 
 def avg_backward(
     gpu: Gpu,
-    grad: Any,
-    out: Any,
+    grad: Array,
+    out: Array,
     *,
     kernel: Pair,
     stride: Pair,
@@ -93,12 +101,18 @@ def avg_backward(
     _backward(gpu, window, grad, None, out)
 
 
-def _operand(array: Any | None) -> Operand | None:
+def _operand(array: Array | None) -> Operand | None:
     return None if array is None else Operand(array.strides, array.dtype)
 
 
 def _forward(
-    gpu: Gpu, op: Op, window: Window, x: Any, uniform: Any | None, out: Any, indices: Any | None
+    gpu: Gpu,
+    op: Op,
+    window: Window,
+    x: Array,
+    uniform: Array | None,
+    out: Array,
+    indices: Array | None,
 ) -> None:
     if out.size == 0:
         return
@@ -110,7 +124,7 @@ def _forward(
     gpu.launch(kernel, blocks, threads, x, uniform, doubles, out, indices, *args)
 
 
-def _backward(gpu: Gpu, window: Window, grad: Any, indices: Any | None, out: Any) -> None:
+def _backward(gpu: Gpu, window: Window, grad: Array, indices: Array | None, out: Array) -> None:
     if out.size == 0:
         return
     kernel, blocks, threads, args = pooling_plan.backward(

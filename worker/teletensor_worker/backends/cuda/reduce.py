@@ -16,6 +16,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import reduce_plan
 from teletensor_worker.backends.cuda.kernel import Kernel, c_type
 
@@ -28,19 +29,32 @@ _INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 
 
 
 def moments(
-    gpu: Gpu, x: Any, var: Any, mean: Any, *, dims: tuple[int, ...], correction: float, root: bool
+    gpu: Gpu,
+    x: Array,
+    var: Array,
+    mean: Array | None,
+    *,
+    dims: tuple[int, ...],
+    correction: float,
+    root: bool,
 ) -> None:
     """Writes the variance, or its root, and the mean unless `mean` is None."""
     _run(gpu, x, dims, var, mean, _moments, var.dtype, correction, root)
 
 
-def reduce(gpu: Gpu, x: Any, out: Any, *, op: str, dims: tuple[int, ...]) -> None:
+def reduce(gpu: Gpu, x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
     """`op` is sum, mean, prod, amin, amax, count_nonzero, any or all. A mean's `out` is a float."""
     _run(gpu, x, dims, out, None, _REDUCTIONS[op], out.dtype, op)
 
 
 def arg_reduce(
-    gpu: Gpu, x: Any, values: Any, indices: Any, *, largest: bool, dims: tuple[int, ...]
+    gpu: Gpu,
+    x: Array,
+    values: Array | None,
+    indices: Array,
+    *,
+    largest: bool,
+    dims: tuple[int, ...],
 ) -> None:
     """Finds the first extreme or the first NaN. Indices count through `dims`, row-major."""
     _run(gpu, x, dims, indices, values, _arg_extreme, largest)
@@ -192,10 +206,10 @@ def _launches(
 
 def _run(
     gpu: Gpu,
-    x: Any,
+    x: Array,
     dims: tuple[int, ...],
-    first: Any,
-    second: Any,
+    first: Array,
+    second: Array | None,
     make_op: Callable[..., _Op],
     *settings: object,
 ) -> None:
@@ -205,7 +219,7 @@ def _run(
     ):
         partials = gpu.empty(scratch_bytes, np.uint8) if scratch_bytes else None
         gpu.launch(kernel, blocks, reduce_plan.THREADS, x, partials, first, second, plan, op)
-        x = partials
+        x = x if partials is None else partials
 
 
 def variants() -> Iterator[Kernel]:

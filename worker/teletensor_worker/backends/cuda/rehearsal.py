@@ -94,7 +94,7 @@ def rehearse(gpu: Gpu, op: Callable[..., None], *operands: Layout) -> Callable[.
     def run(*addresses: int) -> None:
         empty = gpu.empty(empty_bytes, np.uint8) if empty_bytes else None
         zeros = gpu.zeros(zero_bytes, np.uint8) if zero_bytes else None
-        bases = (*addresses, empty_bytes and gpu.address(empty), zero_bytes and gpu.address(zeros))
+        bases = (*addresses, *(0 if x is None else gpu.address(x) for x in (empty, zeros)))
         for launch, places in steps:
             launch(*[bases[slot] + start for slot, start in places])
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import topk_plan as plans
 from teletensor_worker.backends.cuda.kernel import Kernel
 from teletensor_worker.backends.cuda.topk_plan import THREADS, ceil_div
@@ -70,8 +71,8 @@ def variants() -> Iterator[Kernel]:
 class _Pairs(NamedTuple):
     """Elements and the indices that go with them. No indices: each goes with its own."""
 
-    values: Any
-    indices: Any
+    values: Array
+    indices: Array | None
     layout: plans.Layout
 
 
@@ -89,7 +90,9 @@ def order_of(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[np.void]:
     return plans.pack("5Q", top, infinity, 2 * infinity + 1, reverse, worst)
 
 
-def topk(gpu: Gpu, x: Any, values: Any, indices: Any, *, k: int, dim: int, largest: bool) -> None:
+def topk(
+    gpu: Gpu, x: Array, values: Array, indices: Array, *, k: int, dim: int, largest: bool
+) -> None:
     """Writes the k best along `dim`, best first. NaN is the greatest; the lowest index wins ties.
 
     `values` and `indices` (int64) are contiguous, and shaped as `x` is but with k at `dim`.
@@ -108,6 +111,7 @@ def topk(gpu: Gpu, x: Any, values: Any, indices: Any, *, k: int, dim: int, large
         if isinstance(plan.selection, plans.Batches):
             call.select_in_batches(plan.selection, x, plan.source, pairs)
         else:
+            assert pairs.indices is not None
             call.select(plan.selection, x, pairs.values, pairs.indices)
     match plan.sort:
         case plans.Tournament():
@@ -129,7 +133,9 @@ class _Call(NamedTuple):
         size, empty = rows.slices * rows.length, self.gpu.empty
         return _Pairs(empty(size, self.kernels.bits), empty(size, self.kernels.origins), rows)
 
-    def select(self, plan: plans.Selection, data: Any, values: Any, indices: Any) -> None:
+    def select(
+        self, plan: plans.Selection, data: Array, values: Array | None, indices: Array
+    ) -> None:
         """Writes each slice's winners in the order of their indices. `values` may be None."""
         gpu, kernels, order = self
         slices, chunks = plan.source.slices, None
@@ -151,7 +157,7 @@ class _Call(NamedTuple):
         for step in range(digits + 2):
             launch(kernels.select_in_grid, blocks, plan.threads, *source, np.uint32(step), *written)
 
-    def prune(self, plan: plans.Pruning, data: Any, layout: plans.Layout) -> Any:
+    def prune(self, plan: plans.Pruning, data: Array, layout: plans.Layout) -> Any:
         """Returns the best key of every chunk."""
         gpu, kernels, order = self
         chunks = plan.chunks.source.length
@@ -176,6 +182,7 @@ class _Call(NamedTuple):
             blocks = ceil_div(slices * sectors, THREADS)
             batch = (np.uint64(first), np.uint64(slices), np.uint64(sectors), rows)
             gpu.launch(kernels.copy_to_rows, blocks, THREADS, data, layout.argument, *batch)
+            assert winners.indices is not None
             self.select(selection, rows, winners.values[done:], winners.indices[done:])
             first += slices
 

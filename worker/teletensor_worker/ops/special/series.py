@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _NEGLIGIBLE = {dtypes.float32: 2e-8, dtypes.float64: 3e-16}
 
 def horner(coefficients: Sequence[float], x: Array) -> Array:
     """The constant term comes first."""
-    total: Array = coefficients[-1]
+    total = cast(Array, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total

@@ -10,6 +10,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.blocks import blocks
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout, contiguous_strides
+from teletensor_worker.backends.base import Key
 from teletensor_worker.errors import FileError
 from teletensor_worker.runtime.memory import Block
 from teletensor_worker.services.published.disk import DataFile
@@ -40,7 +41,8 @@ class Cursor:
         for key in blocks(layout.shape, _CHUNK_BYTES // layout.dtype.itemsize):
             shape = tuple(each.stop - each.start for each in key)
             yield from self._before_writing(layout._replace(shape=shape).nbytes)
-            self._write(backend.download(self._heap.array(source(), layout)[(*key, ...)]))
+            view: Key = (*key, ...)
+            self._write(backend.download(self._heap.array(source(), layout)[view]))
 
     def write_host(self, values: HostArray) -> Steps[None]:
         for key in blocks(values.shape, _CHUNK_BYTES // values.itemsize):
