@@ -1,13 +1,15 @@
-"""Eight clients share one worker while their connections drop and they are killed at random.
+"""Clients share several workers while links drop or are cut, and clients are killed at random.
 
-Every result is checked against NumPy. The run fails on a wrong result, on any error that a client
-did not ask for, on bytes or files that the worker still holds at the end, or if the worker's
-resident memory is higher in the last quarter of the run than in the second.
+They compute, move tensors between workers, and publish. Each link joins one pair of machines: a
+client and a worker, or two workers. The run fails on a wrong result, on a hang, on an error that no
+long cut explains, on bytes or files that a worker still holds at the end, or if a worker's resident
+memory is higher in the last quarter of the run than in the second.
 """
 
 import argparse
 import ctypes
 import multiprocessing
+import operator
 import random
 import statistics
 import sys
@@ -16,165 +18,184 @@ import threading
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 import psutil
+import soak_client
+from soak_client import LEASE, TIMEOUT
 
 import teletensor as tt
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.proxy import Proxy
-from tests.support.workers import TOKEN, Worker, Workers
+from tests.support.workers import TOKEN, Workers
 
-CLIENTS = 8
-LEASE = 10.0
+CLIENTS, WORKERS = 6, 3
 MiB = 2**20
 RSS_NOISE = 8 * MiB  # What is in flight, and what malloc has yet to hand back, varies this much.
+HUNG_SECONDS = 60
+FAULTS = {"drop": 30, "drop in traffic": 50, "outage": 12, "long cut": 1.5, "kill": 5}
 
 # Forking from a server is quick, and safe beside the proxies' threads.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["numpy", "teletensor"])
 
 
-def work(address: str, seed: int, pause: float, checked: Any) -> None:
-    """One client, until it is killed. `total` shows any command that is lost or run twice."""
+class Link(Proxy):
+    """From one machine to one worker."""
 
-    def check(got: tt.Tensor, expected: Any, rtol: float = 0) -> None:
-        values = got.numpy()
-        assert values.shape == np.shape(expected), (values.shape, np.shape(expected))
-        assert np.allclose(values, expected, rtol, 0) if rtol else np.array_equal(values, expected)
-        checked.value += 1
+    calm_at = 0.0  # Until then it is left alone, or short faults would add up to a long one.
 
-    rng = np.random.default_rng(seed)
-    cluster = tt.connect(address, token=TOKEN, lease=LEASE)
-    total, true_total = tt.zeros(64, dtype=tt.int64), np.zeros(64, np.int64)
-    history, true_history = tt.zeros(0, dtype=tt.int64), []
-    while True:
-        rows = int(2 ** rng.uniform(3, 14))  # Up to 4 MiB, so some transfers take several chunks.
-        data = rng.integers(-3, 4, (rows, 64)).astype(np.float32)
-        x = tt.tensor(data)
-        for row in rng.integers(rows, size=8).tolist():
-            total.mul_(3).add_(x[row].long())  # It wraps round, and depends on the order.
-            true_total = true_total * 3 + data[row].astype(np.int64)
-        check(total, true_total)
-        check(x * 2, data * 2)
-        check((x[:512] > 2).nonzero(), np.argwhere(data[:512] > 2))
-        check(x[:512].topk(5, dim=1).indices, np.argsort(-data[:512], kind="stable")[:, :5])
-        check(x.var(dim=0), data.astype(np.float64).var(0, ddof=1), rtol=1e-6)
-        true_history.append(rows)
-        history.resize_(len(true_history))[-1] = rows
-        check(history, true_history)
-        if rng.random() < 0.1:
-            x.index_select(0, tt.tensor([rows]))
-            try:
-                cluster.synchronize()
-            except IndexError:
-                checked.value += 1
-            else:
-                raise AssertionError("a failed op went unreported")
-        time.sleep(rng.exponential(pause))
+    def cut(self, seconds, rng):
+        rng.choice([self.black_hole, self.refuse])()
+        self.calm_at = time.monotonic() + seconds + TIMEOUT
+        timer = threading.Timer(seconds, self.restore)
+        timer.daemon = True
+        timer.start()
 
 
-class Client:
-    """A place for one client process after another, behind a proxy of its own."""
+class Machine:
+    """A worker. The others reach it through a link each, picked by who is calling."""
 
-    def __init__(self, worker: Worker, pause: float, rng: random.Random) -> None:
-        self.proxy = Proxy(worker.address)
-        self.checked = processes.RawValue(ctypes.c_int64)
-        self._pause, self._rng = pause, rng
+    def __init__(self, workers, backend, machines):
+        self._machines, self.links = machines, {}
+        self._door = Proxy(self._link_for)
+        self.worker = workers.start("--advertise", self._door.address, backend=backend)
+        self.process = psutil.Process(self.worker.process.pid)
+
+    def wire(self):
+        self.links = {each: Link(self.worker.address) for each in self._machines if each != self}
+
+    def count_files(self):
+        return self.process.num_fds()
+
+    def _link_for(self, port):
+        for machine, link in self.links.items():
+            if any(each.laddr.port == port for each in machine.process.net_connections()):
+                return link.address
+        raise ConnectionResetError  # The caller has hung up.
+
+
+class Seat:
+    """A place for one client process after another."""
+
+    def __init__(self, number, machines, pause, rng, excused_until):
+        self.links = [Link(machine.worker.address) for machine in machines]
+        self.checked, self.losses = (processes.RawValue(ctypes.c_int64) for _ in range(2))
+        self._name, self._rng = f"table {number}", rng
+        self._rest = pause, self.checked, self.losses, excused_until
         self.start()
 
-    def start(self) -> None:
-        arguments = self.proxy.address, self._rng.getrandbits(63), self._pause, self.checked
-        self.process = processes.Process(target=work, args=arguments, daemon=True)
+    def start(self):
+        arguments = [link.address for link in self.links], TOKEN, self._name
+        arguments += self._rng.getrandbits(63), *self._rest
+        self.process = processes.Process(target=soak_client.work, args=arguments, daemon=True)
         self._checked_before = self.checked.value
         self._last_seen = self.checked.value, time.monotonic()
         self.process.start()
 
-    def kill(self) -> None:
+    def kill(self):
         self.process.kill()
         self.process.join()
 
     @property
-    def is_working(self) -> bool:
-        return bool(self.checked.value > self._checked_before)
+    def is_working(self):
+        return self.checked.value > self._checked_before
 
-    def trouble(self) -> str | None:
+    def trouble(self):
         if self.checked.value != self._last_seen[0]:
             self._last_seen = self.checked.value, time.monotonic()
         if not self.process.is_alive():
             return "a client failed"
-        return "a client hung" if time.monotonic() > self._last_seen[1] + 60 else None
+        return "a client hung" if time.monotonic() > self._last_seen[1] + HUNG_SECONDS else None
 
-    def strike(self) -> str:
-        fault = self._rng.choices(["drop", "drop in traffic", "outage", "kill"], [3, 5, 1, 1])[0]
-        if fault == "drop":
-            self.proxy.drop()
+
+class Soak:
+    def __init__(self, machines, observer, options):
+        self._machines, self._observer, self._minutes = machines, observer, options.minutes
+        self._rng = random.Random(options.seed)
+        for device in observer.devices:  # pyzmq opens a few files for its first large frame.
+            tt.zeros(MiB, device=device).numpy()
+        self._files_before = sum(machine.count_files() for machine in machines)
+        self._excused_until = processes.RawValue(ctypes.c_double)
+        self._seats = [
+            Seat(number, machines, options.pause, self._rng, self._excused_until)
+            for number in range(CLIENTS)
+        ]
+        self._between_workers = [link for machine in machines for link in machine.links.values()]
+        self._faults = Counter()
+        self._samples = []  # Each has every worker's resident memory.
+
+    def run(self):
+        """Returns what went wrong."""
+        started = time.monotonic()
+        print("minute  checked  losses  faults  each worker's median RSS (MiB)")
+        for tenth in range(1, 11):
+            first, until = len(self._samples), started + tenth * 6 * self._minutes
+            while len(self._samples) == first or time.monotonic() < until:
+                time.sleep(self._rng.uniform(0, 0.6))
+                if troubles := [trouble for seat in self._seats if (trouble := seat.trouble())]:
+                    return troubles
+                self._strike()
+                self._samples.append([each.process.memory_info().rss for each in self._machines])
+            checked = sum(seat.checked.value for seat in self._seats)
+            losses = sum(seat.losses.value for seat in self._seats)
+            print(
+                f"{tenth * self._minutes / 10:6.1f} {checked:8} {losses:7}",
+                f"{self._faults.total():7}",
+                *(f"{rss / MiB:6.1f}" for rss in median_rss(self._samples[first:])),
+                flush=True,
+            )
+        return self._look_for_leaks()
+
+    def _strike(self):
+        rng, now = self._rng, time.monotonic()
+        (fault,) = rng.choices(list(FAULTS), list(FAULTS.values()))
+        seat, is_between_workers = rng.choice(self._seats), rng.random() < 0.4
+        link = rng.choice(self._between_workers if is_between_workers else seat.links)
+        if not seat.is_working or any(now < each.calm_at for each in (link, *seat.links)):
+            return
+        if fault == "kill":
+            seat.kill()
+            seat.start()
+        elif fault == "drop":
+            link.drop()
         elif fault == "drop in traffic":
-            self.proxy.after(int(2 ** self._rng.uniform(0, 21)), self.proxy.drop)
+            link.after(int(2 ** rng.uniform(0, 21)), link.drop)
         elif fault == "outage":
-            self._rng.choice([self.proxy.black_hole, self.proxy.refuse])()
-            threading.Timer(self._rng.uniform(0, 2), self.proxy.restore).start()
+            link.cut(rng.uniform(0, TIMEOUT / 2), rng)
         else:
-            self.kill()
-            self.proxy.restore()
-            self.start()
-        return fault
+            seconds = TIMEOUT + rng.uniform(2, 4)
+            self._excused_until.value = max(self._excused_until.value, now + seconds + 2)
+            link.cut(seconds, rng)
+        self._faults[fault + " between workers" * (is_between_workers and fault != "kill")] += 1
+
+    def _look_for_leaks(self):
+        for seat in self._seats:
+            seat.kill()
+            for link in seat.links:
+                link.close()
+        time.sleep(LEASE + 2)
+        for name in self._observer.published():
+            self._observer.unpublish(name)
+        for link in self._between_workers:
+            link.close()
+        time.sleep(1)
+        quarter = len(self._samples) // 4
+        early, late = (self._samples[quarter : 2 * quarter], self._samples[-quarter:])
+        growth = max(map(operator.sub, median_rss(late), median_rss(early)))
+        left = sum(device.memory().allocated for device in self._observer.devices)
+        files = sum(machine.count_files() for machine in self._machines) - self._files_before
+        print(f"faults: {dict(sorted(self._faults.items()))}")
+        print(f"median RSS from the second quarter to the last, at most: {growth / MiB:+.1f} MiB")
+        print(f"after the last lease: {left} bytes allocated, {files} more open files")
+        checks = {"RSS grew": growth > RSS_NOISE, "tensors leaked": left, "files leaked": files > 0}
+        return [trouble for trouble, found in checks.items() if found]
 
 
-class Sample(NamedTuple):
-    rss: int
-    allocated: int
+def median_rss(samples):
+    return list(map(statistics.median, zip(*samples, strict=True)))
 
 
-def median_rss(samples: list[Sample]) -> float:
-    return statistics.median(sample.rss for sample in samples)
-
-
-def soak(worker: Worker, device: tt.Device, options: argparse.Namespace) -> list[str]:
-    """Returns what went wrong."""
-    process, rng = psutil.Process(worker.process.pid), random.Random(options.seed)
-    tt.zeros(MiB, device=device).numpy()  # pyzmq opens a few files for its first large frame.
-    files_before = process.num_fds()
-    clients = [Client(worker, options.pause, rng) for _ in range(CLIENTS)]
-    faults: Counter[str] = Counter()
-    samples: list[Sample] = []
-    started = time.monotonic()
-    print("minute  checked  drops  kills  median RSS  most RSS  most allocated (MiB)")
-    for tenth in range(1, 11):
-        first = len(samples)
-        while len(samples) == first or time.monotonic() < started + tenth * 6 * options.minutes:
-            time.sleep(rng.uniform(0, 0.6))
-            if troubles := [trouble for client in clients if (trouble := client.trouble())]:
-                return troubles
-            if (victim := rng.choice(clients)).is_working:
-                faults[victim.strike()] += 1
-            samples.append(Sample(process.memory_info().rss, device.memory().allocated))
-        most = Sample(*map(max, zip(*samples[first:], strict=True)))
-        print(
-            f"{tenth * options.minutes / 10:6.1f} {sum(c.checked.value for c in clients):8} "
-            f"{sum(c.proxy.drops for c in clients):6} {faults['kill']:6} "
-            f"{median_rss(samples[first:]) / MiB:11.1f} {most.rss / MiB:9.1f} "
-            f"{most.allocated / MiB:15.1f}",
-            flush=True,
-        )
-    for client in clients:
-        client.kill()
-        client.proxy.close()
-    time.sleep(LEASE + 2)
-
-    quarter = len(samples) // 4
-    growth = median_rss(samples[-quarter:]) - median_rss(samples[quarter : 2 * quarter])
-    left, files = device.memory().allocated, process.num_fds() - files_before
-    print(f"faults: {dict(faults)}")
-    print(f"median RSS from the second quarter to the last: {growth / MiB:+.1f} MiB")
-    print(f"after the last lease: {left} bytes allocated, {files} more open files")
-    checks = {"RSS grew": growth > RSS_NOISE, "tensors leaked": left, "files leaked": files > 0}
-    return [trouble for trouble, found in checks.items() if found]
-
-
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--pause", type=float, default=0.5, help="mean seconds between rounds")
@@ -182,9 +203,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Workers(Path(folder)) as workers:
-        worker = workers.start(backend=options.backend)
-        with worker.connect() as observer:
-            troubles = soak(worker, observer.devices[0], options)
+        machines = []
+        machines += (Machine(workers, options.backend, machines) for _ in range(WORKERS))
+        for machine in machines:
+            machine.wire()
+        with tt.connect(*(each.worker.address for each in machines), token=TOKEN) as observer:
+            troubles = Soak(machines, observer, options).run()
     sys.exit(f"failed: {', '.join(troubles)}" if troubles else 0)
 
 
