@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,12 @@ from tests.support.machine import has_gpu
 from tests.support.workers import Workers
 
 pytest.register_assert_rewrite("tests.support.arrays", "tests.ops.harness")
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and its children would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,5 @@
 """Most of these tests call the command in this process, since an interpreter is slow to start."""
 
-import signal
 from typing import NamedTuple
 
 import pytest
@@ -21,14 +20,6 @@ def token(private_settings, monkeypatch):
     monkeypatch.setenv("TELETENSOR_TOKEN", TOKEN)
     for variable in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(variable, raising=False)
-
-
-@pytest.fixture(autouse=True)
-def children_heed_ctrl_c():
-    """A shell starts a background job with SIGINT ignored, and its children would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="package")

@@ -6,7 +6,7 @@ import sys
 
 from teletensor_protocol.ops import elementwise
 from teletensor_worker import cli
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.registry import LAUNCHERS, implements
 
 GATE = sys.argv.pop(1)  # A named pipe.
 
@@ -38,5 +38,8 @@ def ruins_the_context(backend, outputs, x, address):
     source = 'extern "C" __global__ void stray(int* address) { *address = 1; }'
     backend.xp.RawKernel(source, "stray")((1,), (1,), (backend.xp.uint64(address),))
 
+
+for row in (elementwise.neg, elementwise.sub, elementwise.pow_, elementwise.eq):
+    LAUNCHERS.pop(row, None)  # A GPU's own kernel would go first.
 
 cli.main()

@@ -25,13 +25,13 @@ IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 
 @pytest.fixture
 def rows_run(monkeypatch):
-    names, run = set(), dense.run
+    names, run = set(), dense.issue
 
-    def spy(device, op, *rest):
+    def spy(device, session, op, *rest):
         names.add(op.name)
-        return run(device, op, *rest)
+        return run(device, session, op, *rest)
 
-    monkeypatch.setattr(dense, "run", spy)
+    monkeypatch.setattr(dense, "issue", spy)
     return names
 
 

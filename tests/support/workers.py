@@ -10,6 +10,7 @@ import time
 import psutil
 
 import teletensor as tt
+from tests.support import forked
 
 TOKEN = "a token for tests"
 _DAEMON = ("-m", "teletensor_worker")
@@ -18,11 +19,13 @@ _DAEMON = ("-m", "teletensor_worker")
 class Worker:
     def __init__(self, log_path, arguments, env=None, launcher=_DAEMON):
         self._log_path = log_path
-        command = [sys.executable, *map(str, [*launcher, *arguments])]
+        arguments = [*map(str, [*launcher, *arguments])]
         with open(log_path, "w") as log:
-            self.process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=log, text=True, env=env
-            )
+            if env is None and "numpy" in arguments and forked.IS_AVAILABLE:
+                self.process = forked.Forked(arguments, log_path)
+            else:
+                options = {"stdout": subprocess.PIPE, "stderr": log, "text": True, "env": env}
+                self.process = subprocess.Popen([sys.executable, *arguments], **options)
         self.address = None
 
     def wait_until_ready(self):
