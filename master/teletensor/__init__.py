@@ -3,7 +3,11 @@
 Everything public is in this namespace. Modules that start with an underscore are private.
 """
 
-# ruff: noqa: F403
+# ruff: noqa: E402, F403
+
+from teletensor_protocol import startup as _startup
+
+_startup.exit_on_interrupt({"teletensor": 130})
 
 from teletensor import array_api as array_api
 from teletensor import fft as fft

@@ -1,5 +1,6 @@
 """Where the token is found, and the CURVE keys that come from it."""
 
+import codecs
 import contextlib
 import functools
 import hashlib
@@ -16,6 +17,7 @@ from teletensor_protocol import sockets
 
 TOKEN_VARIABLE = "TELETENSOR_TOKEN"
 TOKEN_FILE_VARIABLE = "TELETENSOR_TOKEN_FILE"  # For secrets that are mounted as files.
+_SAFE_LENGTH = 16
 
 
 class Keys(NamedTuple):
@@ -47,8 +49,35 @@ def default_token_path() -> Path:
     return Path(os.path.expanduser("~/.config/teletensor/token"))
 
 
+def clean(token: str) -> str:
+    """Drops what editors and shells put around one."""
+    try:
+        token.encode()
+    except UnicodeError:
+        raise ValueError("the token is not UTF-8 text") from None
+    return token.strip().removeprefix("\N{BYTE ORDER MARK}").strip()
+
+
+def weakness(token: str) -> str | None:
+    """A warning, if the token could be guessed."""
+    if len(token) >= _SAFE_LENGTH:
+        return None
+    return (
+        f"the token has under {_SAFE_LENGTH} characters, so anyone who records a connection can "
+        "guess it; use a random one, such as `teletensor token` makes where there is none"
+    )
+
+
 def read_token(path: Path) -> str:
-    token = path.read_text(encoding="utf-8-sig").strip()
+    data = Path(os.path.expanduser(path)).read_bytes()
+    try:
+        token = clean(data.decode().replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeError:
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        hint = " (it is UTF-16, as PowerShell's > writes)" * is_wide
+        raise ValueError(
+            f"the token file {path} is not UTF-8 text{hint}; save it as UTF-8"
+        ) from None
     if not token:
         raise ValueError(f"the token file {path} is empty")
     return token
@@ -56,7 +85,7 @@ def read_token(path: Path) -> str:
 
 def find_token() -> str | None:
     """The token in the environment, else in the file that it names, else in the default file."""
-    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+    if token := clean(os.environ.get(TOKEN_VARIABLE, "")):
         return token
     if named := os.environ.get(TOKEN_FILE_VARIABLE):
         return read_token(Path(named))
@@ -67,9 +96,12 @@ def find_token() -> str | None:
 def create_token(path: Path) -> str:
     """Writes a new token that only its owner can read. If another process wins, returns theirs."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as file:
-        file.write(secrets.token_hex(32) + "\n")
-        file.flush()
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(secrets.token_hex(32).encode() + b"\n")
         with contextlib.suppress(FileExistsError):
-            os.link(file.name, path)
+            os.link(draft, path)
+    finally:
+        os.unlink(draft)
     return read_token(path)

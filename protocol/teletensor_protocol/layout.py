@@ -104,4 +104,5 @@ class Layout(NamedTuple):
         addresses = np.zeros(1, np.int64)
         for stride, size in steps:
             addresses = np.add.outer(np.arange(size) * stride, addresses).ravel()
-        return len(np.unique(addresses)) < len(addresses)
+        addresses.sort()  # `np.unique` would import numpy.ma. See `imports`.
+        return bool((addresses[1:] == addresses[:-1]).any())

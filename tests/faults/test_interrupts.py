@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,3 +88,44 @@ def test_exiting_while_an_interrupted_upload_is_still_being_sent(proxy):
     proxy.bytes_per_second = 20e6
     env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": proxy.address}
     assert run_program(source, env=env) == "interrupted\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [("teletensor", 130), ("teletensor_worker", 0), ("teletensor_worker.health", 130)],
+)
+def test_ctrl_c_in_a_command_that_is_still_importing_prints_nothing(tmp_path, command, status):
+    (tmp_path / "zmq.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    script = tmp_path / command.replace("_", "-")
+    script.write_text(f"import {command.partition('.')[0]}, zmq")
+    for start in [["-m", command], [f"-m{command}"], [script]][: 2 if "." in command else 3]:
+        arguments = [sys.executable, *start, "--help"]
+        done = subprocess.run(arguments, capture_output=True, cwd=tmp_path, timeout=60)
+        assert (done.returncode, done.stdout, done.stderr) == (status, b"", b"")
+
+
+def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(worker):
+    source = """
+        import random, signal, time, psutil, teletensor as tt
+        from teletensor._core.defaults import open_clusters
+        me, rng = psutil.Process(), random.Random(0)
+        tt.connect().close()
+        before = me.num_fds(), me.num_threads()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for start, count in [(tt.connect, 60), (lambda: tt.local(2, backend="numpy"), 8)]:
+            for _ in range(count):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 8e-3))
+                    start()
+                    time.sleep(60)
+                except KeyboardInterrupt:
+                    pass
+                for cluster in open_clusters():
+                    cluster.close()
+        deadline = time.monotonic() + 10
+        while (me.num_fds(), me.num_threads()) != before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(me.num_fds() - before[0], me.num_threads() - before[1], me.children())
+    """
+    env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": worker.address}
+    assert run_program(source, env=env) == "0 0 []\n"

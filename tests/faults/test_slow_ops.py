@@ -33,7 +33,10 @@ def test_not_even_if_it_holds_the_workers_interpreter(rigged, gate, threads):
         waiting = [threads.submit((0 - tt.ones(2)).tolist)]
         with open(gate, "w"):
             waiting.append(threads.submit(upload_and_count, None))
-            time.sleep(BOUND)
+            until, address = time.monotonic() + BOUND, Address.parse(rigged.address)
+            assert health.is_serving(address, auth.derive_keys(TOKEN), BOUND)
+            assert not health.is_serving(address, auth.derive_keys("another token"), TIMEOUT)
+            time.sleep(max(until - time.monotonic(), 0))
             assert not any(each.done() for each in waiting)
         assert [each.result() for each in waiting] == [[-1, -1], 48 * MiB]
 

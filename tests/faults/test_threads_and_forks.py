@@ -76,3 +76,55 @@ def test_closing_ends_another_threads_wait_and_all_later_use(rigged, gate, threa
             for use in (waiting.result, x.numpy, x.sum, cluster.synchronize, x.device.memory):
                 with pytest.raises(ValueError, match="the cluster is closed"):
                     use()
+
+
+def test_no_call_imports_a_module_that_a_fork_could_cut_in_two(worker, tmp_path):
+    source = """
+        import os, sys, numpy as np, teletensor as tt
+        from teletensor_protocol import imports
+
+        class Spy:
+            def find_spec(self, name, *_):
+                if not imports.lock._is_owned():
+                    print(name)
+
+        os.chdir(sys.argv[1])
+        sys.meta_path.insert(0, Spy())
+        with tt.connect() as cluster, tt.connect(os.environ["TELETENSOR_WORKERS"]):
+            x = tt.tensor(np.arange(12.0), device=cluster.devices[0]).reshape(3, 4)
+            x.as_strided((2, 2), (2, 3)).add_(tt.randn(1, device=x.device))
+            str(x), x.tolist(), x.nonzero(), tt.compile(lambda x: x + 1)(x)
+            for name in ("x.npz", "x.safetensors"):
+                tt.save({"x": x}, name)
+                tt.load(name)
+            cluster.publish("spied on", x)
+            cluster.get("spied on")
+            cluster.unpublish("spied on")
+            try:
+                x.index_select(0, tt.tensor([9], device=x.device)).numpy()
+            except IndexError:
+                print("done")
+        del sys.meta_path[0]
+    """
+    with running(source, worker, tmp_path) as program:
+        assert program.stdout.read() == "done\n"
+
+
+def test_a_fork_waits_for_an_import_that_was_put_off(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import __main__, time; __main__.inside.set(); time.sleep(0.2)"
+    )
+    source = """
+        import os, signal, sys, threading
+        from teletensor_protocol import imports
+        sys.path.append(sys.argv[1])
+        inside = threading.Event()
+        threading.Thread(target=imports.load, args=["slow"]).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(10)
+            os._exit(not imports.load("slow"))
+        print(os.wait()[1])
+    """
+    with running(source, None, tmp_path) as program:
+        assert program.stdout.read() == "0\n"

@@ -44,7 +44,14 @@ def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def _endpoint(text: str) -> Address | str:
-    return text if text.startswith("ipc://") else Address.parse(text)
+    if text.startswith("ipc://"):
+        return f"ipc://{os.path.expanduser(text.removeprefix('ipc://'))}"
+    return Address.parse(text)
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the ~ of `--flag=~/folder`, and a service manager leaves every one."""
+    return Path(os.path.expanduser(text))
 
 
 def _seconds(text: str) -> float:
@@ -100,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--data-dir",
-        type=Path,
+        type=_path,
         metavar="DIR",
         help="lets clients load and save files in this folder, and nowhere else",
     )
@@ -113,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--state-dir",
-        type=Path,
+        type=_path,
         metavar="DIR",
         help="keeps published tensors here, so that they survive a restart",
     )
@@ -130,7 +137,7 @@ def _parser() -> argparse.ArgumentParser:
     access = parser.add_mutually_exclusive_group()
     access.add_argument(
         "--token-file",
-        type=Path,
+        type=_path,
         metavar="FILE",
         help=f"default: ${auth.TOKEN_VARIABLE}, else ~/.config/teletensor/token, made if missing",
     )
@@ -150,6 +157,8 @@ def _keys(args: argparse.Namespace) -> auth.Keys | None:
             log.info("wrote a new token to %s; clients need a copy", auth.default_token_path())
     except (OSError, ValueError) as error:
         raise StartupError(f"cannot get the token: {error}") from None
+    if warning := auth.weakness(token):
+        log.warning("%s", warning)
     return auth.derive_keys(token)
 
 
@@ -157,10 +166,25 @@ def _socket_file(bind: Address | str) -> Path | None:
     return None if isinstance(bind, Address) else Path(bind.removeprefix("ipc://"))
 
 
-def _end_with_parent(parent: int, socket_file: Path | None) -> NoReturn:
-    """Polls, because Linux's PR_SET_PDEATHSIG also fires when just the starting thread ends."""
+def _wait_for_end(parent: int) -> None:
+    if sys.platform == "win32" and os.name == "nt":  # There, an orphan keeps its parent's number.
+        import _winapi
+
+        with contextlib.suppress(OSError):
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+        return
+    # Linux's PR_SET_PDEATHSIG would also fire when just the starting thread ends.
     while os.getppid() == parent:
         time.sleep(_PARENT_POLL_SECONDS)
+
+
+def _tell_parent(warning: str) -> None:
+    print(f"warning: {warning}", flush=True)
+
+
+def _end_with_parent(parent: int, socket_file: Path | None) -> NoReturn:
+    _wait_for_end(parent)
     if socket_file is not None:
         with contextlib.suppress(OSError):  # Our siblings are doing the same.
             # All sockets, since a sibling that was killed has left its own.
@@ -177,7 +201,7 @@ def _serve(args: argparse.Namespace) -> int:
         threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()
     copying.keep_freed_chunks()
     keys = _keys(args)
-    backend = open_backend(args.backend, args.gpu)
+    backend = open_backend(args.backend, args.gpu, _tell_parent if args.parent else log.warning)
     limit = args.memory_limit or backend.total_memory * 9 // 10
     shared = None
     if args.shared_fd is not None:

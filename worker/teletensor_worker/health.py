@@ -3,11 +3,17 @@
 The question is a hello that resumes a session from a worker that never was. To turn it down, the
 worker must accept our token and have its core answer, which it does while an op runs too. No
 session is opened, so the check holds no memory, takes no client's place and writes no log line.
+
+An op that holds the worker's interpreter keeps that answer back. libzmq's own thread still greets a
+connection, and ends one that has the wrong token. A frozen process does neither.
 """
 
 import argparse
+import contextlib
 import secrets
+import socket
 import sys
+import time
 
 import zmq
 
@@ -15,18 +21,37 @@ from teletensor_protocol import auth, codec, limits, sockets
 from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 
+_PATIENCE = 1.0  # For the core's answer, before we look for other signs of life.
+_GRACE_MILLISECONDS = 250
+_ENDED = zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+
 
 def is_serving(address: Address, keys: auth.Keys | None, timeout: float) -> bool:
-    key = secrets.token_bytes(limits.SECRET_BYTES)
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        options = sockets.client_options(str(address), timeout)
-        sockets.configure(socket, options | (keys.client_options() if keys else {}))
-        socket.connect(str(address))
-        socket.send(codec.encode(m.Hello(limits.VERSIONS, key, b"nobody", 0, 0.0)))
-        if not socket.poll(int(timeout * 1000)):
-            return False
-        answer, _ = codec.decode_to_master(socket.recv())
-    return isinstance(answer, m.Closed) and answer.code == "restarted"
+    deadline, endpoint = time.monotonic() + timeout, str(address)
+    options = sockets.client_options(endpoint, timeout) | (keys.client_options() if keys else {})
+    hello = m.Hello(limits.VERSIONS, secrets.token_bytes(limits.SECRET_BYTES), b"nobody", 0, 0.0)
+    with zmq.Context() as context:
+        events = _ENDED | zmq.EVENT_CONNECTED
+        ours = sockets.Monitored(context.socket(zmq.DEALER), endpoint, options, events)
+        with contextlib.closing(ours):
+            ours.socket.send(codec.encode(hello))
+            seen: list[int] = []
+            while (left := deadline - time.monotonic()) > 0:
+                if ours.socket.poll(int(min(left, timeout / 4, _PATIENCE) * 1000) + 1):
+                    answer, _ = codec.decode_to_master(ours.socket.recv())
+                    return isinstance(answer, m.Closed) and answer.code == "restarted"
+                # Once it has greeted a later connection, it has had its chance to end ours.
+                is_alive = _greets(address, left / 2) and not ours.socket.poll(_GRACE_MILLISECONDS)
+                seen += [event for event, _ in ours.events()]
+                if is_alive and seen == [zmq.EVENT_CONNECTED]:
+                    return True
+    return False
+
+
+def _greets(address: Address, timeout: float) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection(address, timeout) as connection:
+        return connection.recv(1) == b"\xff"  # How a ZMTP greeting starts.
+    return False
 
 
 def main() -> None:

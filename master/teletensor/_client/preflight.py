@@ -8,6 +8,8 @@ of one is worse than an error. But a name often lists the same machines under bo
 while workers listen on one of the two. So one family that answers in full excuses the other.
 """
 
+import encodings.idna  # noqa: F401 (a lookup needs it; see teletensor_protocol.imports)
+import errno
 import ipaddress
 import socket
 import threading
@@ -16,6 +18,8 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import TypeVar
+
+import zmq
 
 from teletensor._base.errors import AuthenticationError, ConnectError
 from teletensor_protocol.address import Address
@@ -125,7 +129,14 @@ def _describe(name: Address, address: Address) -> str:
     return str(name) if name == address else f"{name} ({address.host})"
 
 
+def shortage(error: OSError | zmq.ZMQError) -> ConnectError:
+    cure = "; close some, or raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
+    return ConnectError(f"this process cannot open another connection: {error.strerror}{cure}")
+
+
 def _unreachable(where: str, error: BaseException | None) -> ConnectError:
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        return shortage(error)
     return ConnectError(
         f"cannot reach a worker at {where}: {error}. Check the address, and that "
         "teletensor-worker runs there with a --bind that this machine can reach"

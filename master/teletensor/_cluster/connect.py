@@ -70,10 +70,12 @@ def connect(
         for address, endpoint, numeric in _routes(name, searches[name].result()):
             target = Target(str(endpoint), keys, timeout, lease, numeric=str(numeric))
             targets.setdefault(str(address), target)
-    return attach(targets, partial(_cluster, min_workers or 0, absent), absent)
+    return attach(targets, partial(_cluster, min_workers or 0, absent, tokens.values()), absent)
 
 
-def _cluster(least: int, absent: Absent | None, devices: list[Device]) -> Cluster:
+def _cluster(
+    least: int, absent: Absent | None, tokens: Iterable[str | None], devices: list[Device]
+) -> Cluster:
     reasons = "".join(f"\n{error}" for error in (absent or {}).values())
     if len(devices) < least:
         raise ConnectError(
@@ -82,6 +84,8 @@ def _cluster(least: int, absent: Absent | None, devices: list[Device]) -> Cluste
     if absent:
         message = f"connect: going on with {len(devices)} worker(s), without {', '.join(absent)}"
         warnings.warn(message + reasons, RuntimeWarning, stacklevel=sites.depth())
+    for warning in filter(None, {token and auth.weakness(token) for token in tokens}):
+        warnings.warn(warning, stacklevel=sites.depth())
     return Cluster(devices, absent=list(absent or ()))
 
 
@@ -120,4 +124,4 @@ def _token_for(address: Address, token: str | Mapping[str, str] | None) -> str |
             raise AuthenticationError(f"cannot get the token: {error}") from None
     if not isinstance(token, str):
         raise TypeError(f"connect: a token must be a string, not {type(token).__name__}")
-    return token.strip() or None
+    return auth.clean(token) or None

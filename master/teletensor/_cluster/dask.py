@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from teletensor._base.errors import ConnectError
+from teletensor._cluster.child import Child, worker_arguments
 from teletensor._cluster.cluster import Cluster
 from teletensor._cluster.connect import connect
-from teletensor._cluster.local import Child, worker_arguments
 from teletensor_protocol.address import Address
 
 log = logging.getLogger(__name__)

@@ -1,25 +1,26 @@
 """Workers that are children of this process."""
 
-import contextlib
 import importlib.util
 import os
+import secrets
 import shutil
 import socket
-import subprocess
-import sys
 import tempfile
 import time
+import warnings
 
+import zmq
+
+from teletensor._base import sites
 from teletensor._base.args import as_int
-from teletensor._base.errors import ConnectError
+from teletensor._client import aside
 from teletensor._client.channel import Target
-from teletensor._client.shared import SharedMemory
+from teletensor._client.preflight import shortage
+from teletensor._cluster.child import Child, worker_arguments
 from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach
 from teletensor._core.device import Device
-from teletensor_protocol.auth import TOKEN_VARIABLE
-from teletensor_protocol.lane import Lane
-from teletensor_protocol.limits import parse_size
+from teletensor_protocol import auth
 
 _TIMEOUT = 10.0
 _LEASE = float("inf")  # They end with us, so there is nobody to keep tensors from.
@@ -27,83 +28,13 @@ _STOP_SECONDS = 3.0
 _MAX_FOLDER_LENGTH = 70  # A socket's path must fit about 100 bytes.
 
 
-class Child:
-    """A worker process, which ends with this one. Without a token it admits anyone."""
-
-    def __init__(self, endpoint: str, arguments: list[str], token: str | None = None) -> None:
-        self.endpoint = endpoint
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `reap`)
-        command = [sys.executable, "-P", "-m", "teletensor_worker", "--bind", self.endpoint]
-        command += ["--parent", str(os.getpid()), "--log-level", "warning"]
-        settings = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        if token is None:
-            command.append("--insecure")
-        else:
-            settings[TOKEN_VARIABLE] = token
-        self._shared = self._lane = None
-        passed = []
-        with contextlib.ExitStack() as stack:
-            if endpoint.startswith("ipc://"):
-                with contextlib.suppress(OSError):  # The socket will do instead.
-                    self._shared = stack.enter_context(SharedMemory())
-                    command += ["--shared-fd", str(self._shared.fd)]
-                    passed.append(self._shared.fd)
-                    ours, theirs = socket.socketpair(
-                        type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
-                    )
-                    self._lane = Lane(ours.detach())
-                    passed.append(stack.enter_context(theirs).fileno())
-                    command += ["--lane-fd", str(passed[-1])]
-            self.process = subprocess.Popen(
-                command + arguments,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                pass_fds=passed,
-                env=os.environ | settings,
-                start_new_session=True,  # Ctrl-C in the terminal is for us, not for the workers.
-            )
-
-    def listening_on(self) -> str:
-        """Waits until it is ready."""
-        assert self.process.stdout is not None
-        for line in self.process.stdout:
-            if line.startswith(b"listening on"):
-                return bytes(line).removeprefix(b"listening on").strip().decode(errors="replace")
-        self.process.wait()
-        raise ConnectError(f"a local worker did not start: it {self.exited()}")
-
-    def wait_until_ready(self) -> Target:
-        self.listening_on()
-        return Target(self.endpoint, None, _TIMEOUT, _LEASE, self.exited, self._shared, self._lane)
-
-    def exited(self) -> str | None:
-        """For a background thread, since Ctrl-C inside `poll` can leave Popen locked for good."""
-        status = self.process.poll()
-        if status is None:
-            return None
-        how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-        with contextlib.suppress(ValueError):  # The file is closed.
-            self._errors.seek(0)
-            how = ": ".join([how, *self._errors.read().decode(errors="replace").splitlines()[-1:]])
-        return how
-
-    def reap(self, deadline: float) -> None:
-        if self._shared:
-            self._shared.release()
-        if self._lane:
-            self._lane.close()
-        with self.process, self._errors:
-            try:
-                self.process.wait(deadline - time.monotonic())
-            except subprocess.TimeoutExpired:
-                self.process.kill()
-
-
 class _Children:
+    """They listen in a private folder, which keeps others out. On Windows a token does that."""
+
     def __init__(self, arguments: list[str]) -> None:
-        roomy = len(os.fsencode(tempfile.gettempdir())) <= _MAX_FOLDER_LENGTH
-        self._folder = tempfile.mkdtemp(prefix="teletensor-", dir=None if roomy else "/tmp")
+        has_files = hasattr(socket, "AF_UNIX") and zmq.has("ipc")
+        self._token = None if has_files else secrets.token_hex(32)
+        self._folder = ""
         self._arguments = arguments
         self._children: list[Child] = []
         self.devices: list[Device] = []
@@ -111,12 +42,29 @@ class _Children:
     def start(self, extras: list[list[str]]) -> None:
         """Starts one worker for each list of further arguments, all at once."""
         first = len(self._children)
+        try:
+            aside.complete(lambda: self._spawn(extras))
+        except OSError as error:
+            raise shortage(error) from None
+        keys = None if self._token is None else auth.derive_keys(self._token)
+        targets = {}
+        for child in self._children[first:]:
+            at = child.listening_on()
+            targets[at] = Target(at, keys, _TIMEOUT, _LEASE, child.exited, child.shared, child.lane)
+        attach(targets, self.devices.extend)
+
+    def _spawn(self, extras: list[list[str]]) -> None:
+        if not self._token and not self._folder:
+            roomy = len(os.fsencode(tempfile.gettempdir())) <= _MAX_FOLDER_LENGTH
+            self._folder = tempfile.mkdtemp(prefix="teletensor-", dir=None if roomy else "/tmp")
         for extra in extras:
             path = os.path.join(self._folder, str(len(self._children)))
-            # The private folder keeps others out, so the socket needs no token.
-            self._children.append(Child(f"ipc://{path}", self._arguments + extra))
-        targets = {child.endpoint: child.wait_until_ready() for child in self._children[first:]}
-        attach(targets, self.devices.extend)
+            endpoint = "127.0.0.1:0" if self._token else f"ipc://{path}"
+            self._children.append(Child(endpoint, self._arguments + extra, self._token))
+
+    def warn(self) -> None:
+        for warning in {warning for child in self._children for warning in child.warnings}:
+            warnings.warn(warning, RuntimeWarning, stacklevel=sites.depth())
 
     def stop(self) -> None:
         for device in self.devices:
@@ -126,14 +74,8 @@ class _Children:
         deadline = time.monotonic() + _STOP_SECONDS
         for child in self._children:
             child.reap(deadline)
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def worker_arguments(caller: str, backend: str, memory_limit: int | str | None) -> list[str]:
-    if backend not in ("auto", "cupy", "numpy"):
-        raise ValueError(f'{caller}: backend must be "auto", "cupy" or "numpy", not {backend!r}')
-    limit = [] if memory_limit is None else ["--memory-limit", str(parse_size(str(memory_limit)))]
-    return ["--backend", backend, *limit]
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def local(
@@ -157,10 +99,11 @@ def local(
         gpus = children.devices[0]._welcome.gpus
         rest = range(len(children.devices), workers or gpus)
         children.start([["--gpu", str(n % gpus)] if gpus else [] for n in rest])
+        children.warn()
+        return Cluster(children.devices, children.stop)
     except BaseException:
         children.stop()
         raise
-    return Cluster(children.devices, children.stop)
 
 
 def _has_cupy() -> bool:

@@ -1,6 +1,5 @@
 """Greets workers, and makes a Device of each."""
 
-import errno
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -10,7 +9,7 @@ from teletensor._base.errors import ConnectError
 from teletensor._client import aside
 from teletensor._client.channel import Target
 from teletensor._client.link import Link
-from teletensor._client.preflight import Absent
+from teletensor._client.preflight import Absent, shortage
 from teletensor._core.device import Device
 
 T = TypeVar("T")
@@ -42,11 +41,6 @@ def attach(
         if isinstance(error, OSError | zmq.ZMQError):
             raise shortage(error) from None
         raise
-
-
-def shortage(error: OSError | zmq.ZMQError) -> ConnectError:
-    cure = "; close some, or raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
-    return ConnectError(f"this process cannot open another connection: {error.strerror}{cure}")
 
 
 def _drop(links: list[Link]) -> None:

@@ -10,6 +10,8 @@ import time
 import warnings
 from typing import Any, cast
 
+from teletensor_protocol import imports
+
 _LONG_BYTES = 256 << 20
 _LONG_SECONDS = 0.5
 
@@ -35,7 +37,7 @@ def _screen() -> dict[str, Any]:
 @functools.cache
 def _bar_class() -> Any:
     """tqdm without its monitor thread and its multiprocessing lock, which may start a process."""
-    with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, text will do.
+    with imports.lock, warnings.catch_warnings(action="ignore"):  # Text will do for a widget.
         from tqdm import auto, std
 
     # The program's own bars take this lock too, so that they and ours share the screen in turn.

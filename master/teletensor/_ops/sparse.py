@@ -13,7 +13,7 @@ from teletensor._core.backing import Placement
 from teletensor._core.dispatch import call, placement, wrap
 from teletensor._core.tensor import Tensor
 from teletensor._sparse.backing import Sparse
-from teletensor_protocol import dtypes
+from teletensor_protocol import dtypes, imports
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Spec
@@ -226,7 +226,8 @@ class Methods:
         data = _sparse(self)
         if self.dense_dim() or not self.ndim:
             raise ValueError("SciPy needs at least one sparse dimension, and takes no dense ones")
-        from scipy.sparse import coo_array
+        with imports.lock:
+            from scipy.sparse import coo_array
 
         data = data.coalesce()
         values = data.values.numpy().astype(dtypes.widen_half(self.dtype), copy=False)

@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import errno
-import importlib
 import io
 import math
 import os
@@ -11,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from types import ModuleType
 from typing import NamedTuple
 
-from teletensor_protocol import dtypes
+from teletensor_protocol import dtypes, imports
 from teletensor_protocol.blocks import Block, tile_shape
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
@@ -48,7 +47,7 @@ class Library(NamedTuple):
 
     def load(self, part: str = "") -> ModuleType:
         try:
-            return importlib.import_module(self.module + part)
+            return imports.load(self.module + part)
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(self.cure, name=self.module) from error
 

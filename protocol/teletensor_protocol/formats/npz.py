@@ -1,12 +1,14 @@
 """A zip archive of .npy files."""
 
 import contextlib
+import encodings.cp437  # noqa: F401 (zipfile needs it later; see `imports`)
 import io
 import re
 import struct
 from collections.abc import Mapping
 from typing import IO
 
+from teletensor_protocol import imports
 from teletensor_protocol.formats import common, npy
 from teletensor_protocol.formats.common import NPY, Container, Elements, FormatError, Section
 from teletensor_protocol.layout import Layout
@@ -18,7 +20,8 @@ _RESOURCE_FORK = re.compile(r"__MACOSX/(.*/)?\._")  # What macOS adds when it zi
 
 class Npz(Container):
     def __init__(self, file: io.FileIO) -> None:
-        import zipfile
+        with imports.lock:
+            import zipfile
 
         self._file = file
         with common.parsing("it is truncated, or not a zip archive"):
@@ -43,7 +46,8 @@ class Npz(Container):
         return self._locate(name)
 
     def _locate(self, name: str) -> Elements:
-        import zipfile
+        with imports.lock:
+            import zipfile
 
         info = self._members[name]
         with common.parsing():
@@ -89,7 +93,8 @@ class ZipWriter:
     """Takes one member after another, each from its start to its end. It does not compress."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        import zipfile
+        with imports.lock:
+            import zipfile
 
         self._archive = zipfile.ZipFile(file, "w")
         self._stream: IO[bytes] | None = None

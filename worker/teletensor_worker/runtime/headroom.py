@@ -13,8 +13,12 @@ import sys
 
 import numpy as np
 
-if sys.platform == "linux":
+try:
     import resource
+
+    _CAN_CAP = sys.platform == "linux"
+except ImportError:
+    _CAN_CAP = False
 
 # Another thread that meets the cap would abort the process, so some room is always granted. As much
 # again is held back, for what the kernel counts against a container besides our own pages.
@@ -51,7 +55,7 @@ class Cap:
     """Until it is lifted, the process can map at most `nbytes` more than it has now."""
 
     def __init__(self, nbytes: int) -> None:
-        if sys.platform == "linux":
+        if _CAN_CAP:
             _warm_up_blas()
             self._before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
             cap = _resident_and_mapped()[1] + nbytes
@@ -59,5 +63,5 @@ class Cap:
                 resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
 
     def lift(self) -> None:
-        if sys.platform == "linux":
+        if _CAN_CAP:
             resource.setrlimit(resource.RLIMIT_DATA, self._before)

@@ -25,6 +25,7 @@ class Budget:
     limit: int
     used: int = 0
     peak: int = 0  # Kept for a client's alone.
+    charges: int = 0  # How often it has grown. Kept for the worker's alone.
 
 
 @dataclass(slots=True, eq=False)
@@ -78,8 +79,7 @@ class Allocator:
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Storage:
         buffer = self._buffer(nbytes, nbytes, self._budgets, zeroed=zeroed)
-        self.worker.used += nbytes
-        self.client.used += nbytes
+        self._charge(nbytes)
         return Storage(buffer, nbytes)
 
     def release(self, storage: Storage) -> None:
@@ -177,6 +177,7 @@ class Allocator:
             raise self._full(f"{nbytes} bytes") from None
 
     def _charge(self, nbytes: int) -> None:
+        self.worker.charges += 1
         self.worker.used += nbytes
         self.client.used += nbytes
         if self.client.used > self.client.peak:

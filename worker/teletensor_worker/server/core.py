@@ -41,6 +41,8 @@ from teletensor_worker.services.transfers import (
 
 log = logging.getLogger(__name__)
 
+_REST_SECONDS = 2.0  # With no tensor made or freed.
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -84,6 +86,8 @@ class Core:
         self._deliver = send
         self._dial = dial
         self._now = 0.0
+        self.is_due_to_rest = False  # `tidy` should be called even if messages keep coming.
+        self._rest_at, self._usage = 0.0, (0, 0)
         self._planner = Planner(backend)
         self._compiler = Compiler(self._planner)
         self._recipes = Recipes(self._planner)
@@ -250,7 +254,10 @@ class Core:
         self._retired.tidy()
         if not self._by_key:
             self._compiler.stage.release()
-        self.backend.trim(self._budget.limit if self._by_key else 0)
+        # While it rests, it also gives back the scratch of ops that have made no tensor.
+        is_resting = not self._by_key or self._now >= self._rest_at
+        self.backend.trim(0 if is_resting else self._budget.limit)
+        self.is_due_to_rest = False
 
     def retry_sends(self) -> None:
         """Offers frames again to connections that were full."""
@@ -259,7 +266,10 @@ class Core:
 
     def tick(self, now: float) -> None:
         """Finds out who is still connected, and ends the sessions whose lease has run out."""
+        self.is_due_to_rest |= self._now < self._rest_at <= now
         self._now = now
+        if (usage := (self._budget.charges, self._budget.used)) != self._usage:
+            self._usage, self._rest_at = usage, now + _REST_SECONDS
         for session in list(self._by_key.values()):
             transfers = self._transfers[session]
             transfers.tick(now, session.done, session.awaited)

@@ -95,7 +95,7 @@ class Server:
                 if self._lane:
                     self._follow(self._lane)
                 self._keep_house()
-                if not busy and not is_pressed:
+                if not is_pressed and (not busy or self._core.is_due_to_rest):
                     self._unlocked(self._core.tidy)
 
     @contextlib.contextmanager

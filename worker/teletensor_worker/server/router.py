@@ -1,12 +1,8 @@
-"""The worker's one listening socket, who may connect to it, and its own connections."""
+"""The worker's one listening socket, and its own connections."""
 
-import hmac
-import logging
 import socket
-import threading
 
 import zmq
-from zmq.utils import z85
 
 from teletensor_protocol import limits, polling, sockets
 from teletensor_protocol import messages as m
@@ -16,10 +12,9 @@ from teletensor_protocol.codec import Bulk, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.sockets import NOBLOCK, NOBLOCK_MORE, POLLIN
 from teletensor_worker.errors import StartupError
+from teletensor_worker.server import gate
 from teletensor_worker.server.core import Delivery
 from teletensor_worker.server.peer import Peer, complete
-
-log = logging.getLogger(__name__)
 
 _ZERO_COPY_RECV = 10  # An option of libzmq's contexts, for which pyzmq has no name.
 _OPTIONS: sockets.Options = {
@@ -42,23 +37,6 @@ _OPTIONS: sockets.Options = {
 }
 
 
-def _authenticate(zap: sockets.Socket, roles: dict[bytes, bytes]) -> None:
-    """Answers ZAP requests. CURVE alone would admit anyone who knows our public key."""
-    with zap:
-        try:
-            while True:
-                version, request, _, peer, _, mechanism, *credentials = zap.recv_multipart()
-                key = credentials[0] if mechanism == b"CURVE" else b""
-                role = b"".join(
-                    name for name, own in roles.items() if hmac.compare_digest(key, own)
-                )
-                if not role:
-                    log.warning("refused a client at %r: it has the wrong key", peer.decode())
-                zap.send_multipart([version, request, b"200" if role else b"400", b"", role, b""])
-        except zmq.ContextTerminated:
-            pass
-
-
 class Router:
     """Not thread-safe. `bind` is an Address, or an ipc:// endpoint."""
 
@@ -71,7 +49,9 @@ class Router:
         self.guest_key = b""
         sockets.configure(self._socket, _OPTIONS)
         if keys is not None:
-            self._require(keys)
+            self.guest_key = gate.require(self._socket, keys)
+        if isinstance(bind, Address):
+            gate.log_refusals(self._socket)
         try:
             if isinstance(bind, Address):
                 self._socket.set(zmq.IPV6, bind.is_ipv6)
@@ -82,23 +62,6 @@ class Router:
             self.close()
             raise StartupError(f"cannot listen on {bind}: {error}") from None
         self.endpoint = self._socket.get_string(zmq.LAST_ENDPOINT)
-
-    def _require(self, keys: Keys) -> None:
-        zap = self._context.socket(zmq.REP)
-        zap.bind("inproc://zeromq.zap.01")
-        guest_public, self.guest_key = zmq.curve_keypair()
-        args = (
-            zap,
-            {b"client": z85.decode(keys.client_public), b"guest": z85.decode(guest_public)},
-        )
-        threading.Thread(target=_authenticate, args=args, name="zap", daemon=True).start()
-        options: sockets.Options = {
-            zmq.CURVE_SERVER: 1,
-            zmq.CURVE_SECRETKEY: keys.worker_secret,
-            zmq.ZAP_DOMAIN: b"teletensor",
-            zmq.ZAP_ENFORCE_DOMAIN: 1,  # Without the handler, refuse everyone.
-        }
-        sockets.configure(self._socket, options)
 
     def wait(self, seconds: float, lane: Lane | None, *, eager: bool) -> tuple[bool, bool]:
         """Returns whether anything is ready, as soon as it is, and whether `receive` is."""

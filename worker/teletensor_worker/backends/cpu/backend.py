@@ -1,6 +1,7 @@
 """Tensors in the worker's own memory."""
 
 import contextlib
+import ctypes
 import os
 import platform
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from teletensor_protocol import codec, copying
+from teletensor_protocol import codec, copying, limits
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
@@ -18,8 +19,17 @@ from teletensor_worker.backends.cpu.passage import SharedPassage
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+def _machines_memory() -> int:
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    status = (ctypes.c_uint64 * 8)(64, limits.MAX_BYTES)  # A MEMORYSTATUSEX of Windows.
+    if hasattr(ctypes, "windll"):
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+    return int(status[1])
+
+
 def _total_memory() -> int:
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    total = _machines_memory()
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(path).read_text()))

@@ -7,7 +7,6 @@ the records is rubbish, and is removed at the next start.
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import logging
 import os
@@ -298,6 +297,10 @@ class StateDir:
 
     def _lock(self) -> bytes:
         """Returns an id that survives a restart, and that a copy of the folder does not have."""
+        try:
+            import fcntl
+        except ImportError:
+            raise StartupError("--state-dir needs Linux or macOS") from None
         descriptor = _private(str(self.path / "lock"), os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

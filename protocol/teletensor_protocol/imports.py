@@ -1,0 +1,28 @@
+"""Imports that are put off until they are needed, and that no fork can cut in two.
+
+A child that is forked while another thread imports a module waits for that thread for ever, as soon
+as it imports the module itself.
+"""
+
+import importlib
+import os
+import threading
+from types import ModuleType
+
+# Hold it around an import statement in a function. A fork waits for it.
+lock = threading.RLock()
+
+
+def load(name: str) -> ModuleType:
+    with lock:
+        return importlib.import_module(name)
+
+
+def _start_afresh() -> None:
+    lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=_start_afresh
+    )
