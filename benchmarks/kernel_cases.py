@@ -179,4 +179,15 @@ def sweep(cut: int) -> Iterator[Case]:
     yield from pooling((17, 61, 67, 61), 3, 1, pad=1)
 
 
-SETS = {"main": main_set, "reductions": other_reductions, "sweep": sweep}
+def calls(cut: int) -> Iterator[Case]:
+    """Where the cost of a call shows: sampling a token, and counts that the master waits for."""
+    yield topk((32, 128_256), 50)
+    yield topk((1, 128_256), 50, kind="bfloat16")
+    yield nonzero((190_000_000 // cut,), 0.01)
+    yield nonzero((9001 // cut, 12_007), 0.1, "float16")
+    yield nonzero((301 // cut, 499, 1001), 0.1, "bool")
+    yield nonzero((8191 // cut, 12_289), 0.01, "transposed")
+    yield nonzero((60_000_001 // cut,), 0.5, "int64")
+
+
+SETS = {"main": main_set, "calls": calls, "reductions": other_reductions, "sweep": sweep}

@@ -3,6 +3,7 @@
 Each result is checked against PyTorch's before it is timed. The columns are milliseconds a call:
 
   API     a run of calls through the public API and then synchronize(), by the wall clock
+  waited  the same with synchronize() after each call (the set "calls" only)
   device  one call's kernels between CUDA events, with a cold cache (GPU only)
   floor   bytes in and out, over the copy bandwidth measured in this run
 
@@ -64,14 +65,14 @@ class DeviceTimer:
             times.append(start.elapsed_time(stop))
         return statistics.median(times[1:])
 
-    def replay(self, op: Any, operands: Any, attrs: Any, twins: list[Any]) -> Callable[[], None]:
+    def replay(self, op: Any, layouts: Any, attrs: Any, twins: list[Any]) -> Callable[[], None]:
         """A call that the master made, on the memory of PyTorch's equal inputs."""
         xp, inputs = self.backend.xp, []
-        for operand, twin in zip(operands, twins, strict=False):
+        for layout, twin in zip(layouts, twins, strict=False):
             memory = xp.cuda.UnownedMemory(twin.data_ptr(), 2**40, twin)
-            layout = operand.layout._replace(offset=0, strides=twin.stride())
+            layout = layout._replace(offset=0, strides=twin.stride())
             inputs.append(self.backend.viewer(layout)(xp.cuda.MemoryPointer(memory, 0)))
-        specs = [Spec.of(operand.layout) for operand in operands]
+        specs = [Spec.of(layout) for layout in layouts]
         outputs, kernel = op.infer(specs, attrs), ops.prepare(op, self.backend, specs, attrs)
 
         def allocate(size: int = 0) -> list[Any]:
@@ -109,14 +110,14 @@ def check(case: Case, ours: list[Any], inputs: list[Any], attrs: Any) -> None:
 
 
 def measure(
-    case: Case, cluster: tt.Cluster, sources: Any, timer: DeviceTimer | None, runs: int
+    case: Case, cluster: tt.Cluster, sources: Any, timer: DeviceTimer | None, runs: int, waits: bool
 ) -> dict[str, Any]:
     ours, theirs = case.inputs(tt, sources[0]), case.inputs(torch, sources[1])
-    with mock.patch.object(dense, "run", wraps=dense.run) as spy:
+    with mock.patch.object(dense, "issue", wraps=dense.issue) as spy:
         results = as_list(case.call(tt, *ours))
-    _, op, operands, attrs, *_ = spy.call_args.args
+    _, _, op, layouts, _, attrs, *_ = spy.call_args.args
     check(case, results, theirs, attrs)
-    moved = sum(x.layout.nbytes for x in operands) + sum(x.nbytes for x in results)
+    moved = sum(x.nbytes for x in layouts) + sum(x.nbytes for x in results)
     del results
     wait = torch.cuda.synchronize if ON_GPU else lambda: None
     row = {
@@ -126,8 +127,11 @@ def measure(
         "api": wall_ms(lambda: case.call(tt, *ours), cluster.synchronize, runs),
         "torch_api": wall_ms(lambda: case.call(torch, *theirs), wait, runs),
     }
+    if waits:
+        row["waited"] = wall_ms(lambda: (case.call(tt, *ours), cluster.synchronize()), str, runs)
+        row["torch_waited"] = wall_ms(lambda: (case.call(torch, *theirs), wait()), str, runs)
     if timer:
-        row["device"] = timer.ms(timer.replay(op, operands, attrs, theirs))
+        row["device"] = timer.ms(timer.replay(op, layouts, attrs, theirs))
         row["torch_device"] = timer.ms(lambda: case.call(torch, *theirs))
     return row
 
@@ -137,6 +141,8 @@ def print_summary(rows: list[dict[str, Any]]) -> None:
         own = [row for row in rows if row["group"] == group]
         mean = statistics.geometric_mean
         line = f"{group:8} API {mean(r['torch_api'] / r['api'] for r in own):5.2f}x PyTorch"
+        if "waited" in own[0]:
+            line += f", {mean(r['torch_waited'] / r['waited'] for r in own):5.2f}x if waited for"
         if ON_GPU:
             line += f"; device {mean(r['device'] / r['floor'] for r in own):4.2f}x the floor"
             worst = min(r["torch_device"] / r["device"] for r in own)
@@ -159,17 +165,19 @@ def main() -> None:
     timer, spare = DeviceTimer() if ON_GPU else None, torch.zeros_like(source)
     copy = lambda: spare.copy_(source)  # noqa: E731
     bytes_per_ms = 2 * source.nbytes / (timer.ms(copy) if timer else wall_ms(copy, str, args.runs))
-    columns = ["floor", "api", "torch_api", *(["device", "torch_device"] if ON_GPU else [])]
     with tt.local(1, backend="cupy" if ON_GPU else "numpy") as cluster:
         sources = tt.tensor(np.asarray(source.cpu())), source
         report = {"hardware": cluster.devices[0].hardware, "pytorch": torch.__version__}
         print(f"{report}, copying {bytes_per_ms / 1e6:.0f} GB/s")
         for name in args.sets:
+            waits = name == "calls"
+            kinds = ["api", *["waited"] * waits, *["device"] * ON_GPU]
+            columns = ["floor", *(side + kind for kind in kinds for side in ("", "torch_"))]
             print(f"\n{name:72}", *(f"{column:>12}" for column in columns))
             rows = report[name] = []
             for case in SETS[name](cut):
                 if args.ops is None or case.group in args.ops:
-                    row = measure(case, cluster, sources, timer, args.runs)
+                    row = measure(case, cluster, sources, timer, args.runs, waits)
                     row["floor"] = row["bytes"] / bytes_per_ms
                     rows.append(row)
                     print(f"{case.group:8}{case.label:64}", *(f"{row[c]:12.3f}" for c in columns))

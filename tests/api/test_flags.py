@@ -81,6 +81,13 @@ def test_a_failure_outlives_many_ops_that_succeed(cluster):
     assert x.tolist() == [1, 1, 1]
 
 
+def test_a_source_that_is_too_short_for_its_mask_writes_nothing(cluster):
+    x = tt.zeros(3).masked_scatter_(tt.ones(3) > 0, tt.ones(2))
+    with pytest.raises(ValueError, match="picks 3 elements, and the source has 2"):
+        x.numpy()
+    assert x.tolist() == [0, 0, 0]
+
+
 def test_a_histogram_of_data_with_no_finite_range(cluster):
     with pytest.raises(ValueError, match=r"from 1\.0 to inf is not finite"):
         tt.histc(tt.tensor([1.0, np.inf]), 4).numpy()

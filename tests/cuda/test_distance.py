@@ -76,5 +76,5 @@ def test_clusters_at_every_spread(gpu, width):
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
 def test_in_pieces(gpu, dtype):
-    check(gpu, *points([(2, 201, 32), (1, 333, 32)], dtype), budget=40_000)
-    check(gpu, *points([(5, 128, 32), (5, 129, 32)], dtype), budget=150_000)
+    check(gpu, *points([(2, 201, 32), (1, 333, 32)], dtype), budget=120_000)
+    check(gpu, *points([(5, 128, 32), (5, 129, 32)], dtype), budget=450_000)

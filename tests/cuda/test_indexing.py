@@ -106,3 +106,25 @@ def test_writes_in_pieces(gpu, combine, limit):
     write = scatter.prepare_write(gpu, target.layout, access, combine, limit)
     write(target.address, plain.address, b"", [array.address])
     assert_equal(target.get(), put(x, (slice(None), index), source, combine))
+
+
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_masked_scatter(gpu, dtype):
+    source = values(dtype, 200, 101).T
+    for x in views(dtype, 150, 130):
+        for mask in (rng.random((150, 131))[:, 1:] < 0.7, rng.random(130) < 0.1):
+            wanted, picked = x.copy(), np.broadcast_to(mask, x.shape)
+            wanted[picked] = source.flat[: picked.sum()]
+            assert_equal(run(gpu, rows.masked_scatter, x, source, mask, in_place=True), wanted)
+    assert_equal(run(gpu, rows.masked_scatter, x, source[0, :3], mask, in_place=True), x)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float16", "float64"])
+@pytest.mark.parametrize("combine", ["replace", "add"])
+def test_writes_that_meet_only_within_lines(gpu, dtype, combine):
+    x, source = values(dtype, 40, 21).T[:, ::-1], values(dtype, 21, 301)
+    index, attrs = rng.integers(0, 40, (21, 301)), {"combine": combine, "dim": 1, "in_place": True}
+    got = run(gpu, rows.scatter, x, source, index, **attrs)
+    assert_equal(got, put(x, (np.arange(21)[:, None], index), source, combine))
+    got = run(gpu, rows.index_put, x, source, index[0], from_end=False, **attrs)
+    assert_equal(got, put(x, (slice(None), index[0]), source, combine))

@@ -50,6 +50,14 @@ def test_every_layout(gpu, name, dtype):
         np.testing.assert_array_equal(wide(got), np.maximum(wanted, 0))
 
 
+def test_large_halves_of_odd_sizes(gpu):
+    make = small_integers(dtypes.float16)
+    a, b, bias = make(2053, 2051).T, make(2053, 2055), make(2055)
+    wanted = np.maximum(a.astype("f4") @ b.astype("f4") + bias, 0)
+    np.testing.assert_array_equal(multiply(gpu, a, b, bias, activation="relu"), wanted)
+    np.testing.assert_array_equal(multiply(gpu, a.copy(), b, bias, activation="relu"), wanted)
+
+
 def test_gelu(gpu):
     a, b, bias = (rng.standard_normal(shape, "f4") for shape in [(64, 8), (8, 32), (32,)])
     x = wide(a) @ b + bias

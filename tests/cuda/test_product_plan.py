@@ -36,7 +36,8 @@ def carry_out(plan, operands):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_steps_make_the_product_within_any_budget(name):
+def test_the_steps_make_the_product_within_any_budget(name, monkeypatch):
+    monkeypatch.setattr(product_plan, "REALIGNED_WORK", 1)
     a, b, *addends = CASES[name]
     wanted = np.maximum(a.astype("f4") @ b.astype("f4") + sum(addends), 0)
     for budget in (product_plan.SCRATCH_BYTES, 1500 + 40 * wanted.size // 64):
@@ -77,5 +78,7 @@ def test_large_products_of_halves_get_aligned_rows_in_bounded_scratch():
     )
     plan = product_plan.plan(out, a, b, [], dtypes.bfloat16)
     assert 0 < plan.scratch_bytes <= product_plan.SCRATCH_BYTES
-    factors = [x.layout for step in plan.steps if isinstance(step, Gemm) for x in step[:3]]
-    assert all(x.start % 16 == x.strides[1] % 8 == 0 for x in factors)
+    *calls, last_column = (step for step in plan.steps if isinstance(step, Gemm))
+    factors = [x.layout for step in calls for x in step[:3]]
+    assert all(x.start % 16 == x.strides[1] % 8 == x.shape[2] % 8 == 0 for x in factors)
+    assert sorted(last_column.out.layout.shape) == [1, 1, 16384]

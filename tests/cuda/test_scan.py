@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops import running
 from teletensor_protocol.ops import scan as rows
 from tests.cuda.support import run
 
@@ -72,6 +73,26 @@ def test_the_ends_of_the_range(gpu):
             with np.errstate(all="ignore"):
                 np.testing.assert_array_equal(cumsum(gpu, x), x.cumsum(dtype="f8").astype("f4"))
     assert np.signbit(cumsum(gpu, np.full(40, -0.0, "f4"))).all()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "uint64"])
+def test_running_extremes(gpu, dtype):
+    x = rng.integers(-100, 100, (2, 20_000)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, [9000, 17_000]] = np.nan
+    for op, ufunc in [(running.cummax, np.maximum), (running.cummin, np.minimum)]:
+        values, indices = run(gpu, op, x, dim=1)
+        np.testing.assert_array_equal(values, ufunc.accumulate(x, 1))
+        latest = ((x == values) | (x != x)) * np.arange(x.shape[1])
+        np.testing.assert_array_equal(indices, np.maximum.accumulate(latest, 1))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("f4", 1e-5), ("f8", 1e-13)])
+def test_logcumsumexp(gpu, dtype, error):
+    x = (rng.standard_normal((3, 20_000)) * [[1], [1000], [1]]).astype(dtype)
+    x[2, :50], x[2, -50] = -np.inf, np.inf
+    wanted = np.logaddexp.accumulate(x.astype("f8"), 1)
+    np.testing.assert_allclose(run(gpu, running.logcumsumexp, x, dim=1), wanted, error, error)
 
 
 def test_any_grid_gives_the_same_bits(gpu):

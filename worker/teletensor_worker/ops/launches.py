@@ -4,6 +4,7 @@ What a launcher declines, such as an empty tensor or an unusual conversion, goes
 function on arrays.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -13,11 +14,22 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op, order, reduction, selection
 from teletensor_protocol.ops.histogram import histc
 from teletensor_protocol.ops.linalg import cdist
-from teletensor_protocol.ops.running import logcumsumexp
+from teletensor_protocol.ops.running import cummax, cummin, logcumsumexp
 from teletensor_protocol.ops.scan import cumprod, cumsum
 from teletensor_worker.backends.base import Array
-from teletensor_worker.backends.cuda import distance, histogram, kth, reduce, scan, topk
+from teletensor_worker.backends.cuda import (
+    distance,
+    gather,
+    histogram,
+    indices,
+    kth,
+    reduce,
+    scan,
+    search,
+    topk,
+)
 from teletensor_worker.backends.cuda.rehearsal import rehearse
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.registry import Kernel, launches
 
 if TYPE_CHECKING:
@@ -36,6 +48,23 @@ def _scan(
     if 0 in x.shape or not scan.takes(name, x.dtype, out.dtype):
         return None
     return Kernel(launch=scan.prepare(gpu, name, out, x, attrs["dim"]), capturable=True)
+
+
+@launches(cummax, cummin)
+def _running_extremes(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (values, places), (x,), dim = outputs, _tensors(inputs), attrs["dim"]
+    if 0 in x.shape:
+        return None
+    locate = scan.prepare(gpu, cast(scan.Name, op.name), places, x, dim)
+    pick = gather.prepare(gpu, x.dtype, indices.along(x, values, places, dim, False))
+
+    def launch(values: int, places: int, x: int) -> None:
+        locate(places, x)
+        pick(values, x, places)
+
+    return Kernel(launch=launch, capturable=True)
 
 
 @launches(histc)
@@ -62,6 +91,17 @@ def _kth(
     return Kernel(launch=lambda values, x, ranks: select(values, 0, x, ranks), capturable=True)
 
 
+@launches(order.searchsorted)
+def _search(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (out,), (sequence, values) = outputs, _tensors(inputs)
+    if 0 in sequence.shape + values.shape or sequence.dtype != values.dtype:
+        return None
+    launch = search.prepare(gpu, out, sequence, values, attrs["right"])
+    return Kernel(launch=launch, capturable=True)
+
+
 @launches(cdist)
 def _cdist(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
@@ -69,7 +109,14 @@ def _cdist(
     (out,), (a, b) = outputs, _tensors(inputs)
     if 0 in a.shape + b.shape or a.dtype != b.dtype:
         return None
-    return Kernel(launch=distance.prepare(gpu, out, a, b, attrs["p"]), capturable=True)
+    prepare = functools.cache(functools.partial(distance.prepare, gpu, out, a, b, attrs["p"]))
+    prepare(distance.SCRATCH_BYTES)
+
+    def launch(*addresses: int) -> None:
+        is_ample = scratch.room.get() >= distance.AMPLE_SCRATCH_BYTES
+        prepare(distance.AMPLE_SCRATCH_BYTES if is_ample else distance.SCRATCH_BYTES)(*addresses)
+
+    return Kernel(launch=launch, capturable=True)
 
 
 def _rehearsed(
@@ -86,8 +133,8 @@ def _rehearsed(
 def _topk(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
-    def run(gpu: "Gpu", values: Array, indices: Array, x: Array) -> None:
-        topk.topk(gpu, x, values, indices, **attrs)
+    def run(gpu: "Gpu", values: Array, places: Array, x: Array) -> None:
+        topk.topk(gpu, x, values, places, **attrs)
 
     return _rehearsed(gpu, run, outputs, *_tensors(inputs))
 
@@ -109,8 +156,8 @@ def _reduce(
 def _locate(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
-    def run(gpu: "Gpu", values: Array, indices: Array, x: Array) -> None:
-        reduce.arg_reduce(gpu, x, values, indices, largest=op is reduction.max_, dims=attrs["dims"])
+    def run(gpu: "Gpu", values: Array, places: Array, x: Array) -> None:
+        reduce.arg_reduce(gpu, x, values, places, largest=op is reduction.max_, dims=attrs["dims"])
 
     return _rehearsed(gpu, run, outputs, *_tensors(inputs))
 

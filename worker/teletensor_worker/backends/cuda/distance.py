@@ -16,7 +16,7 @@ from teletensor_protocol.blocks import shape_of, tile_shape, tiles
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.cuda import space
-from teletensor_worker.backends.cuda.kernel import ADDRESS, VECTOR_BYTES, Kernel, c_type
+from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, c_type
 from teletensor_worker.backends.cuda.space import Axis, ceil_div
 
 if TYPE_CHECKING:
@@ -29,11 +29,10 @@ SIDE = 64
 TILE_USE = 8  # Tiles pay if one pair in so many exists,
 WARP_WIDTH = 64  # and otherwise a pair gets a warp if it has so many coordinates.
 LEAST_FLOAT_POWER = 0.25  # The root of a lesser power magnifies float's errors too much.
-DOT_WIDTH, DOT_POINTS = 32, 128  # With fewer, making factors costs more than they save.
+DOT_WIDTH, DOT_POINTS, DOT_WORK = 24, 48, 1 << 19  # With less, factors cost more than they save.
 DOT_RUN = 2048  # Tensor cores truncate, so a sum's error grows with its length. This caps it.
-PIECE_BYTES = (
-    20 << 20
-)  # For each side's factors, and for the products unless the result holds them.
+SCRATCH_BYTES = 60 << 20  # A third for each side's factors, and one for the products.
+AMPLE_SCRATCH_BYTES = 960 << 20  # Where there is room, so that few launches do.
 
 _NORMS = {0: "COUNT", 1: "MANHATTAN", 2: "EUCLIDEAN", math.inf: "GREATEST"}
 
@@ -63,6 +62,11 @@ class _Problem(NamedTuple):
         *batch, m, n = self.shape
         return math.prod(batch) * ceil_div(m, SIDE) * ceil_div(n, SIDE)
 
+    @property
+    def holds_dots(self) -> bool:
+        """Whether the products can go straight into the result, in whole vectors."""
+        return self.working == self.dtype and self.axes[-2].strides[0] % 4 == 0
+
     def argument(self) -> np.void:
         (m, (pitch, a_down, _)), (n, (_, _, b_down)) = self.axes[-2:]
         width, (_, a_across, b_across) = self.coordinates
@@ -71,7 +75,7 @@ class _Problem(NamedTuple):
 
 
 def prepare(
-    gpu: Gpu, out: Layout, a: Layout, b: Layout, p: float, budget: int = PIECE_BYTES
+    gpu: Gpu, out: Layout, a: Layout, b: Layout, p: float, budget: int = SCRATCH_BYTES
 ) -> Distances:
     """All have one dtype, `out` is contiguous, and nothing is empty."""
     *of_a, a_down, a_across = space.broadcast_strides(a, len(out.shape))
@@ -79,17 +83,15 @@ def prepare(
     axes = space.axes_of(out.shape, out.strides, (*of_a, a_down, 0), (*of_b, 0, b_down))
     problem = _Problem(out.dtype, tuple(axes), Axis(a.shape[-1], (0, a_across, b_across)), p)
     width, pairs, norm = a.shape[-1], math.prod(out.shape), _NORMS.get(p, "POWER")
-    if p == 2 and min(out.shape[-2:]) >= DOT_POINTS and DOT_WIDTH <= width <= budget // 8 // SIDE:
-        return _by_dots(gpu, problem, out.offset, budget)
+    pays = min(out.shape[-2:]) >= DOT_POINTS and width >= DOT_WIDTH and pairs * width >= DOT_WORK
+    if p == 2 and pays and 3 * SIDE * 8 * width <= budget:
+        return _by_dots(gpu, problem, budget // 3)
     if pairs * TILE_USE >= problem.tiles * SIDE**2:
-        items, blocks, name = space.pack(axes[:-2], 3), problem.tiles, "by_tiles<"
+        name, items, blocks = "by_tiles<", space.pack(axes[:-2], 3), problem.tiles
     else:
         team = 32 if width >= WARP_WIDTH else 1
-        items, blocks, name = (
-            space.pack(axes, 3),
-            ceil_div(pairs * team, THREADS),
-            f"by_pairs<{team}, ",
-        )
+        name, items = f"by_pairs<{team}, ", space.pack(axes, 3)
+        blocks = ceil_div(pairs * team, THREADS)
     kernel = Kernel("distance.cu", f"{name}{norm}, {problem.types}, {items.type}>")
     return gpu.prepare(kernel, blocks, THREADS, *[ADDRESS] * 3, items.argument, problem.argument())
 
@@ -99,28 +101,27 @@ def _factors(dtype: DType) -> tuple[int, DType]:
     return 3 if dtype == dtypes.float32 else 1, dtype if dtype == dtypes.float64 else dtypes.float16
 
 
-def _by_dots(gpu: Gpu, problem: _Problem, offset: int, budget: int) -> Distances:
+def _by_dots(gpu: Gpu, problem: _Problem, budget: int) -> Distances:
     """Cuts the pairs into pieces whose factors fit the budget."""
     (terms, factor), width = _factors(problem.dtype), problem.dtype.itemsize
     *batch, m, n = problem.shape
     points = budget // (terms * factor.itemsize * (problem.coordinates.size + 8) + 16)
-    pairs = budget // 4 if problem.dtype in dtypes.HALF else points**2
+    pairs = points**2 if problem.holds_dots else budget // problem.working.itemsize
     across = _even(n, min(points, pairs // min(m, points, math.isqrt(pairs))))
     down = _even(m, min(points, pairs // across))
     count = min(points // max(down, across), pairs // (down * across))
     tile = (*tile_shape(batch, count if (down, across) == (m, n) else 1), down, across)
 
     @functools.cache
-    def prepare_piece(shape: Shape, lead: int) -> Distances:
+    def prepare_piece(shape: Shape) -> Distances:
         axes = tuple(Axis(size, x.strides) for size, x in zip(shape, problem.axes, strict=True))
-        return _piece_by_dots(gpu, problem._replace(axes=axes), lead)
+        return _piece_by_dots(gpu, problem._replace(axes=axes))
 
     pieces = []
     for block in tiles(problem.shape, tile):
         corner = list(zip(block, problem.axes, strict=True))
         starts = [sum(at.start * axis.strides[each] for at, axis in corner) for each in range(3)]
-        piece = prepare_piece(shape_of(block), (offset + starts[0]) % VECTOR_BYTES)
-        pieces.append((piece, *(start * width for start in starts)))
+        pieces.append((prepare_piece(shape_of(block)), *(start * width for start in starts)))
 
     def distances(out: int, a: int, b: int) -> None:
         for piece, in_out, in_a, in_b in pieces:
@@ -135,21 +136,18 @@ def _even(size: int, most: int) -> int:
     return min(ceil_div(size, count * SIDE) * SIDE, size)
 
 
-def _piece_by_dots(gpu: Gpu, problem: _Problem, lead: int) -> Distances:
+def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
     from teletensor_worker.backends.cuda.product import Product
 
-    (terms, factor), working, width = (
-        _factors(problem.dtype),
-        problem.working,
-        problem.coordinates.size,
-    )
+    terms, factor = _factors(problem.dtype)
+    working, width, in_place = problem.working, problem.coordinates.size, problem.holds_dots
     batch, argument = space.pack(problem.axes[:-2], 3), problem.argument()
     (m, n), count, padded = problem.shape[-2:], batch.items, ceil_div(width, 8) * 8
     types, length = f"{problem.types}, {batch.type}", terms * padded
-    in_place = working == problem.dtype
-    pitch = problem.axes[-2].strides[0] if in_place else ceil_div(n, 4) * 4
+    columns = ceil_div(n, 4) * 4  # The products of any that are added are never read.
+    pitch = problem.axes[-2].strides[0] if in_place else columns
 
-    sizes = [count * points * length * factor.itemsize for points in (m, n)]
+    sizes = [(count * points + 3) * length * factor.itemsize for points in (m, n)]
     sizes += [count * each * working.itemsize for each in (2 * m, 2 * n, width)]
     sizes.append(0 if in_place else count * m * pitch * working.itemsize)
     starts = np.cumsum([0, *(ceil_div(size, 256) * 256 for size in sizes)]).tolist()
@@ -167,15 +165,13 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem, lead: int) -> Distances:
     share = np.float64(1 / 16 + run / (run + 2 * DOT_RUN))
     finish = launch(f"from_dots<{types}>", problem.tiles * THREADS, 6, np.int64(pitch), share)
 
-    dots = Layout(working, lead if in_place else 0, (count, m, n), (m * pitch, pitch, 1))
+    dots = Layout(working, 0, (count, m, columns), (m * pitch, pitch, 1))
     cuts = [0, *range(2 * padded + DOT_RUN, length, DOT_RUN), length] if terms == 3 else [0, length]
-    products = []
+    products = {}
     for first, last in itertools.pairwise(cuts):
         of_a = Layout(factor, 0, (count, m, last - first), (m * length, length, 1))
-        of_b = Layout(factor, 0, (count, last - first, n), (n * length, 1, length))
-        products.append(
-            (Product(gpu, dots, of_a, of_b, [dots] * bool(first), budget=4 << 20), first)
-        )
+        of_b = Layout(factor, 0, (count, last - first, columns), (n * length, 1, length))
+        products[first] = Product(gpu, dots, of_a, of_b, [dots] * bool(first))
 
     def distances(out: int, a: int, b: int) -> None:
         scratch = gpu.empty(starts[-1], np.uint8)
@@ -184,7 +180,7 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem, lead: int) -> Distances:
         find_origin(origins, b)
         make_a(of_a, on_a, origins, a)
         make_b(of_b, on_b, origins, b)
-        for product, first in products:
+        for first, product in products.items():
             product(dots, of_a + 2 * first, of_b + 2 * first, *[dots] * bool(first))
         finish(out, a, b, dots, on_a, on_b)
 

@@ -31,6 +31,7 @@ _ERRORS: tuple[Callable[[int, int], RefusedError], ...] = (
     lambda a, b: BadValueError(f"the range from {_double(a)} to {_double(b)} is not finite"),
     lambda *_: BadValueError.of_weight(),
     BadValueError.of_few_weights,
+    lambda n, size: BadValueError(f"the mask picks {n} elements, and the source has {size}"),
 )
 
 

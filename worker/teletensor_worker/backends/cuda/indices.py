@@ -1,12 +1,13 @@
 """Puts every way of indexing into one form, which `indices.cuh` reads."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.cuda import space
@@ -18,6 +19,11 @@ THREADS = 256
 MAX_INDICES = 8  # With more, a kernel's arguments might pass their 4 KiB.
 
 _FULL_GRID = 1024  # So many blocks fill any GPU.
+
+
+# Takes the addresses of the target, the source and the indices. A null source stands for the
+# number, which is one element repeated to fill 16 bytes.
+Write: TypeAlias = Callable[[int, int, bytes, Sequence[int]], None]
 
 
 class Index(NamedTuple):
@@ -50,6 +56,11 @@ class Access(NamedTuple):
     @property
     def items(self) -> int:
         return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether one index is used, once."""
+        return all(x.strides[0] and not any(x.strides[2:]) for x in self.axes if x.size > 1)
 
     def arguments(self) -> Arguments:
         reach = sum(size * abs(stride) for _, size, stride in self.indices)
@@ -120,3 +131,13 @@ def along(x: Layout, plain: Layout, index: Layout, dim: int, from_end: bool) -> 
     axes = space.axes_of(index.shape, own, broadcast_strides(plain, len(own)), index.strides)
     indices = [Index(index.dtype, x.shape[dim], x.strides[dim])]
     return Access(axes, indices, from_end, (x.offset, plain.offset))
+
+
+def wrapping(dtype: DType) -> str:
+    """The C++ type for sums and products. Those of signed integers have unsigned ones' bits."""
+    return f"u{8 * dtype.itemsize}" if dtype.kind == "i" else c_type(dtype)
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """One in which real elements can be summed atomically."""
+    return dtypes.widen_half(dtype) if dtype in dtypes.FLOATING else dtypes.uint64

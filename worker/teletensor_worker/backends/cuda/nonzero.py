@@ -13,7 +13,7 @@ from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import space
 from teletensor_worker.backends.cuda.divisor import divisor, struct
-from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, word_type
+from teletensor_worker.backends.cuda.kernel import ADDRESS, WATCH, Kernel, word_type
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu, Launch
@@ -53,21 +53,21 @@ class Plan(NamedTuple):
     lead: int
 
 
-class _Marker:
+class Marker:
     """The launches that mark and count, for one layout."""
 
-    def __init__(self, gpu: Gpu, launch: Plan) -> None:
+    def __init__(self, gpu: Gpu, launch: Plan, most: int = 2**63 - 1) -> None:
         self.plan, self._gpu, tiles = launch, gpu, np.int64(launch.tiles)
         written = [ADDRESS] if launch.across else [ADDRESS, ADDRESS]
         arguments = ADDRESS, *launch.mark_args, *written
         self._mark = gpu.prepare(launch.mark, launch.mark_blocks, THREADS, *arguments)
         if launch.across:
             self._count = gpu.prepare(_COUNT, launch.tiles, THREADS, ADDRESS, tiles, ADDRESS)
-        total = np.uint64(gpu.landing.ctypes.data)
-        self._scan = gpu.prepare(_SCAN, 1, SCAN_THREADS, ADDRESS, tiles, ADDRESS, total)
+        rest = np.uint64(gpu.landing.ctypes.data), np.int64(most), WATCH
+        self._scan = gpu.prepare(_SCAN, 1, SCAN_THREADS, ADDRESS, tiles, ADDRESS, *rest)
 
-    def __call__(self, x: int) -> tuple[Array, int, int, int]:
-        """Waits. Returns scratch to keep, its marks and first rows, and the count."""
+    def __call__(self, x: int) -> tuple[Array, int, int]:
+        """Returns scratch to keep, and the addresses of the marks and the first rows in it."""
         gpu, tiles = self._gpu, self.plan.tiles
         padded = tiles // 4 * 4 + 4
         scratch = (gpu.zeros if self.plan.across else gpu.empty)(tiles * THREADS + 2 * padded, "u8")
@@ -79,16 +79,20 @@ class _Marker:
             self._count(marks, counts)
         else:
             self._mark(x, marks, counts)
-        self._scan(counts, first_rows)
-        gpu.stream.synchronize()
-        return scratch, marks, first_rows, int(gpu.landing[0])
+        self._scan(counts, first_rows, gpu.watch)
+        return scratch, marks, first_rows
+
+    def wait_for_count(self) -> int:
+        """The kernel writes it to the host's memory, which saves a copy."""
+        self._gpu.stream.synchronize()
+        return int(self._gpu.landing[0])
 
 
 @functools.lru_cache(maxsize=256)
-def _for_nonzero(gpu: Gpu, *layout: Any) -> tuple[_Marker, Launch]:
+def _for_nonzero(gpu: Gpu, *layout: Any) -> tuple[Marker, Launch]:
     found = plan(*layout)
     arguments = ADDRESS, ADDRESS, found.shape, ADDRESS
-    return _Marker(gpu, found), gpu.prepare(found.write, found.tiles, THREADS, *arguments)
+    return Marker(gpu, found), gpu.prepare(found.write, found.tiles, THREADS, *arguments)
 
 
 def nonzero(gpu: Gpu, x: Array, allocate: Callable[[int], Array]) -> None:
@@ -98,14 +102,16 @@ def nonzero(gpu: Gpu, x: Array, allocate: Callable[[int], Array]) -> None:
         return
     address = gpu.address(x)
     mark, write = _for_nonzero(gpu, x.shape, x.strides, x.dtype, address % 16)
-    _scratch, marks, first_rows, rows = mark(address)
-    out = allocate(rows)  # The GPU is idle from the wait until the next launch.
+    _scratch, marks, first_rows = mark(address)
+    out = allocate(
+        rows := mark.wait_for_count()
+    )  # The GPU is idle from the wait until the next launch.
     if rows and x.ndim:
         write(marks, first_rows, gpu.address(out))
 
 
 @functools.lru_cache(maxsize=256)
-def _for_masked_select(gpu: Gpu, x: Layout, mask: Layout) -> tuple[_Marker, Launch]:
+def _for_masked_select(gpu: Gpu, x: Layout, mask: Layout) -> tuple[Marker, Launch]:
     shape = np.broadcast_shapes(x.shape, mask.shape)
     of_x, of_mask = (space.broadcast_strides(each, len(shape)) for each in (x, mask))
     found, items = (
@@ -114,7 +120,7 @@ def _for_masked_select(gpu: Gpu, x: Layout, mask: Layout) -> tuple[_Marker, Laun
     )
     arguments = *[ADDRESS] * 4, items.argument, np.int64(found.tiles), np.int64(found.lead)
     kernel = _pick(x.dtype.itemsize, items.type)
-    return _Marker(gpu, found), gpu.prepare(kernel, found.tiles, THREADS, *arguments)
+    return Marker(gpu, found), gpu.prepare(kernel, found.tiles, THREADS, *arguments)
 
 
 def masked_select(gpu: Gpu, x: Array, mask: Array, allocate: Callable[[int], Array]) -> None:
@@ -123,10 +129,27 @@ def masked_select(gpu: Gpu, x: Array, mask: Array, allocate: Callable[[int], Arr
         allocate(0)
         return
     mark, write = _for_masked_select(gpu, gpu.layout(x), gpu.layout(mask))
-    _scratch, marks, first_rows, count = mark(gpu.address(mask))
-    out = allocate(count)
+    _scratch, marks, first_rows = mark(gpu.address(mask))
+    out = allocate(count := mark.wait_for_count())
     if count:
         write(marks, first_rows, gpu.address(x), gpu.address(out))
+
+
+def prepare_masked_scatter(
+    gpu: Gpu, out: Layout, source: Layout, mask: Layout
+) -> tuple[Marker, Launch]:
+    """Nothing is empty. The marker raises the op's flag if the source is too short.
+
+    The launch takes the marks, the first rows, the addresses of `out` and `source`, and the watch.
+    """
+    of_mask = space.broadcast_strides(mask, len(out.shape))
+    found = plan(out.shape, of_mask, mask.dtype, mask.offset % 16)
+    places, elements = (space.pack(space.axes_of(x.shape, x.strides), 1) for x in (out, source))
+    return Marker(gpu, found, elements.items), gpu.prepare(
+        *(_place(out.dtype.itemsize, places.type, elements.type), found.tiles, THREADS),
+        *(*[ADDRESS] * 4, WATCH, places.argument, elements.argument),
+        *(np.int64(found.tiles), np.int64(found.lead)),
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -208,10 +231,15 @@ def _pick(itemsize: int, items: str) -> Kernel:
     return Kernel("nonzero.cu", f"write_picked<{word_type(itemsize)}, {items}>")
 
 
+def _place(itemsize: int, places: str, elements: str) -> Kernel:
+    return Kernel("nonzero.cu", f"write_placed<{word_type(itemsize)}, {places}, {elements}>")
+
+
 def variants() -> Iterator[Kernel]:
-    """Every kernel that `nonzero` can launch."""
+    """Every kernel that `nonzero` can launch, and some of those that move elements."""
     yield from (_COUNT, _SCAN, _write(32), _write(64))
     yield from (_pick(2, "Space<i32, 1, 1>"), _pick(16, "Space<i64, 2, 1>"))
+    yield _place(4, "Space<i64, 2, 1>", "Space<i32, 1, 1>")
     for itemsize in (1, 2, 4, 8):
         yield _contiguous(itemsize)
         for bits in (32, 64):

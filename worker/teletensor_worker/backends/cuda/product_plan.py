@@ -19,8 +19,9 @@ SCRATCH = -1
 
 SCRATCH_BYTES = 60 << 20
 MAX_SIZE = 2**31 - 1  # cuBLAS's kernels count in 32 bits.
-ALIGNMENT = 16  # The fast kernels for halves need each row to start on a multiple of this.
-REALIGNED_SIZE = 256  # If no dimension is shorter, those kernels gain more than a copy costs.
+ALIGNMENT = 16  # The fast kernels for halves need each run to start and end on a multiple of this.
+REALIGNED_SIZE = 256  # If no dimension is shorter, those kernels gain more than a copy costs,
+REALIGNED_WORK = 1 << 33  # and with so many multiplications more than its launch does.
 FEW_CALLS = 4  # A batch that is not evenly spaced is looped over if that takes so few calls,
 LONG_CALL_ELEMENTS = 1 << 22  # or if each has work enough to hide its launch.
 TILE = 256  # Pieces are cut at multiples of this, which cuBLAS's tiles divide.
@@ -173,9 +174,14 @@ def _steps(problem: _Problem, dtype: DType, budget: int) -> Iterator[Copy | Gemm
         for at in range(problem.axes[along].size):
             yield from _steps(problem.part(along, at, at + 1), dtype, budget)
         return
+    if (along := _ragged_axis(problem, dtype)) is not None:
+        middle = problem.axes[along].size // (ALIGNMENT // 2) * (ALIGNMENT // 2)
+        for part in _split(problem, along, middle):
+            yield from _steps(part, dtype, budget)
+        return
     staged = [at for at in (OUT, A, B) if not _fits(problem, at, dtype)]
     if (along := _cut_axis(problem, staged, dtype, budget)) is not None:
-        for half in _halves(problem, along):
+        for half in _split(problem, along, _middle(problem.axes[along].size)):
             yield from _steps(half, dtype, budget)
         return
 
@@ -220,13 +226,27 @@ def _looped_axis(problem: _Problem) -> int | None:
     return sizes.index(min(batch)) if calls <= FEW_CALLS or elements >= LONG_CALL_ELEMENTS else None
 
 
+def _is_realigned(problem: _Problem, dtype: DType) -> bool:
+    sizes = [axis.size for axis in problem.axes]
+    is_large = min(sizes[-3:]) >= REALIGNED_SIZE and math.prod(sizes) >= REALIGNED_WORK
+    return is_large and dtype in dtypes.HALF
+
+
+def _ragged_axis(problem: _Problem, dtype: DType) -> int | None:
+    """One whose last few places must be a product of their own, so that the runs end aligned."""
+    for along, (size, strides) in enumerate(problem.axes) if _is_realigned(problem, dtype) else ():
+        if size % (ALIGNMENT // 2) and 1 in strides[:3] and along >= len(problem.batch):
+            return along
+    return None
+
+
 def _fits(problem: _Problem, at: int, dtype: DType) -> bool:
     x = problem.place(at).layout
     step = _batch_stride(x)
     pitch = row_pitch(x) if at == OUT else (runs(x) or (None, None))[1]
     if step is None or pitch is None or (at != OUT and x.dtype != dtype):
         return False
-    if dtype not in dtypes.HALF or min(axis.size for axis in problem.axes[-3:]) < REALIGNED_SIZE:
+    if not _is_realigned(problem, dtype):
         return True
     start = problem.operands[at].lead + x.offset
     return math.gcd(start, pitch, step) * x.dtype.itemsize % ALIGNMENT == 0
@@ -289,16 +309,16 @@ def _cut_axis(problem: _Problem, staged: list[int], dtype: DType, budget: int) -
     return len(sizes) - 1 if sizes[-1] > TILE else None
 
 
-def _halves(problem: _Problem, along: int) -> tuple[_Problem, _Problem]:
+def _split(problem: _Problem, along: int, middle: int) -> tuple[_Problem, _Problem]:
     size = problem.axes[along].size
-    first, second = problem.part(along, 0, _middle(size)), problem.part(along, _middle(size), size)
-    if along == len(problem.axes) - 1:  # The second half of a sum adds to the first.
+    first, second = problem.part(along, 0, middle), problem.part(along, middle, size)
+    if along == len(problem.axes) - 1:  # The second part of a sum adds to the first.
         return first._replace(is_last=False), second.picked([OUT, A, B, OUT])
     return first, second
 
 
 def _middle(size: int) -> int:
-    return _round_up(size // 2, TILE if size >= 4 * TILE else 1)
+    return _round_up(size // 2, TILE if size >= 2 * TILE else 1)
 
 
 def _round_up(number: int, unit: int) -> int:

@@ -20,12 +20,11 @@ from teletensor_worker.backends.cuda.staging import as_real
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
-Name: TypeAlias = Literal["cumsum", "cumprod", "logcumsumexp"]
+Name: TypeAlias = Literal["cumsum", "cumprod", "logcumsumexp", "cummax", "cummin"]
 
 THREADS = 256  # As in scan.cu.
 WARP = 32
 THREAD_BYTES = 128  # Of shared memory.
-MAILBOX_WORDS = 2
 
 
 class Geometry(NamedTuple):
@@ -48,8 +47,18 @@ def takes(name: Name, source: DType, result: DType) -> bool:
     return result in dtypes.FLOATING and (source in (result, dtypes.bool_) or is_wider)
 
 
-def _op(name: Name, dtype: DType) -> tuple[str, int]:
-    """The op in scan_ops.cuh, and the size of its cells."""
+class _Op(NamedTuple):
+    name: str  # In scan_ops.cuh.
+    cell_bytes: int
+    state_bytes: int = 8
+
+
+def _op(name: Name, source: DType, dtype: DType, length: int = 0) -> _Op:
+    if name in ("cummax", "cummin"):
+        held = dtypes.int32 if source in dtypes.EXACT and source.itemsize < 4 else source
+        width = 8 if source.itemsize == 8 or length >= 2**31 else 4
+        types = f"{c_type(dtypes.widen_half(held))}, u{8 * width}, {str(name == 'cummax').lower()}"
+        return _Op(f"LatestExtreme<{types}>", width, 2 * width)
     if dtype in dtypes.INTEGER:
         cell = "u64" if dtype.itemsize == 8 else "u32"
     else:
@@ -61,7 +70,7 @@ def _op(name: Name, dtype: DType) -> tuple[str, int]:
         op = f"FloatSum<{str(dtype == dtypes.float32).lower()}>"
     else:
         op = f"{'Sum' if name == 'cumsum' else 'Product'}<{cell}, {state}>"
-    return op, max(dtype.itemsize, 4)
+    return _Op(op, max(dtype.itemsize, 4))
 
 
 def geometry(lines: Sequence[Axis], along: Axis, cell_bytes: int) -> Geometry:
@@ -86,12 +95,15 @@ def _kernel(op: str, source: DType, result: DType, shape: Geometry, lines: str) 
 
 
 def prepare(gpu: Gpu, name: Name, out: Layout, x: Layout, dim: int) -> Callable[[int, int], None]:
-    """Returns a function of the addresses of `out` and `x`, which are not empty."""
+    """Returns a function of the addresses of `out` and `x`, which are not empty.
+
+    The result of cummax or cummin is its indices.
+    """
     out, x = as_real(out), as_real(x)
     others = space.axes_of(x.shape, x.strides, out.strides)
     along = others.pop(dim)
     lines = space.merged(space.in_memory_order(others), 2)
-    op, cell_bytes = _op(name, out.dtype)
+    op, cell_bytes, state_bytes = _op(name, x.dtype, out.dtype, along.size)
     shape = geometry(lines, along, cell_bytes)
     reach = max(math.prod(x.shape), along.size * max(map(abs, along.strides)))
     packed = space.pack(lines, 2, reach)
@@ -107,7 +119,7 @@ def prepare(gpu: Gpu, name: Name, out: Layout, x: Layout, dim: int) -> Callable[
             kernel, batches, THREADS, ADDRESS, ADDRESS, None, packed.argument, course
         )
     launch = gpu.prepare(kernel, tiles * batches, THREADS, *[ADDRESS] * 3, packed.argument, course)
-    words = 1 + MAILBOX_WORDS * tiles * batches * THREADS // shape.team
+    words = 1 + state_bytes // 4 * tiles * batches * THREADS // shape.team
 
     def run(out: int, x: int) -> None:
         scratch = gpu.zeros(words, np.uint64)
@@ -124,6 +136,11 @@ def variants() -> Iterator[Kernel]:
     ]
     cases += [("logcumsumexp", dtypes.float16), ("logcumsumexp", dtypes.float64)]
     for name, dtype in cases:
-        yield _kernel(_op(name, dtype)[0], dtype, dtype, Geometry(64, 4, 1, 4), "Space<i32, 1, 2>")
+        yield _kernel(
+            _op(name, dtype, dtype).name, dtype, dtype, Geometry(64, 4, 1, 4), "Space<i32, 1, 2>"
+        )
+    for dtype in (dtypes.bfloat16, dtypes.uint64):
+        op = _op("cummax", dtype, dtypes.int64).name
+        yield _kernel(op, dtype, dtypes.int64, Geometry(64, 4, 1, 4), "Space<i32, 1, 2>")
     for shape in (Geometry(256, 32, 1, 1, 1), Geometry(8, 32, 32, 1), Geometry(1, 1, 1, 1)):
         yield _kernel("FloatSum<true>", dtypes.float16, dtypes.float32, shape, "Space<i64, 2, 2>")

@@ -5,6 +5,7 @@
 - Sums are atomic. Where many meet in few elements they are spread over *replicas* of the target,
   which also lets halves be summed in float32.
 - Halves that are added to a large target are summed in float32 beside each place's last write.
+- Where writes meet only along the fastest axis, `scatter_lines.py` may do without all that.
 
 Scratch memory is bounded by taking the writes in pieces, in order.
 """
@@ -14,7 +15,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,8 +24,15 @@ from teletensor_protocol.blocks import blocks, shape_of
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, contiguous_strides
 from teletensor_protocol.ops.indexing import Combine
-from teletensor_worker.backends.cuda import space
-from teletensor_worker.backends.cuda.indices import THREADS, Access, Index
+from teletensor_worker.backends.cuda import scatter_lines, space
+from teletensor_worker.backends.cuda.indices import (
+    THREADS,
+    Access,
+    Index,
+    Write,
+    sum_dtype,
+    wrapping,
+)
 from teletensor_worker.backends.cuda.kernel import (
     ADDRESS,
     VECTOR_BYTES,
@@ -50,10 +58,6 @@ _CLAIM, _RESOLVE = 1, 2
 _NUMBER = Late("16s")
 _COMBINERS = {"multiply": "Multiply", "amin": "Least", "amax": "Greatest"}
 
-# Takes the addresses of the target, the source and the indices. A null source stands for the
-# number, which is one element repeated to fill 16 bytes.
-Write: TypeAlias = Callable[[int, int, bytes, Sequence[int]], None]
-
 
 def takes(dtype: DType, combine: Combine) -> bool:
     """Products of halves and of complex numbers have no atomic form that is accurate."""
@@ -72,21 +76,23 @@ def prepare_check(gpu: Gpu, access: Access) -> Callable[[Sequence[int]], None]:
 def prepare_write(
     gpu: Gpu, target: Layout, access: Access, combine: Combine, limit: int = MAX_SUMS
 ) -> Write:
-    """It skips the writes whose index is bad, and reports them. So a lone index needs no check."""
+    """It skips a write whose index is bad. If there is only one index it also reports that."""
     dtype, size = target.dtype, math.prod(target.shape)
     meeting = [axis for axis in access.axes if axis.size > 1 and not axis.strides[0]]
+    if meeting and (write := scatter_lines.prepare(gpu, access, dtype, combine)):
+        return write
     if combine == "replace":
         if any(axis.strides[1] for axis in meeting):
             return _in_pieces(gpu, access, dtype, min(limit, MAX_CLAIMS), sums=False)
         return _replace(gpu, access, dtype)
     if combine != "add":
-        element = _wrapping(dtype) if combine == "multiply" else c_type(dtype)
+        element = wrapping(dtype) if combine == "multiply" else c_type(dtype)
         return _launch(gpu, access, f"{_COMBINERS[combine]}, {element}, {element}, 1", 8)
     if dtype in dtypes.COMPLEX:
         part = c_type(dtypes.real_part(dtype))
         return _launch(gpu, access, f"Add, {part}, {part}, 2", dtype.itemsize)
     if not meeting:
-        return _launch(gpu, access, f"AddAlone, {_wrapping(dtype)}, {_wrapping(dtype)}, 1", 8)
+        return _launch(gpu, access, f"AddAlone, {wrapping(dtype)}, {wrapping(dtype)}, 1", 8)
     is_half = dtype in dtypes.HALF
     is_crowded = CROWD * size <= access.items and 2 * size <= REPLICATED_ELEMENTS
     if size <= min(limit, 4 * access.items + REPLICATED_ELEMENTS) if is_half else is_crowded:
@@ -94,11 +100,6 @@ def prepare_write(
     if is_half:
         return _in_pieces(gpu, access, dtype, limit, sums=True)
     return _add(gpu, access, dtype, dtype)
-
-
-def _wrapping(dtype: DType) -> str:
-    """Sums and products of signed integers have the bits of unsigned ones."""
-    return f"u{8 * dtype.itemsize}" if dtype.kind == "i" else c_type(dtype)
 
 
 def _launch(
@@ -130,20 +131,20 @@ def _add(gpu: Gpu, access: Access, sums: DType, source: DType, *replication: int
     """From Hopper on, four floats can be added in one instruction."""
     run, in_runs = access.in_runs(4 if sums == dtypes.float32 and gpu.capability >= 90 else 1)
     run, access = (run, in_runs) if run == 4 else (1, access)
-    combiner = f"Add, {_wrapping(sums)}, {_wrapping(source)}, {run}"
+    combiner = f"Add, {wrapping(sums)}, {wrapping(source)}, {run}"
     return _launch(gpu, access, combiner, run * source.itemsize, *replication)
 
 
 def _add_to_replicas(gpu: Gpu, access: Access, target: Layout) -> Write:
     dtype, size = target.dtype, math.prod(target.shape)
-    wide = dtypes.widen_half(dtype) if dtype in dtypes.FLOATING else dtypes.uint64
+    wide = sum_dtype(dtype)
     wanted = min(access.items // (CROWD * size), REPLICATED_ELEMENTS // size, MAX_REPLICAS)
     replicas = space.power_of_two(wanted + 1) // 2 or 1
     pitches = contiguous_strides(target.shape)
     add = _add(gpu, access.restrided(target, pitches), wide, dtype, replicas, size)
     both = space.pack(space.axes_of(target.shape, target.strides, pitches), 2)
     collect = gpu.prepare(
-        Kernel("scatter.cu", f"add_replicas<{_wrapping(dtype)}, {c_type(wide)}, {both.type}>"),
+        Kernel("scatter.cu", f"add_replicas<{wrapping(dtype)}, {c_type(wide)}, {both.type}>"),
         *(ceil_div(size, THREADS), THREADS, ADDRESS, ADDRESS, WATCH),
         *(both.argument, np.uint32(replicas)),
     )
@@ -211,7 +212,7 @@ def _piece(gpu: Gpu, access: Access, rank: int, dtype: DType, sums: bool) -> Wri
     items = [*contiguous_strides(shape[:rank]), *[0] * len(others)]
     targets = [*[0] * rank, *(axis.strides[0] for axis in others)]
     sources, pitches = [axis.strides[1] for axis in access.axes], contiguous_strides(shape)
-    leads = access.leads[0] + lowest * unit, access.leads[1]
+    leads = access.leads[0] + lowest * unit, 0 if sums else access.leads[1]
     places = Access(
         space.axes_of(shape, targets, pitches if sums else sources, items),
         *([Index(dtypes.int64, span, unit)], False, leads, True),
@@ -219,10 +220,11 @@ def _piece(gpu: Gpu, access: Access, rank: int, dtype: DType, sums: bool) -> Wri
     if sums:
         lasts = Access(
             space.axes_of(shape, [*[0] * rank, *pitches[rank:]], sources, items),
-            *([Index(dtypes.int32, count, pitches[rank - 1])], False, (0, leads[1]), True),
+            *([Index(dtypes.int32, count, pitches[rank - 1])], False, (0, access.leads[1]), True),
         )
         add = _add(gpu, lasts, dtypes.float32, dtype)
-        finish = _launch(gpu, places, f"AddAlone, {c_type(dtype)}, float, 1", 4)
+        run, in_runs = places.in_runs(4)
+        finish = _launch(gpu, in_runs, f"AddAlone, {c_type(dtype)}, float, {run}", 4 * run)
     else:
         finish = _replace(gpu, places, dtype)
 
@@ -261,7 +263,7 @@ def variants() -> Iterator[Kernel]:
     usual, wide = "Space<i32, 2, 3>, Indices<i64>", "Space<i64, 3, 4>, Indices<u64, i8>"
     combiners = [f"Replace, {word_type(n)}, {word_type(n)}, 1" for n in (1, 16)]
     combiners += ["Add, float, bf16, 4", "Add, double, double, 2", "Add, u64, u8, 1"]
-    combiners += ["Add, bool, bool, 1", "AddAlone, f16, float, 1", "Multiply, double, double, 1"]
+    combiners += ["Add, bool, bool, 1", "AddAlone, f16, float, 4", "Multiply, double, double, 1"]
     combiners += ["Least, bf16, bf16, 1", "Greatest, i16, i16, 1"]
     entries = [f"scatter<{combiner}, 4, {usual}>" for combiner in combiners]
     entries += [f"check<4, {wide}>", f"find_last<{usual}>", f"find_last<{wide}>"]

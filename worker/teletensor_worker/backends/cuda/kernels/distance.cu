@@ -139,14 +139,27 @@ struct Tile {
   }
 
   template <class Visit>
-  __device__ void each(Visit visit) {
+  __device__ static void each(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) {
+    for (int at = 0; at < EACH * EACH; ++at) visit(at / EACH, at % EACH);
+  }
+
+  // Calls visit(i, j, element) for the pairs that exist, in a matrix whose tile starts at `corner`.
+  template <class E, class Visit>
+  __device__ void each_in(E* corner, i64 pitch, Visit visit) const {
+    E* own = corner + row * pitch + column;
+#pragma unroll
+    for (int i = 0; i < EACH; ++i, own += APART * pitch) {
 #pragma unroll
       for (int j = 0; j < EACH; ++j) {
-        if (row + APART * i < rows && column + APART * j < columns) visit(i, j);
+        if (APART * i < rows - row && APART * j < columns - column) visit(i, j, own[APART * j]);
       }
     }
+  }
+
+  __device__ u32 existing() const {
+    const int down = (rows - row + APART - 1) / APART, across = (columns - column + APART - 1) / APART;
+    return ((1u << across) - 1) * 0x1111 & ((1u << EACH * down) - 1);
   }
 
   // A thread fetches coordinate `column` of the points that are its rows.
@@ -163,7 +176,7 @@ struct Tile {
   __device__ void sum_differences() {
     static_assert(DEPTH == APART);
     __shared__ Vector<C, EACH> of_a[DEPTH][APART + 1], of_b[DEPTH][APART + 1];
-    double totals[EACH][EACH] = {};
+    volatile double totals[EACH * EACH];  // Seldom used, so kept out of the registers.
     C sums[EACH][EACH] = {};
     auto next_a = fetch(a, rows, problem.a_down, problem.a_across, 0);
     auto next_b = fetch(b, columns, problem.b_down, problem.b_across, 0);
@@ -185,22 +198,27 @@ struct Tile {
         }
       }
       if (sizeof(C) == 4 && first % CARRY_EVERY == 0) {
-        each([&](int i, int j) { totals[i][j] = metric.join(totals[i][j], double(sums[i][j])), sums[i][j] = 0; });
+        each([&](int i, int j) {
+          volatile double& total = totals[i * EACH + j];
+          total = metric.join(first > CARRY_EVERY ? double(total) : 0.0, double(sums[i][j]));
+          sums[i][j] = 0;
+        });
       }
+    }
+    if (sizeof(C) == 4 && problem.width > CARRY_EVERY - DEPTH) {
+      each([&](int i, int j) { sums[i][j] = metric.join(double(totals[i * EACH + j]), double(sums[i][j])); });
     }
     doubts = 0;
     each([&](int i, int j) {
-      C sum = sums[i][j];
-      if (sizeof(C) == 4 && problem.width >= CARRY_EVERY - DEPTH) sum = metric.join(totals[i][j], double(sum));
+      const C sum = sums[i][j];
       doubts |= metric.doubts(sum) << (i * EACH + j);
       distances[i][j] = metric.root(sum);
     });
+    doubts &= existing();
   }
 
   __device__ void store() {
-    each([&](int i, int j) {
-      out[(row + APART * i) * problem.pitch + column + APART * j] = T(distances[i][j]);
-    });
+    each_in(out, problem.pitch, [&](int i, int j, T& result) { result = T(distances[i][j]); });
     for (u32 lanes; (lanes = __ballot_sync(FULL_WARP, doubts));) {
       const int lane = __ffs(lanes) - 1, pair = __ffs(__shfl_sync(FULL_WARP, doubts, lane)) - 1;
       const int owner = threadIdx.x / 32 * 32 + lane;
@@ -212,9 +230,19 @@ struct Tile {
   }
 };
 
+// Out of line, so that where it is the exception it takes no registers from the rule.
 template <Norm NORM, class C, class T, class S>
-__global__ void __launch_bounds__(THREADS, 2)
-    by_tiles(T* out, const T* a, const T* b, const S batch, const __grid_constant__ Problem problem) {
+__device__ __noinline__ void whole_tile(u32 number, T* out, const T* a, const T* b, const S& batch,
+                                        const Problem& problem) {
+  Tile<NORM, C, T> tile(number, out, a, b, batch, problem);
+  tile.sum_differences();
+  tile.store();
+}
+
+template <Norm NORM, class C, class T, class S>
+__global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
+    by_tiles(T* out, const T* a, const T* b, const S batch,
+             const __grid_constant__ Problem problem) {
   using Pairs = Tile<NORM, C, T>;
   for (i64 number = blockIdx.x; number < Pairs::count(batch, problem); number += gridDim.x) {
     Pairs tile(number, out, a, b, batch, problem);
@@ -297,26 +325,48 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
+__device__ inline double quick_root(double x) { return sqrt(x); }
+
+__device__ inline float quick_root(float x) {
+#if __CUDA_ARCH__ >= 800
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return sqrt(x);
+#endif
+}
+
 // `dots` is a (batch, m, n) array with rows `pitch` apart, and may be the result itself. A pair is
 // trusted if its square keeps `share` of the sum of its points' squares.
 template <class C, class T, class S>
-__global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
+__global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
     from_dots(T* out, const T* a, const T* b, const C* dots, const Summary<C>* of_a,
-              const Summary<C>* of_b, const S batch, const __grid_constant__ Problem problem,
-              i64 pitch, double share) {
+              const Summary<C>* of_b, const __grid_constant__ S batch,
+              const __grid_constant__ Problem problem, i64 pitch, double share) {
   constexpr int MANY_DOUBTFUL_THREADS = THREADS / 2;
   using Pairs = Tile<EUCLIDEAN, C, T>;
   for (i64 number = blockIdx.x; number < Pairs::count(batch, problem); number += gridDim.x) {
     Pairs tile(number, out, a, b, batch, problem);
-    const i64 top = tile.item * problem.m + tile.top + tile.row, left = tile.left + tile.column;
-    tile.each([&](int i, int j) { tile.distances[i][j] = dots[(top + APART * i) * pitch + left + APART * j]; });
+    const i64 top = tile.item * problem.m + tile.top, left = tile.item * problem.n + tile.left;
+    C products[EACH][EACH] = {};
+    tile.each_in(dots + top * pitch + tile.left, pitch, [&](int i, int j, C dot) { products[i][j] = dot; });
+    Summary<C> x[EACH], y[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; ++i) {
+      x[i] = (of_a + top)[min(tile.row + APART * i, tile.rows - 1)];
+      y[i] = (of_b + left)[min(tile.column + APART * i, tile.columns - 1)];
+    }
     tile.each([&](int i, int j) {
-      const Summary<C> x = of_a[top + APART * i], y = of_b[tile.item * problem.n + left + APART * j];
-      const C both = x.square + y.square, square = both - 2 * (tile.distances[i][j] * x.scale * y.scale);
+      const C both = x[i].square + y[j].square;
+      const C square = fma(products[i][j] * (-2 * x[i].scale), y[j].scale, both);
       tile.doubts |= !(square > both * C(share)) << (i * EACH + j);
-      tile.distances[i][j] = sqrt(square);
+      tile.distances[i][j] = quick_root(square);
     });
-    if (__syncthreads_count(tile.doubts) > MANY_DOUBTFUL_THREADS) tile.sum_differences();
-    tile.store();
+    tile.doubts &= tile.existing();
+    if (__syncthreads_count(tile.doubts) > MANY_DOUBTFUL_THREADS) {
+      whole_tile<EUCLIDEAN, C>(number, out, a, b, batch, problem);
+    } else {
+      tile.store();
+    }
   }
 }

@@ -3,13 +3,15 @@
 // The output cannot be allocated until it has been counted, which would mean reading the input
 // twice. Instead a `mark_*` kernel reads it once and leaves one bit per element, in row-major
 // order, and a count per tile. `scan_counts` turns the counts into each tile's first row, and
-// `write_rows` works from the bits alone. `write_picked` does likewise for masked_select.
+// `write_rows` works from the bits alone. So do `write_picked` and `write_placed`, for
+// masked_select and masked_scatter.
 //
 // Elements are read as unsigned integers W, and are nonzero if they share a bit with `mask`. For
 // floats the mask leaves out the sign, so -0.0 is zero, and NaNs and subnormals are not.
 
 #include "common.cuh"
 #include "space.cuh"
+#include "watch.cuh"
 
 constexpr int THREADS = 256;
 constexpr int TILE = 64 * THREADS;  // One 64-bit word of marks for each thread.
@@ -176,10 +178,10 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // One block. first_rows[t] becomes the sum of the counts before tile t, for t from 0 to `tiles`.
-// Both arrays are padded to a whole number of vectors. `total` lies in the host's memory.
+// Both arrays are padded to a whole number of vectors.
 __global__ void __launch_bounds__(SCAN_THREADS)
     scan_counts(const Vector<u32, 4>* __restrict__ counts, i64 tiles,
-                Vector<i64, 4>* __restrict__ first_rows, i64* total) {
+                Vector<i64, 4>* __restrict__ first_rows, i64* total, i64 most, const Watch watch) {
   i64 carried = 0;
   for (i64 done = 0; 4 * done <= tiles; done += SCAN_THREADS) {
     i64 at = done + threadIdx.x;
@@ -198,6 +200,7 @@ __global__ void __launch_bounds__(SCAN_THREADS)
     carried += prefix.total;
   }
   if (threadIdx.x == 0) *total = carried;
+  if (threadIdx.x == 0 && carried > most) watch.fail(Fault::SHORT_SOURCE, carried, most);
 }
 
 // Coordinate d of a row-major position is position / pitch % size.
@@ -272,6 +275,24 @@ __global__ void __launch_bounds__(THREADS)
       for (int i = 0; i < BATCH; ++i) {
         if (first + i * THREADS < count) target[first + i * THREADS] = picked[i];
       }
+    }
+  }
+}
+
+// Copies the elements of `source`, in order, to the marked ones of `out`, if there are enough.
+template <class W, class Target, class Source>
+__global__ void __launch_bounds__(THREADS)
+    write_placed(const u64* __restrict__ marks, const i64* __restrict__ first_rows, W* out,
+                 const W* __restrict__ source, const Watch watch, const Target places,
+                 const Source elements, i64 tiles, i64 lead) {
+  __shared__ u16 positions[TILE];
+  if (watch.tripped() || first_rows[tiles] > elements.count) return;
+  for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    const int count = list_marks(marks + tile * THREADS, positions);
+    const i64 start = tile * TILE - lead, first = first_rows[tile];
+#pragma unroll 4
+    for (int slot = threadIdx.x; slot < count; slot += THREADS) {
+      out[places.offsets(start + positions[swizzled(slot)])[0]] = source[elements.offsets(first + slot)[0]];
     }
   }
 }

@@ -12,7 +12,6 @@
 #include "divisor.cuh"
 #include "reduce_sums.cuh"
 
-constexpr int THREADS = 256;
 constexpr int MAX_DIMS = 32;
 constexpr int MAX_STATE_BYTES = 24;
 
@@ -75,6 +74,7 @@ struct Plan {
 // wait for each load before issuing the next.
 template <class T, int N>
 struct Load {
+  static constexpr int COUNT = N;
   Vector<u32, sizeof(T) * N / 4> words;
 
   __device__ T operator[](int i) const {
@@ -86,6 +86,7 @@ struct Load {
 
 template <class T>
 struct Load<T, 1> {
+  static constexpr int COUNT = 1;
   T element;
 
   __device__ T operator[](int) const { return element; }
@@ -94,7 +95,7 @@ struct Load<T, 1> {
 // What an op sees of a tile: the elements of one group, in the order of their indices.
 template <class L, int Run, int Depth>
 struct Tile {
-  static constexpr int MOST = Run * Depth;
+  static constexpr int MOST = Run * Depth, WIDTH = L::COUNT / Run;
 
   const L (&loaded)[Depth];
   int loads;
@@ -192,7 +193,7 @@ template <class Op, int Width>
 __device__ void merge_lanes(const Op& op, typename Op::State (&states)[Width], int lane, int lanes,
                             int across) {
   using State = typename Op::State;
-  __shared__ State retired[Width][THREADS];
+  auto& retired = stash<State, Width>();
   const int team_size = lanes * across;
   const bool within_warp = team_size <= 32 && (team_size & (team_size - 1)) == 0;
 

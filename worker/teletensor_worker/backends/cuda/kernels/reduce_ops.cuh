@@ -12,6 +12,15 @@
 
 #include "common.cuh"
 
+constexpr int THREADS = 256;
+
+// A state for each group of each thread. It is the thread's own until the lanes are merged.
+template <class State, int Width>
+__device__ auto& stash() {
+  __shared__ State states[Width][THREADS];
+  return states;
+}
+
 // Where the results of N neighbouring groups go. `at` is a multiple of N.
 struct Outputs {
   void* first;

@@ -143,31 +143,30 @@ struct Moments {
 struct NarrowMoments : Moments {
   static constexpr int STRETCH = 128;
 
-  // Out of line, since it is rare and would take the registers that the stretches need.
-  __device__ __noinline__ static State carry(State carried, int count, float pivot, float sum,
-                                             float squares, float excess) {
-    State stretch = {};
-    if (count) take_in(stretch, count, pivot, sum, double(squares) - double(excess));
-    return merge(carried, stretch);
-  }
-
   struct Running {
-    State carried;
+    State* carried;  // In shared memory, which leaves the registers to the stretch.
     int count;
     float pivot, sum, squares, excess;
 
-    __device__ operator State() const { return carry(carried, count, pivot, sum, squares, excess); }
+    __device__ operator State() const {
+      State stretch = {};
+      if (count) take_in(stretch, count, pivot, sum, double(squares) - double(excess));
+      return carried ? merge(*carried, stretch) : stretch;
+    }
   };
 
   __device__ Running identity() const { return {}; }
 
   template <class Tile>
   __device__ void fold(Running& running, const Tile& tile) const {
+    State& carried = stash<State, Tile::WIDTH>()[tile.column][threadIdx.x];
     if (tile.seen == 0) {
       float front = tile.front(), sum = 0;
       tile.each([&](auto x, int) { sum += float(x) - front; });
       running.pivot = front + __fdividef(sum, tile.size());
+      carried = {};
     }
+    running.carried = &carried;
     float sum = 0, squares = running.squares, excess = running.excess, largest = 0;
     tile.each([&](auto x, int) {  // Kahan's sum.
       const float deviation = float(x) - running.pivot, before = squares;
@@ -179,17 +178,11 @@ struct NarrowMoments : Moments {
     if (is_tame) {
       running.count += tile.size(), running.sum += sum;
       running.squares = squares, running.excess = excess;
-    } else {
-      float elements[Tile::MOST];
-      tile.each([&](auto x, int slot) { elements[slot] = x; });
-#pragma unroll 1
-      for (int i = 0; i < tile.size(); ++i)
-        running.carried = carry(running.carried, 1, elements[i], 0, 0, 0);
+      if (running.count < STRETCH) return;
     }
-    if (!is_tame || running.count >= STRETCH) {
-      const State carried = running;
-      running = {carried, 0, float(carried.mean)};
-    }
+    State state = running;
+    if (!is_tame) Moments::fold(state, tile);
+    carried = state, running = {&carried, 0, float(state.mean)};
   }
 };
 

@@ -180,14 +180,14 @@ __global__ void __launch_bounds__(THREADS, 4)
     // What lies past the end of a line is zeros, and affects only results that are not stored.
     const u32 line = threadIdx.x / TEAM;
     Cell* own = cells + G::cell(line, threadIdx.x % TEAM * ITEMS);
-    bool note = false;
-    auto [before, total] = team_prefix<Op, TEAM>(Op::template total<ITEMS>(own, note));
+    Stretch stretch = {start + threadIdx.x % TEAM * ITEMS};
+    auto [before, total] = team_prefix<Op, TEAM>(Op::template total<ITEMS>(own, stretch));
     if (scratch) {
       auto* boxes = reinterpret_cast<Mailbox<typename Op::State>*>(scratch + 1);
       boxes += i64(first_line + line) * course.tiles.value;
       before = Op::merge(look_back<Op, TEAM>(boxes, tile, total), before);
     }
-    Op::template run<ITEMS>(before, own, note);
+    Op::template run<ITEMS>(before, own, stretch);
     __syncthreads();
 
     const I step = IS_PACKED ? 1 : course.step_out;

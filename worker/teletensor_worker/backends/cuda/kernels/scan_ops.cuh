@@ -1,13 +1,18 @@
 // What each scan computes. scan.cu gives a thread N neighbouring elements, and asks an op for:
 //
-//   Cell                      what an element is while it waits in shared memory
-//   State                     the summary of a stretch of a line, which is all that threads exchange
-//   identity(), merge(a, b)   of summaries, the earlier first
-//   total<N>(cells, note)     the summary of the thread's elements
-//   run<N>(before, cells, note)   replaces them by their results, with any note from `total`
+//   Cell                            what an element is while it waits in shared memory
+//   State                           a summary of neighbours, which is all that threads exchange
+//   identity(), merge(a, b)         of summaries, the earlier first
+//   total<N>(cells, stretch)        the summary of the thread's elements
+//   run<N>(before, cells, stretch)  replaces them by their results
 #pragma once
 
 #include "common.cuh"
+
+struct Stretch {
+  i64 start;     // Where in its line a thread's first element is.
+  bool is_tame;  // A note from `total` to `run`.
+};
 
 // Any op whose state is a number of type S.
 template <class Self, class C, class S>
@@ -16,7 +21,7 @@ struct Plain {
   using State = S;
 
   template <int N>
-  __device__ static S total(const C* cells, bool&) {
+  __device__ static S total(const C* cells, Stretch&) {
     S state = Self::identity();
 #pragma unroll 4
     for (int i = 0; i < N; ++i) state = Self::merge(state, S(cells[i]));
@@ -24,7 +29,7 @@ struct Plain {
   }
 
   template <int N>
-  __device__ static void run(S state, C* cells, bool) {
+  __device__ static void run(S state, C* cells, Stretch) {
 #pragma unroll 4
     for (int i = 0; i < N; ++i) cells[i] = C(state = Self::merge(state, S(cells[i])));
   }
@@ -53,6 +58,50 @@ struct LogSum : Plain<LogSum<C>, C, C> {
   }
 };
 
+// The place of the extreme so far, for cummax and cummin. NaN wins, and among equals the latest.
+// A cell holds an element, as a C, and then the bits of its result.
+template <class C, class Place, bool LARGEST>
+struct LatestExtreme {
+  union Cell {
+    C element;
+    Place place;
+
+    Cell() = default;
+    template <class In>
+    __device__ explicit Cell(In x) : element(x) {}
+    __device__ explicit operator i64() const { return place; }
+  };
+
+  struct State {
+    C element;
+    Place after;  // One more than its place, or 0 for none.
+  };
+
+  __device__ static State identity() { return {}; }
+
+  __device__ static State merge(State a, State b) {
+    const C x = a.element, y = b.element;
+    return b.after && (!a.after || y != y || (LARGEST ? y >= x : y <= x)) ? b : a;
+  }
+
+  template <int N>
+  __device__ static State total(const Cell* cells, Stretch& stretch) {
+    State state = {};
+#pragma unroll 4
+    for (int i = 0; i < N; ++i) state = merge(state, {cells[i].element, Place(stretch.start + i + 1)});
+    return state;
+  }
+
+  template <int N>
+  __device__ static void run(State state, Cell* cells, Stretch stretch) {
+#pragma unroll 4
+    for (int i = 0; i < N; ++i) {
+      state = merge(state, {cells[i].element, Place(stretch.start + i + 1)});
+      cells[i].place = state.after - 1;
+    }
+  }
+};
+
 // Most cards are slow at float64. So within a thread the sum is a float and, if COMPENSATED, what
 // rounding has added to it. Stretches that a float cannot hold go by the plain sum.
 template <bool COMPENSATED>
@@ -69,19 +118,19 @@ struct FloatSum : Sum<float, double> {
   }
 
   template <int N>
-  __device__ static double total(const float* cells, bool& is_tame) {
+  __device__ static double total(const float* cells, Stretch& stretch) {
     float sum = -0.0f, excess = 0, largest = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) add(sum, excess, cells[i]), largest = fmaxf(largest, fabsf(cells[i]));
-    is_tame = largest < SAFE;
-    if (!is_tame) return Sum::total<N>(cells, is_tame);
+    stretch.is_tame = largest < SAFE;
+    if (!stretch.is_tame) return Sum::total<N>(cells, stretch);
     return double(sum) - double(excess);
   }
 
   template <int N>
-  __device__ static void run(double before, float* cells, bool is_tame) {
+  __device__ static void run(double before, float* cells, Stretch stretch) {
     float sum = before;
-    if (!(is_tame && fabsf(sum) < SAFE)) return Sum::run<N>(before, cells, false);
+    if (!(stretch.is_tame && fabsf(sum) < SAFE)) return Sum::run<N>(before, cells, stretch);
     float excess = COMPENSATED ? float(sum - before) : 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {

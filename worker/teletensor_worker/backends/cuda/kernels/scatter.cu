@@ -71,9 +71,12 @@ struct Add {
 
 // For elements that are each named once.
 struct AddAlone {
-  template <class T, class V>
-  __device__ static void write(T* target, const Vector<V, 1>& value) {
-    *target = T(*target + value.at[0]);
+  template <class T, class V, int N>
+  __device__ static void write(T* target, const Vector<V, N>& values) {
+    auto run = *reinterpret_cast<Vector<T, N>*>(target);
+#pragma unroll
+    for (int i = 0; i < N; ++i) run.at[i] = T(run.at[i] + values.at[i]);
+    *reinterpret_cast<Vector<T, N>*>(target) = run;
   }
 };
 

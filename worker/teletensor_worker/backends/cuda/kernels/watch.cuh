@@ -16,6 +16,7 @@ enum class Fault : u32 {
   BAD_RANGE,        // value and limit: the bits of two doubles
   BAD_WEIGHT,
   FEW_WEIGHTS,      // value: how many are not zero; limit: how many samples are wanted
+  SHORT_SOURCE,     // value: how many elements a mask picks; limit: how many the source has
 };
 
 struct Report {
