@@ -61,6 +61,11 @@ class Tape:
     def has_guards(self) -> bool:
         return bool(self._guards)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it has nothing to replay."""
+        return len(self.values) == self._given and not self._guards
+
     def given(self, values: Sequence[Real]) -> list[Any]:
         self.values, self._given = list(values), len(values)
         return [Symbol(self, place) for place in range(len(values))]

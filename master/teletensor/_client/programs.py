@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PIECE_WEIGHT = 256  # Of the steps in one message, which the worker checks in one turn.
 
+_new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 _uses = itertools.count()
 
 
@@ -61,24 +62,24 @@ class Program:
 
     def run(
         self,
-        inputs: tuple[int, ...],
-        offsets: tuple[int, ...],
+        inputs: Sequence[int],
+        offsets: Sequence[int],
         numbers: bytes,
         seed: int,
-        outputs: tuple[int, ...],
+        outputs: Sequence[int],
         site: int,
         batched: bool,
     ) -> None:
         self.last_use = next(_uses)
         held = self.id or self._define()  # While we hold it, no other thread can have it dropped.
-        request = m.RunProgram(held.id, inputs, offsets, numbers, seed, outputs, site)
+        request = _new(m.RunProgram, (held.id, inputs, offsets, numbers, seed, outputs, site))
         self.worker._link.submit(self.session, request, batched=batched)
 
     def run_as_call(
         self,
-        inputs: tuple[int, ...],
+        inputs: Sequence[int],
         numbers: bytes,
-        outputs: tuple[int, ...],
+        outputs: Sequence[int],
         site: int,
         batched: bool,
     ) -> None:
@@ -89,7 +90,7 @@ class Program:
             for each, is_view in zip(operands, self._are_views, strict=True)
         ]
         outputs = outputs if target is None else (inputs[target],)
-        call = Call(signature, tuple(filled), outputs, own_site or site)
+        call = _new(Call, (signature, filled, outputs, own_site or site))
         self.worker._link.submit(self.session, call, batched=batched)
 
     @functools.cached_property

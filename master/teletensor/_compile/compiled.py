@@ -46,7 +46,7 @@ class CompiledFunction(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if recording.active and recording.current():
             return self.__wrapped__(*args, **kwargs)
-        flat = nested.flatten((args, kwargs))
+        flat = nested.flatten(args, kwargs)
         entry, result = self._cache.run(key := _key(flat), flat)
         if type(entry) is TracedCall:
             return cast(R, result)
@@ -68,7 +68,7 @@ class CompiledFunction(Generic[P, R]):
 
         It calls the function up to any break, but changes no tensor.
         """
-        flat = nested.flatten((args, kwargs))
+        flat = nested.flatten(args, kwargs)
         entry = self._cache.find(key := _key(flat), flat)
         return explained(self._name, entry or self._trace(key, flat, args, kwargs, _REHEARSAL)[1])
 

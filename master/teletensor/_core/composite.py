@@ -32,7 +32,7 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         if recording.active and recording.current():
             return function(*args, **kwargs)
-        flat = nested.flatten((args, kwargs))
+        flat = nested.flatten(args, kwargs)
         key = tuple(flat.key)
         entry, result = cache.run(key, flat)
         if type(entry) is TracedCall:

@@ -67,6 +67,10 @@ class TracedCall:
 
         self._leaves = [described(leaf) for leaf in nested.leaves(returned)]
         self._outline = nested.replaced(returned, iter([None] * len(self._leaves)))
+        are_made = len(tensors) == len(self._leaves)
+        self._is_one_tensor = are_made and self._outline is None
+        is_list = type(self._outline) in (list, tuple) and all(x is None for x in self._outline)
+        self._is_list_of_tensors = are_made and is_list
 
     @property
     def is_obsolete(self) -> bool:
@@ -84,13 +88,17 @@ class TracedCall:
             return UNFIT
         data: Sequence[Backing]
         if self._is_dense:
-            arguments = cast("list[Dense]", [each._data for each in flat.tensors])
+            arguments: list[Any] = [each._data for each in flat.tensors]
             data = self.trace.run_admitted(arguments, values)
         else:
             arguments = [part for each in flat.tensors for part in each._data.stored]
             parts = iter(self.trace.run_admitted(arguments, values))
             data = [form.with_stored([next(parts) for _ in form.stored]) for form in self._forms]
+        if self._is_one_tensor:
+            return Tensor._wrap(data[0])
         made = [*map(Tensor._wrap, data)]
+        if self._is_list_of_tensors:
+            return type(self._outline)(made)
         leaves: list[Any] = []
         for leaf in self._leaves:
             if type(leaf) is _Made:

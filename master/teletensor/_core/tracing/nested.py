@@ -44,10 +44,13 @@ class Flat(NamedTuple):
     places: dict[int, int]  # In `tensors`, by `id`.
 
 
-def flatten(value: object) -> Flat:
-    flat = Flat([], [], [], {})
-    _flatten((value,), *flat)
-    return flat
+def flatten(args: tuple[object, ...], kwargs: dict[str, object]) -> Flat:
+    lists: Any = [], [], [], {}
+    _flatten(args, *lists)
+    if kwargs:
+        lists[0].append((Flat, *kwargs))
+        _flatten(kwargs.values(), *lists)
+    return tuple.__new__(Flat, lists)
 
 
 def _flatten(

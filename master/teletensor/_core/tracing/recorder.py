@@ -203,8 +203,7 @@ class Recorder:
             self.written.add(written)
         else:
             for layout in layouts:
-                storage = Storage(session)
-                storage.nbytes = storage.capacity = layout.nbytes
+                storage = Storage(session, layout.nbytes)
                 self._made.append(self._add(storage, Slot(device, session, 0, storage.nbytes)))
                 results.append(Dense(device, storage, layout))
         outputs = tuple(range(first, len(self.slots)))

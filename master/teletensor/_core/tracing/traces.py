@@ -65,6 +65,12 @@ class Trace:
             )
         ]
         self._has_leads = any(self._leads)
+        self._takes_numbers_as_given = self.tape.is_bare
+        self._lone: Run | None = None
+        if len(self.stages) == 1 and type(run := self.stages[0][0]) is Run:
+            makes_results = [slot for slot, _ in run.outputs] == [each.slot for each in results]
+            if makes_results and not (self._captured or self._has_leads):
+                self._lone = run
 
     @property
     def programs(self) -> list[Program]:
@@ -86,7 +92,7 @@ class Trace:
         values = self.admit(numbers)
         return None if values is None else self._run(storages, offsets, values)
 
-    def admit(self, numbers: Sequence[Real]) -> list[Any] | None:
+    def admit(self, numbers: Sequence[Real]) -> Sequence[Any] | None:
         """The tape's values for a run, if it can run."""
         if recording.active and (recorder := recording.current()) and not recorder.broken:
             return None
@@ -96,14 +102,14 @@ class Trace:
         for (test, arguments), outcome in self._assumed:
             if test(*arguments) != outcome:
                 return None
-        if not self.tape.values:
-            return []
+        if self._takes_numbers_as_given:
+            return numbers
         values = self.tape.replay(numbers)
         if values is not None:
             self.tape.draw_again(values)
         return values
 
-    def run_admitted(self, arguments: Sequence[Dense], values: list[Any]) -> list[Dense]:
+    def run_admitted(self, arguments: Sequence[Dense], values: Sequence[Any]) -> list[Dense]:
         if recording.active:
             recording.meet(arguments)
         offsets = [each.layout.offset for each in arguments]
@@ -116,10 +122,16 @@ class Trace:
         return results
 
     def _run(
-        self, storages: Sequence[Storage], offsets: Sequence[int], values: list[Any]
+        self, storages: Sequence[Storage], offsets: Sequence[int], values: Sequence[Any]
     ) -> list[Storage]:
         for argument in self.written:
             borrowed.check_writable(storages[argument])
+        if (run := self._lone) and not any(offsets):  # As for most composites, and much quicker.
+            session = run.program.session
+            made = [Storage(session, nbytes) for _, nbytes in run.outputs]
+            inputs = [storages[slot].id for slot in run.inputs]
+            self._start(run, inputs, (), values, [each.id for each in made], sites.current(2))
+            return made
         held = self.send(storages, offsets, values, {})
         return [held[result.slot] for result in self.results]
 
@@ -127,7 +139,7 @@ class Trace:
         self,
         storages: Sequence[Storage],
         offsets: Sequence[int],
-        values: list[Any],
+        values: Sequence[Any],
         made: Mapping[int, Storage],
     ) -> dict[int, Storage]:
         """`made` has storages for some of the slots to fill. Returns those that are left."""
@@ -139,25 +151,15 @@ class Trace:
             places = zip(offsets, self._itemsizes, self._leads, strict=True)
             starts = dict(enumerate([offset * size + lead for offset, size, lead in places]))
         site = sites.current(1)
-        seed = 0 if self.tape.seed_place is None else values[self.tape.seed_place]
         for stage, finished in self.stages:
             if type(stage) is Run:
-                program, inputs, outputs, numbers, packer, batched, is_one_call = stage
-                new = []
-                for slot, nbytes in outputs:
-                    storage = held[slot] = made[slot] if slot in made else Storage(program.session)
-                    storage.nbytes = storage.capacity = nbytes
-                    new.append(storage.id)
-                try:
-                    bits = packer.pack(*[values[place] for place in numbers]) if numbers else b""
-                except struct.error:
-                    raise ValueError("an integer does not fit 64 bits") from None
-                ids = tuple([held[slot].id for slot in inputs])
-                shifts = tuple([starts.get(slot, 0) for slot in inputs]) if starts else ()
-                if is_one_call and not any(shifts):
-                    program.run_as_call(ids, bits, tuple(new), site, batched)
-                else:
-                    program.run(ids, shifts, bits, seed, tuple(new), site, batched)
+                session = stage.program.session
+                for slot, nbytes in stage.outputs:
+                    held[slot] = made[slot] if slot in made else Storage(session, nbytes)
+                inputs = [held[slot].id for slot in stage.inputs]
+                shifts = [starts.get(slot, 0) for slot in stage.inputs] if starts else []
+                outputs = [held[slot].id for slot, _ in stage.outputs]
+                self._start(stage, inputs, shifts, values, outputs, site)
             elif type(stage) is Copied:
                 place = self._view(stage.target, stage.target_layout, held, starts)
                 tensor = self._view(stage.source, stage.source_layout, held, starts)
@@ -166,6 +168,26 @@ class Trace:
                 for slot in finished:
                     held.pop(slot, None)
         return held
+
+    def _start(
+        self,
+        run: Run,
+        inputs: Sequence[int],
+        shifts: Sequence[int],
+        values: Sequence[Any],
+        outputs: Sequence[int],
+        site: int,
+    ) -> None:
+        program, _, _, numbers, packer, batched, is_one_call = run
+        try:
+            bits = packer.pack(*[values[place] for place in numbers]) if numbers else b""
+        except struct.error:
+            raise ValueError("an integer does not fit 64 bits") from None
+        if is_one_call and not any(shifts):
+            program.run_as_call(inputs, bits, outputs, site, batched)
+        else:
+            seed = 0 if self.tape.seed_place is None else values[self.tape.seed_place]
+            program.run(inputs, shifts, bits, seed, outputs, site, batched)
 
     def _view(
         self, slot: int, layout: Layout, held: Mapping[int, Storage], starts: Mapping[int, int]
