@@ -58,6 +58,14 @@ def test_writes_to_an_input_stay_in_place():
     assert (placement.arena, names(placement)) == (0, ["neg", "abs"])
 
 
+def test_a_result_never_takes_the_place_of_a_mask():
+    """`masked_fill` copies its first operand there before it looks at the mask."""
+    flags = ROW._replace(dtype=dtypes.bool_)
+    fill = step("masked_fill", (0, flags), (1, flags), (0, flags._replace(shape=(), strides=())))
+    placement = placed([step("isnan", 0), fill], (2,))
+    assert placement.places[1] != placement.places[2]
+
+
 def test_only_the_view_that_a_write_would_trample_is_copied():
     placement = placed([step("neg", (0, HEAD), into=(0, TAIL))])
     assert (placement.arena, names(placement)) == (ROW.nbytes, ["copy", "neg"])

@@ -82,6 +82,14 @@ class Allocator:
         self._charge(nbytes)
         return Storage(buffer, nbytes)
 
+    def reserve(self, nbytes: int) -> Storage:
+        """Counts memory that is held elsewhere, until the result is released."""
+        for budget in self._budgets:
+            if budget.used + nbytes > budget.limit:
+                raise NoRoomError(self._shortage(f"{nbytes} bytes", budget))
+        self._charge(nbytes)
+        return Storage(None, nbytes)
+
     def release(self, storage: Storage) -> None:
         if storage.loan is not None:
             storage.loan.drop()

@@ -58,7 +58,7 @@ def _largest_first(lives: Sequence[Life]) -> Packing:
 
 def _in_order(lives: Sequence[Life]) -> Packing:
     heap, offsets, now = _Heap(), [], 0
-    ending = defaultdict(list)
+    ending = defaultdict[int, list[tuple[int, int]]](list)
     for first, last, nbytes in lives:
         for moment in range(now, first):
             for start, stop in ending.pop(moment, ()):

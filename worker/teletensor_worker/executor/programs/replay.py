@@ -130,7 +130,7 @@ class Replayer:
         self._is_captured: list[bool] = []
         self._steps: list[tuple[Launch | None, Run]] = []
         self._copy_in: Callable[[Sequence[int]], None] = _no_copies
-        self._copy_out = self._copy_in
+        self._copy_out: Callable[[Sequence[int]], None] = _no_copies
         self._captured_at = self._scratch_start = 0
         self._is_given_up = False
 

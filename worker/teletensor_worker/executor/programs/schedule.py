@@ -80,8 +80,19 @@ class Binder:
             places = [self._where(value) for value in (*task.writes, *task.reads)]
             operands = [*places, *(Parameter(dtypes.int64, at) for at in task.parameters)]
             run = _by_address(task.prepare(), operands)
-            traits = True, task.can_fail, task.guarded, f"fused: {task.label}", task.launches
-            return Launch(run, "fused ops", task.site, reads, writes, task.parameters, *traits)
+            return Launch(
+                run,
+                "fused ops",
+                task.site,
+                reads,
+                writes,
+                task.parameters,
+                capturable=True,
+                can_fail=task.can_fail,
+                guarded=task.guarded,
+                summary=f"fused: {task.label}",
+                effort=task.launches,
+            )
         plan = self._plan(task)
         kernel = plan.kernel
         run = self._launched(task, plan) if kernel.launch else self._over_arrays(task, plan)
@@ -90,10 +101,20 @@ class Binder:
         if plan.heavy and self._backend.gpu is None:
             run = _within_headroom(self._backend, run)
         parameters = tuple(each.position for each in task.inputs if type(each) is Parameter)
-        effort = 1 if kernel.launch else _EFFORT_OF_ARRAYS
         shapes = ", ".join(f"{dtypes.NAMES[out.dtype]} {out.shape}" for _, out in task.outputs)
-        traits = kernel.capturable, kernel.can_fail, kernel.guarded, f"{task.op.name} -> {shapes}"
-        return Launch(run, task.op.name, task.site, reads, writes, parameters, *traits, effort)
+        return Launch(
+            run,
+            task.op.name,
+            task.site,
+            reads,
+            writes,
+            parameters,
+            capturable=kernel.capturable,
+            can_fail=kernel.can_fail,
+            guarded=kernel.guarded,
+            summary=f"{task.op.name} -> {shapes}",
+            effort=1 if kernel.launch else _EFFORT_OF_ARRAYS,
+        )
 
     def _where(self, value: int, start: int = 0) -> tuple[int, int]:
         """Which buffer, and how far into it."""

@@ -39,7 +39,7 @@ def may_fail(node: Node) -> bool:
 def is_harmless(node: Node | Step, position: int, read: Layout, written: Layout) -> bool:
     """Whether an op may take that input from the very bytes that it is writing to."""
     if read == written:
-        return position == 0 or node.op.family is Family.ELEMENTWISE
+        return position == 0 or isinstance(node.op.rule, elementwise.Ufunc)
     return not read.may_overlap(written)
 
 
