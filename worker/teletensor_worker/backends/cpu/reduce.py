@@ -61,7 +61,8 @@ def reduce(x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
 
 
 def _total(combine: np.ufunc, tiles: Iterable[Array]) -> Array:
-    return functools.reduce(combine, (combine.reduce(tile, axis=1) for tile in tiles))
+    total: Array = functools.reduce(combine, (combine.reduce(tile, axis=1) for tile in tiles))
+    return total
 
 
 def _accumulator(dtype: np.dtype[Any]) -> type[np.generic]:
@@ -142,7 +143,8 @@ def moments(
             return
     tiling = plan(x.shape, x.strides, dims)
     for batch in tiling.batches():
-        tiles, unit = functools.partial(tiling.tiles, x, batch, _float64_copy), 1.0
+        tiles = functools.partial(tiling.tiles, x, batch, _float64_copy)
+        unit: Array | float = 1.0
         centre, squares = _merge_moments(tiles(), shift=shift)
         if shift and not _is_in_range(centre, squares).all():
             # Again, with each group measured by the power of two below its largest magnitude.

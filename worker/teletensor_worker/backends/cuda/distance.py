@@ -114,18 +114,16 @@ def _by_dots(gpu: Gpu, problem: _Problem, budget: int) -> Distances:
 
     @functools.cache
     def prepare_piece(shape: Shape) -> Distances:
-        axes = tuple(Axis(size, x.strides) for size, x in zip(shape, problem.axes, strict=True))
-        return _piece_by_dots(gpu, problem._replace(axes=axes))
+        return _piece_by_dots(gpu, problem._replace(axes=tuple(space.cut(problem.axes, shape))))
 
-    pieces = []
-    for block in tiles(problem.shape, tile):
-        corner = list(zip(block, problem.axes, strict=True))
-        starts = [sum(at.start * axis.strides[each] for at, axis in corner) for each in range(3)]
-        pieces.append((prepare_piece(shape_of(block)), *(start * width for start in starts)))
+    pieces = [
+        (prepare_piece(shape_of(block)), space.corner(block, problem.axes, 3))
+        for block in tiles(problem.shape, tile)
+    ]
 
     def distances(out: int, a: int, b: int) -> None:
-        for piece, in_out, in_a, in_b in pieces:
-            piece(out + in_out, a + in_a, b + in_b)
+        for piece, (in_out, in_a, in_b) in pieces:
+            piece(out + in_out * width, a + in_a * width, b + in_b * width)
 
     return distances
 

@@ -50,18 +50,16 @@ def prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout, budget: int = COPY_
         copy = prepare_copy(gpu, rows, x._replace(offset=lead, shape=rows.shape))
         return copy, _prepare(gpu, out._replace(shape=cut), rows, ranks._replace(shape=cut))
 
+    axes = space.axes_of(tuple(outer), *(each.strides[:-1] for each in (out, x, ranks)))
     pieces, most = [], min(budget // (length * width), math.prod(outer))
     for block in blocks(outer, most):
-        starts = [
-            sum(at.start * stride for at, stride in zip(block, each.strides, strict=False))
-            for each in (out, x, ranks)
-        ]
+        starts = space.corner(block, axes, 3)
         lead = (x.offset + starts[1]) % VECTOR_BYTES
-        pieces.append((*prepare_piece(shape_of(block), lead), *starts))
+        pieces.append((prepare_piece(shape_of(block), lead), starts))
 
     def select(values: int, indices: int, x: int, ranks: int) -> None:
         rows = gpu.empty(most * length * width, np.uint8)
-        for copy, search, in_out, in_x, in_ranks in pieces:
+        for (copy, search), (in_out, in_x, in_ranks) in pieces:
             copy(gpu.address(rows), x + in_x * width)
             results = values + in_out * width, indices and indices + in_out * 8
             search(*results, gpu.address(rows), ranks + in_ranks * 8)

@@ -59,12 +59,13 @@ class Product:
 
         plan = product_plan.plan(out, a, b, addends, dtypes.promote(a.dtype, b.dtype), budget)
         self._gpu, self._scratch_bytes = gpu, plan.scratch_bytes
-        self._steps = []
-        for step in plan.steps:
-            places: list[Place | None] = list(step[:-1])
-            starts = [(x.slot, x.layout.start) if x else (_ABSENT, 0) for x in places]
-            moved = step._make([*(x and anywhere(x) for x in places), step[-1]])
-            self._steps.append((prepare(moved), starts))
+        self._steps = [
+            (
+                prepare(step.moved(anywhere)),
+                [(x.slot, x.layout.start) if x else (_ABSENT, 0) for x in step.places],
+            )
+            for step in plan.steps
+        ]
 
     def __call__(self, *addresses: int) -> None:
         """Takes those of `out`, `a`, `b` and the addends."""

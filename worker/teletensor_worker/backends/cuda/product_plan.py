@@ -6,7 +6,7 @@ rest, the operands that do not fit are *staged* in scratch memory, a bounded pie
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from teletensor_protocol import dtypes
@@ -39,6 +39,13 @@ class Copy(NamedTuple):
     source: Place
     adds: bool = False
 
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return self.target, self.source
+
+    def moved(self, move: Callable[[Place], Place]) -> "Copy":
+        return Copy(move(self.target), move(self.source), self.adds)
+
 
 class Gemm(NamedTuple):
     """out = alpha * a @ b + addend + bias, on views of shape (batch, rows, columns)."""
@@ -49,6 +56,14 @@ class Gemm(NamedTuple):
     addend: Place | None
     bias: Place | None  # One run, repeated for every row.
     is_last: bool  # Whether it completes its sums, so that an activation may follow.
+
+    @property
+    def places(self) -> tuple[Place | None, ...]:
+        return self.out, self.a, self.b, self.addend, self.bias
+
+    def moved(self, move: Callable[[Place], Place]) -> "Gemm":
+        addend, bias = (place and move(place) for place in (self.addend, self.bias))
+        return Gemm(move(self.out), move(self.a), move(self.b), addend, bias, self.is_last)
 
 
 class Plan(NamedTuple):
@@ -106,7 +121,7 @@ def plan(
 ) -> Plan:
     """The factors are multiplied as `dtype`. Shapes are as for `matmul`, with no size of 0."""
     steps = list(_steps(_problem(out, a, b, addends), dtype, budget))
-    places = (place for step in steps for place in step if isinstance(place, Place))
+    places = (place for step in steps for place in step.places if place)
     return Plan(steps, max((x.span()[1] for slot, x in places if slot == SCRATCH), default=0))
 
 
@@ -284,7 +299,8 @@ def _copy(target: Place, source: Place) -> Copy:
     """A factor that the whole batch shares is copied once."""
     dims = zip(target.layout.shape, target.layout.strides, strict=True)
     shape = tuple(size if stride else 1 for size, stride in dims)
-    return Copy(*(Place(slot, x._replace(shape=shape)) for slot, x in (target, source)))
+    target, source = (Place(slot, x._replace(shape=shape)) for slot, x in (target, source))
+    return Copy(target, source)
 
 
 def _cut_axis(problem: _Problem, staged: list[int], dtype: DType, budget: int) -> int | None:

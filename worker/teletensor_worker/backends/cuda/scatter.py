@@ -113,7 +113,8 @@ def _launch(
     (types, data, *rest), (depth, count) = access.arguments(), access.grid(item_bytes)
     launch = gpu.prepare(
         Kernel("scatter.cu", f"scatter<{combiner}, {depth}, {types}>"),
-        *(count, THREADS, ADDRESS, ADDRESS, _NUMBER, data, WATCH, *rest),
+        *(count, THREADS),
+        *(ADDRESS, ADDRESS, _NUMBER, data, WATCH, *rest),
         *(np.bool_(not access.is_resolved), np.uint32(replicas), np.int64(replica_size)),
     )
     return lambda target, source, number, indices: launch(
@@ -171,16 +172,13 @@ def _in_pieces(gpu: Gpu, access: Access, dtype: DType, limit: int, *, sums: bool
 
     @functools.cache
     def prepare(shape: tuple[int, ...], *leads: int) -> Write:
-        cut = [Axis(size, axis.strides) for size, axis in zip(shape, axes, strict=True)]
-        return _piece(gpu, access._replace(axes=cut, leads=leads), len(claimed), dtype, sums)
+        piece = access._replace(axes=space.cut(axes, shape), leads=leads)
+        return _piece(gpu, piece, len(claimed), dtype, sums)
 
     pieces = []
     for block in blocks([axis.size for axis in axes], limit):
-        corner = [Axis(at.start, axis.strides) for at, axis in zip(block, axes, strict=True)]
-        starts = [sum(n * strides[at] for n, strides in corner) for at in range(len(widths))]
-        leads = (
-            (lead + start) % VECTOR_BYTES for lead, start in zip(access.leads, starts, strict=False)
-        )
+        starts = space.corner(block, axes, len(widths))
+        leads = [(access.leads[at] + starts[at]) % VECTOR_BYTES for at in (0, 1)]
         moves = [start * width for start, width in zip(starts, widths, strict=True)]
         pieces.append((prepare(shape_of(block), *leads), moves))
 

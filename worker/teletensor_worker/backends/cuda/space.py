@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy.typing as npt
 
+from teletensor_protocol.blocks import Block
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.cuda.divisor import divisor, struct
 
@@ -68,6 +69,16 @@ def pack(axes: Iterable[Axis], operands: int, reach: int = 0) -> Space:
     for size, strides in reversed(axes):
         fields += (*divisor(size, bits), *strides)
     return Space(f"Space<i{bits}, {len(axes)}, {operands}>", struct(fields, bits), items, bits)
+
+
+def corner(block: Block, axes: Sequence[Axis], operands: int) -> list[int]:
+    """Where a block starts in each operand."""
+    starts = [(at.start, axis.strides) for at, axis in zip(block, axes, strict=True)]
+    return [sum(start * strides[each] for start, strides in starts) for each in range(operands)]
+
+
+def cut(axes: Sequence[Axis], shape: Shape) -> list[Axis]:
+    return [Axis(size, axis.strides) for size, axis in zip(shape, axes, strict=True)]
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -128,7 +128,8 @@ struct Tile {
   }
 
   template <class S>
-  __device__ Tile(u32 number, T* out, const T* a, const T* b, const S& batch, const Problem& problem)
+  __device__ Tile(u32 number, T* out, const T* a, const T* b, const S& batch,
+                  const Problem& problem)
       : problem(problem) {
     left = i64(number % along(problem.n)) * SIDE, number /= along(problem.n);
     top = i64(number % along(problem.m)) * SIDE, item = number / along(problem.m);
@@ -158,7 +159,8 @@ struct Tile {
   }
 
   __device__ u32 existing() const {
-    const int down = (rows - row + APART - 1) / APART, across = (columns - column + APART - 1) / APART;
+    const int down = (rows - row + APART - 1) / APART,
+              across = (columns - column + APART - 1) / APART;
     return ((1u << across) - 1) * 0x1111 & ((1u << EACH * down) - 1);
   }
 
@@ -206,7 +208,9 @@ struct Tile {
       }
     }
     if (sizeof(C) == 4 && problem.width > CARRY_EVERY - DEPTH) {
-      each([&](int i, int j) { sums[i][j] = metric.join(double(totals[i * EACH + j]), double(sums[i][j])); });
+      each([&](int i, int j) {
+        sums[i][j] = metric.join(double(totals[i * EACH + j]), double(sums[i][j]));
+      });
     }
     doubts = 0;
     each([&](int i, int j) {
@@ -222,7 +226,8 @@ struct Tile {
     for (u32 lanes; (lanes = __ballot_sync(FULL_WARP, doubts));) {
       const int lane = __ffs(lanes) - 1, pair = __ffs(__shfl_sync(FULL_WARP, doubts, lane)) - 1;
       const int owner = threadIdx.x / 32 * 32 + lane;
-      const int i = owner / APART + APART * (pair / EACH), j = owner % APART + APART * (pair % EACH);
+      const int i = owner / APART + APART * (pair / EACH),
+                j = owner % APART + APART * (pair % EACH);
       const C distance = one_pair<32>(a + i * problem.a_down, b + j * problem.b_down, problem.width,
                                       problem.a_across, problem.b_across, metric);
       if (threadIdx.x == owner) out[i * problem.pitch + j] = T(distance), doubts &= doubts - 1;
@@ -265,10 +270,12 @@ __global__ void __launch_bounds__(THREADS)
   constexpr int SAMPLES = 16;
   for (i64 at = i64(blockIdx.x) * THREADS + threadIdx.x; at < batch.count * problem.width;
        at += i64(gridDim.x) * THREADS) {
-    const T* first = b + batch.offsets(at / problem.width)[2] + at % problem.width * problem.b_across;
+    const T* first =
+        b + batch.offsets(at / problem.width)[2] + at % problem.width * problem.b_across;
     C mean = 0;
 #pragma unroll
-    for (int i = 0; i < SAMPLES; ++i) mean += C(first[problem.n / SAMPLES * i * problem.b_down]) / SAMPLES;
+    for (int i = 0; i < SAMPLES; ++i)
+      mean += C(first[problem.n / SAMPLES * i * problem.b_down]) / SAMPLES;
     origins[at] = isfinite(mean) ? mean : 0;
   }
 }
@@ -280,16 +287,19 @@ __global__ void __launch_bounds__(THREADS)
 // bits, and adds its small terms first.
 template <int TERMS, class F, class C, class T, class S>
 __global__ void __launch_bounds__(THREADS)
-    make_factors(F* factors, Summary<C>* summaries, const C* origins, const T* points, const S batch,
-                 const Problem problem, i64 padded, bool is_b) {
+    make_factors(F* factors, Summary<C>* summaries, const C* origins, const T* points,
+                 const S batch, const Problem problem, i64 padded, bool is_b) {
   const u32 count = is_b ? problem.n : problem.m, lane = threadIdx.x % 32;
   const i64 across = is_b ? problem.b_across : problem.a_across;
   for (u32 number = (blockIdx.x * THREADS + threadIdx.x) / 32; number < batch.count * count;
        number += gridDim.x * (THREADS / 32)) {
     const auto at = batch.offsets(number / count);
-    const T* point = points + (is_b ? at[2] : at[1]) + number % count * (is_b ? problem.b_down : problem.a_down);
+    const T* point =
+        points + (is_b ? at[2] : at[1]) + number % count * (is_b ? problem.b_down : problem.a_down);
     const C* origin = origins + number / count * problem.width;
-    auto coordinate = [&](i64 k) { return k < problem.width ? C(point[k * across]) - origin[k] : 0; };
+    auto coordinate = [&](i64 k) {
+      return k < problem.width ? C(point[k * across]) - origin[k] : 0;
+    };
 
     C largest = 0, scale = 1;
 #pragma unroll 4
@@ -349,7 +359,8 @@ __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
     Pairs tile(number, out, a, b, batch, problem);
     const i64 top = tile.item * problem.m + tile.top, left = tile.item * problem.n + tile.left;
     C products[EACH][EACH] = {};
-    tile.each_in(dots + top * pitch + tile.left, pitch, [&](int i, int j, C dot) { products[i][j] = dot; });
+    tile.each_in(dots + top * pitch + tile.left, pitch,
+                 [&](int i, int j, C dot) { products[i][j] = dot; });
     Summary<C> x[EACH], y[EACH];
 #pragma unroll
     for (int i = 0; i < EACH; ++i) {

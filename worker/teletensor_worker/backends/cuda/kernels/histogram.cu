@@ -126,8 +126,10 @@ __global__ void __launch_bounds__(THREADS, 2)
   __syncthreads();
 
   auto add = [&](i64 bin, Local amount) {
-    if (u64(bin) < local_bins) atomicAdd(local + u32(bin) * copies + (threadIdx.x & (copies - 1)), amount);
-    else if (bin != NO_BIN) atomicAdd(totals + bin, Total(amount));
+    if (u64(bin) < local_bins)
+      atomicAdd(local + u32(bin) * copies + (threadIdx.x & (copies - 1)), amount);
+    else if (bin != NO_BIN)
+      atomicAdd(totals + bin, Total(amount));
   };
   binner.run(x[0], bins.count, extremes, watch, [&](auto bin_of) {
     const auto* vectors = reinterpret_cast<const Vector<T, N>*>(x + bins.before);

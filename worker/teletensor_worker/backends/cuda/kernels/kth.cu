@@ -85,7 +85,8 @@ __global__ void __launch_bounds__(MAX_THREADS)
         auto index_of = [&](int i) { return at + i / RUN * RUN * blockDim.x + i % RUN - lead; };
         Run<Bits, RUN> runs[RUNS];
 #pragma unroll
-        for (int r = 0; r < RUNS; ++r) runs[r] = line.template read<RUN>(index_of(r * RUN), Bits(0));
+        for (int r = 0; r < RUNS; ++r)
+          runs[r] = line.template read<RUN>(index_of(r * RUN), Bits(0));
         u32 agree = 0;
 #pragma unroll
         for (int i = 0; i < RUNS * RUN; ++i) {

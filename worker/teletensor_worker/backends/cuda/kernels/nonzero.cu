@@ -292,7 +292,8 @@ __global__ void __launch_bounds__(THREADS)
     const i64 start = tile * TILE - lead, first = first_rows[tile];
 #pragma unroll 4
     for (int slot = threadIdx.x; slot < count; slot += THREADS) {
-      out[places.offsets(start + positions[swizzled(slot)])[0]] = source[elements.offsets(first + slot)[0]];
+      out[places.offsets(start + positions[swizzled(slot)])[0]] =
+          source[elements.offsets(first + slot)[0]];
     }
   }
 }

@@ -100,7 +100,8 @@ struct Moments {
   }
 
   // `sum` and `squares` are of deviations from `pivot`, which is the mean so far if there is one.
-  __device__ static void take_in(State& state, double count, double pivot, double sum, double squares) {
+  __device__ static void take_in(State& state, double count, double pivot, double sum,
+                                 double squares) {
     count += state.count;
     double shift = sum * (1 / count);
     state = {count, pivot + shift, state.squares + (squares - sum * shift)};

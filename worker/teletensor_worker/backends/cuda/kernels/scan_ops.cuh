@@ -88,7 +88,8 @@ struct LatestExtreme {
   __device__ static State total(const Cell* cells, Stretch& stretch) {
     State state = {};
 #pragma unroll 4
-    for (int i = 0; i < N; ++i) state = merge(state, {cells[i].element, Place(stretch.start + i + 1)});
+    for (int i = 0; i < N; ++i)
+      state = merge(state, {cells[i].element, Place(stretch.start + i + 1)});
     return state;
   }
 
@@ -121,7 +122,8 @@ struct FloatSum : Sum<float, double> {
   __device__ static double total(const float* cells, Stretch& stretch) {
     float sum = -0.0f, excess = 0, largest = 0;
 #pragma unroll
-    for (int i = 0; i < N; ++i) add(sum, excess, cells[i]), largest = fmaxf(largest, fabsf(cells[i]));
+    for (int i = 0; i < N; ++i)
+      add(sum, excess, cells[i]), largest = fmaxf(largest, fabsf(cells[i]));
     stretch.is_tame = largest < SAFE;
     if (!stretch.is_tame) return Sum::total<N>(cells, stretch);
     return double(sum) - double(excess);

@@ -49,11 +49,12 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
-// Sums a line in shared memory first. The one index has a stride of 1 here, and `step` in the target.
+// Sums a line in shared memory first. The one index has a stride of 1 there, and `step` in memory.
 template <class T, class Sum, class S, class X>
 __global__ void __launch_bounds__(THREADS)
     add_in_lines(T* target, const T* __restrict__ source, const typename X::Data data,
-                 const Watch watch, const S space, const X indices, i64 lines, i64 length, i64 step) {
+                 const Watch watch, const S space, const X indices, i64 lines, i64 length,
+                 i64 step) {
   if (watch.tripped()) return;
   const int size = indices.dims[0].size, lane = threadIdx.x % 32;
   Sum* sums = reinterpret_cast<Sum*>(workspace) + threadIdx.x / 32 * size;
