@@ -195,4 +195,5 @@ def check(seed, device, plain_device=None, calls=3):
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"seed {seed}"
             np.testing.assert_array_equal(got.astype(float), wanted.astype(float), f"seed {seed}")
         assert [x.stride() for x in fused] == [x.stride() for x in plain], f"seed {seed}"
-    assert "no break" in compiled.explain(passed, 0.5), f"seed {seed}"
+    explanation = compiled.explain(passed, 0.5)
+    assert "no break" in explanation and "failed" not in explanation, f"seed {seed}"

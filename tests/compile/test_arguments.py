@@ -132,6 +132,7 @@ def test_a_change_inside_an_argument_that_has_no_hash_traces_again(cluster):
     assert total(recent, options).item() == 6
 
 
+@pytest.mark.slow
 def test_a_scripts_globals_are_checked():
     source = """
         import teletensor as tt

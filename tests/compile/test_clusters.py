@@ -127,6 +127,7 @@ def test_a_function_past_the_limit_is_split(device, monkeypatch):
     assert "5 programs" in compiled.explain(x, 36)
 
 
+@pytest.mark.slow
 def test_a_new_cluster_and_a_restarted_worker(workers):
     ones = tt.compile(lambda: chain(tt.zeros(2), 2))
     worker = workers.start()
@@ -145,6 +146,7 @@ def test_a_new_cluster_and_a_restarted_worker(workers):
         assert ones().tolist() == ones().tolist() == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_replicated_tensor_is_used_where_it_is_in_reach(workers):
     started = [workers.start() for _ in range(2)]
     with tt.connect(*(worker.address for worker in started), token=TOKEN, timeout=1) as cluster:

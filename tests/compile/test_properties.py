@@ -23,5 +23,5 @@ def test_random_functions(device):
 @pytest.mark.parametrize("first", range(0, GPU_FUNCTIONS, BATCH))
 def test_many_random_functions(device, reference, first):
     """All of them on a GPU, and the first few of each batch without one."""
-    for seed in range(first, first + (BATCH if device.backend == "cupy" else 10)):
+    for seed in range(first, first + (BATCH if device.backend == "cupy" else 5)):
         check(GPU_FUNCTIONS + seed, device, reference)

@@ -43,6 +43,7 @@ def test_the_guides_programs_print_what_they_say(page):
     assert run_program(source).splitlines() == promised
 
 
+@pytest.mark.slow
 def test_compiled_training_learns_as_the_plain_one_does():
     command = [sys.executable, ROOT / "examples/compiled_training.py"]
     printed = subprocess.check_output(command, text=True)

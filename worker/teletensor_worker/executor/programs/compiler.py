@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import logging
 import time
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from teletensor_protocol.limits import format_size
+from teletensor_worker.errors import DeviceLostError, RefusedError
 from teletensor_worker.executor.plan import Planner, too_large
 from teletensor_worker.executor.programs.arrangement import Arrangement
 from teletensor_worker.executor.programs.definition import Definition
@@ -19,6 +21,8 @@ from teletensor_worker.ops.fusion import fuse
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -41,6 +45,7 @@ class Schedule:
         self.inputs = definition.inputs
         self.written = tuple(definition.written)
         self.arena = placement.arena
+        self.remark = ""
         self.can_fail = False
         self.is_guarded = True  # Each of its writes to an input tests the error flags.
         is_in_doubt = False
@@ -63,6 +68,7 @@ class Schedule:
         lines = [f"{launches} and {format_size(self.arena)} of temporaries"]
         if self.replayer:
             lines[0] += f", {self.replayer.explain()}"
+        lines += filter(None, [self.remark])
         for summary, group in itertools.groupby(launch.summary for launch in self.launches):
             count = len(list(group))
             lines.append(f"  {summary}" + (f", {count} times" if count > 1 else ""))
@@ -81,7 +87,22 @@ class Compiler:
         backend = self.planner.backend
         if definition.largest > backend.total_memory:
             raise too_large(definition.largest, backend)
-        passes = functools.partial(_passes, definition, arrangement, backend.gpu if fuses else None)
+        if backend.gpu is None or not fuses:
+            return (yield from self._compile(definition, arrangement, None))
+        try:
+            return (yield from self._compile(definition, arrangement, backend.gpu))
+        except (RefusedError, MemoryError, DeviceLostError):
+            raise
+        except Exception:  # A bug of ours, which need cost the client no more than speed.
+            log.exception("fusing a program failed, so it will run step by step")
+        schedule = yield from self._compile(definition, arrangement, None)
+        schedule.remark = "Fusing failed. The worker's log says why."
+        return schedule
+
+    def _compile(
+        self, definition: Definition, arrangement: Arrangement, fusing_on: "Gpu | None"
+    ) -> Turns[Schedule]:
+        passes = functools.partial(_passes, definition, arrangement, fusing_on)
         if len(definition.steps) > _INLINE_STEPS:
             yield (future := self._threads.submit(passes))
             placement = future.result()
@@ -95,10 +116,11 @@ class Compiler:
             if time.monotonic() > deadline:
                 yield None
                 deadline = time.monotonic() + TURN_SECONDS
-        schedule = Schedule(backend.gpu, definition, placement, launches)
+        schedule = Schedule(self.planner.backend.gpu, definition, placement, launches)
         for compiling in binder.awaited:
             if not compiling.done():
                 yield compiling
+            compiling.result()
         return schedule
 
 
