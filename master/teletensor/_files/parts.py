@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-from teletensor._base import striding
+from teletensor._base import sites, striding
 from teletensor._base.errors import Error
 from teletensor._core.backing import Backing
 from teletensor._core.dense import Dense
@@ -144,7 +144,7 @@ def _warn(files: Sequence[File], name: str | None) -> None:
                 what = f"{key!r} in {file.path} is left out" if stored.refusal else file.path
                 messages.setdefault(key, f"{what}: {stored.warning}")
     for message in messages.values():
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=sites.depth())
 
 
 def _contents(file: File) -> str:
