@@ -149,10 +149,10 @@ def test_tall_factorisations(compare, dtype):
     a = a + 1j * a[::-1] if a.dtype.kind == "c" else a
 
     def factorise(a, b):
-        solved = tt.linalg.lstsq(a, b)
+        solved, (u, s, vh) = tt.linalg.lstsq(a, b), tt.linalg.svd(a, False)
         spectra = [tt.linalg.svdvals(a), tt.linalg.svdvals(a.T), tt.linalg.qr(a, "r").R]
         inverses = [tt.linalg.pinv(a), tt.linalg.pinv(a.T)]
-        return [*tt.linalg.qr(a), *tt.linalg.svd(a, False), *solved, *spectra, *inverses]
+        return [*tt.linalg.qr(a), u.abs(), u * s @ vh, *solved, *spectra, *inverses]
 
     compare(factorise, a, a[:, :2] ** 2, ulps=300, scale=1)
     u, s, vh = tt.linalg.svd(compare(lambda a: a.T.clone(), a), False)

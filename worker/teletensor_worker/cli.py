@@ -92,6 +92,11 @@ def _parser() -> argparse.ArgumentParser:
         help="for all clients' tensors, such as 8GiB (default: 90%% of the GPU or the machine)",
     )
     add(
+        "--strict-memory",
+        action="store_true",
+        help="refuse an op that cannot work in tiles, if its scratch memory would pass the limit",
+    )
+    add(
         "--client-memory-limit",
         type=size,
         default=Policy.client_memory_limit,
@@ -211,6 +216,7 @@ def _serve(args: argparse.Namespace) -> int:
     policy = Policy(
         memory_limit=limit,
         client_memory_limit=args.client_memory_limit,
+        strict_memory=args.strict_memory,
         max_lease=args.max_lease,
         advertised=str(args.advertise or ""),
         guest_key=router.guest_key,

@@ -15,6 +15,7 @@ from teletensor_protocol.schema import refuse
 from teletensor_worker import ops
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.errors import InvalidError, NoRoomError
+from teletensor_worker.ops.tiling import Tiler
 
 CACHED_PLANS = 4096
 MAX_CACHED_BYTES = 1024
@@ -39,6 +40,13 @@ class Plan(NamedTuple):
     kernel: ops.Kernel
     like_target: tuple[int, ...]  # The inputs that may be the very view that is written.
     heavy: bool  # May want much scratch memory.
+    row: Op
+    attrs: Attrs
+
+    def clashing(self, operands: Sequence[object], target: object) -> list[int]:
+        """The positions of the inputs that overlap the target, given the storages' ids."""
+        pairs = enumerate(zip(self.inputs, operands, strict=True))
+        return [at for at, (x, own) in pairs if type(x) is View and x.clashes and own == target]
 
 
 def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
@@ -57,8 +65,9 @@ def too_large(nbytes: int, backend: Backend) -> NoRoomError:
 
 
 class Planner:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, *, strict_memory: bool = False) -> None:
         self.backend = backend
+        self.tiler = Tiler(backend, strict_memory)
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
         self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
         self.sized_views = functools.lru_cache(CACHED_PLANS)(self._fresh_views)
@@ -120,13 +129,17 @@ class Planner:
         # Sizes of 0 are left out, since loops and scratch may still follow the other dimensions.
         extent = max(math.prod(filter(None, spec.shape)) for spec in (*specs, *outputs))
         large = extent >= _HEAVY_ELEMENTS
-        if large and all(0 in spec.shape for spec in outputs) and known:
+        if is_idle := large and all(0 in spec.shape for spec in outputs) and known:
             kernel = ops.Kernel(lambda outputs, inputs: None)
         else:
             written = [spec.layout() for spec in outputs] if target is None else [target]
             kernel = self._kernel(op, written if known else None, layouts, attrs)
         heavy = large or _may_outgrow(op, specs, known)
-        return Plan(op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy)
+        if heavy and kernel.launch is None and not is_idle:
+            kernel = self.tiler.bound(op, attrs, kernel)
+        return Plan(
+            op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy, op, attrs
+        )
 
     def _kernel(
         self, op: Op, outputs: list[Layout] | None, inputs: Sequence[Layout | DType], attrs: Attrs

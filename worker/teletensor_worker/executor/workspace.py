@@ -20,6 +20,8 @@ from teletensor_worker.errors import InvalidError, RefusedError, SpoiledError, n
 from teletensor_worker.executor.plan import Plan, Planner, View
 from teletensor_worker.executor.programs import Compiler, Programs
 from teletensor_worker.executor.service import Service
+from teletensor_worker.ops.needs import Work
+from teletensor_worker.ops.overlap import run_overlapping
 from teletensor_worker.runtime import headroom
 from teletensor_worker.runtime.memory import Storage
 from teletensor_worker.runtime.storages import Storages
@@ -220,7 +222,11 @@ class Workspace:
             out = plan.target.over(target.buffer)
             inputs = self._inputs(plan, operands, outputs[0], out)
             started = True
-            plan.kernel.run([out], inputs)
+            if clashing := plan.clashing(operands, outputs[0]):
+                work = Work(plan.row, [out], inputs, plan.attrs)
+                run_overlapping(self._planner.tiler, work, plan.kernel, clashing)
+            else:
+                plan.kernel.run([out], inputs)
             return DONE
         except Exception as error:
             return self.fail_call(command, error, started)
@@ -333,8 +339,7 @@ class Workspace:
             elif operand == target and at in plan.like_target:
                 inputs.append(out)  # CuPy copies an input that overlaps `out` without being it.
             else:
-                array = kind.over(self.storages.operand(operand, kind.needs).buffer)
-                inputs.append(array.copy() if kind.clashes and operand == target else array)
+                inputs.append(kind.over(self.storages.operand(operand, kind.needs).buffer))
         return inputs
 
     def _failure(self, command: m.Command, op: str, error: Exception, site: int = 0) -> m.Failure:

@@ -24,7 +24,7 @@ from teletensor_worker.ops.lowering import (
 )
 from teletensor_worker.ops.registry import implements, launches
 
-_BLOCK = 1 << 22
+_BLOCK = 1 << 18
 
 # Takes the array module, int64 positions, the count and the two numbers, and the dtype.
 Series: TypeAlias = Callable[[ModuleType, Array, Array, Array, Array, DType], Array]

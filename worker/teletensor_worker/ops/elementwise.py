@@ -18,15 +18,15 @@ from teletensor_protocol.ops.elementwise import Gives, Ufunc
 from teletensor_worker.backends.base import Array, Backend, Key
 from teletensor_worker.backends.symbols import Symbol, call, traced
 from teletensor_worker.errors import BadValueError
-from teletensor_worker.ops import fusion
+from teletensor_worker.ops import fusion, scratch
 from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
 from teletensor_worker.ops.formulas import FORMULAS, Formula, apply
 from teletensor_worker.ops.lowering import Builder, Input, NotGeneratedError, Operand, lowers, spec
 from teletensor_worker.ops.registry import PREPARERS, Kernel, implements, launches
 
-_DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
+DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
 _BOUNDS = (rows.maximum, rows.minimum, rows.clamp)
-_BLOCK = 1 << 24
+_FORMULA_BYTES = 256  # The most that a formula's temporaries take for each element.
 
 Convert = Callable[[Number, DType], Any]
 
@@ -107,7 +107,7 @@ def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Conve
     xp = backend.xp
 
     def evaluate(out: Array, operands: list[Array]) -> None:
-        if out.size <= _BLOCK:
+        if out.size <= min(scratch.block_size(backend), scratch.fitting(_FORMULA_BYTES)):
             store(backend, out, formula(xp, *(x.astype(dtype, copy=False) for x in operands)))
             return
         # A formula makes several temporaries of its result's size, so that is halved until small.
@@ -164,7 +164,7 @@ def _prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> K
         kernel = _by_formula(backend, formula, dtype, convert)
     else:
         kernel = _by_ufunc(backend, rule, specs, dtype, convert)
-    if op in _DIVISIONS and dtype in dtypes.INTEGER:
+    if op in DIVISIONS and dtype in dtypes.INTEGER:
         return _refusing_zero_divisors(backend, kernel, dtype)
     return kernel
 
@@ -176,7 +176,7 @@ def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -
     dtype = rule.operand_dtype([*map(spec, inputs)])
     if rule.gives is not Gives.BOOL and op is not rows.nextafter:
         dtype = dtypes.widen_half(dtype)
-    if op in _DIVISIONS and dtype in dtypes.INTEGER:
+    if op in DIVISIONS and dtype in dtypes.INTEGER:
         _forbid_zeros(build, inputs[1], dtype)
 
     if dtype in dtypes.COMPLEX:

@@ -5,25 +5,25 @@ import math
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.limits import MAX_BYTES
 from teletensor_protocol.ops import histogram as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cuda import histogram as kernels
 from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes
 from teletensor_worker.ops.registry import Allocate, implements
 
 
-def _tally(backend: Backend, bins: Array, size: int, weights: Array | None = None) -> Array:
-    """How often each int64 below `size` occurs in the vector `bins`, or its total weight."""
+def _tally(backend: Backend, totals: Array, bins: Array, weights: Array | None = None) -> None:
+    """Adds how often each int64 occurs in the vector `bins`, or its total weight."""
     xp = backend.xp
-    if bins.size and weights is None:
-        return xp.bincount(bins, minlength=size)
-    totals = xp.zeros(size, dtypes.uint64 if weights is None else dtypes.float64)
-    if bins.size:
+    if weights is None and totals.size <= bins.size:
+        totals += xp.bincount(bins, minlength=totals.size).astype(totals.dtype, copy=False)
+    else:
         xp.add.at(totals, bins, 1 if weights is None else weights.astype(totals.dtype, copy=False))
-    return totals
 
 
 @implements(rows.bincount)
@@ -42,7 +42,11 @@ def bincount(
         out, totals = kernels.bincount(backend.gpu, x, weights, allocate_for)
     else:
         out = allocate_for(*extremes(backend, x) if x.size else (0, -1))
-        totals = _tally(backend, x.astype(dtypes.int64, copy=False), out.size, weights)
+        totals = backend.xp.empty(out.shape) if out.dtype == dtypes.float32 else out
+        totals.fill(0)
+        for block in blocks(x.shape, scratch.block_size(backend)):
+            own = None if weights is None else weights[block]
+            _tally(backend, totals, x[block].astype(dtypes.int64, copy=False), own)
     if totals is not out:
         store(backend, out, totals)
 
@@ -63,8 +67,11 @@ def histc(
     narrow = x.dtype in dtypes.FLOATING and x.dtype != dtypes.float64
     narrow = narrow and 1e-30 < float(np.float32(high) - np.float32(low)) * bins < 1e38
     dtype = dtypes.float32 if narrow else dtypes.float64
-    x, start, stop = x.reshape(-1).astype(dtype, copy=False), dtype.type(low), dtype.type(high)
-    places = ((x - start) * dtype.type(bins) / (stop - start)).astype(dtypes.int64)
-    # The last bin has its upper edge too. One more bin takes NaN and whatever is out of range.
-    places = xp.where((x >= start) & (x <= stop), places.clip(0, bins - 1), bins)
-    store(backend, outputs[0], _tally(backend, places, bins + 1)[:bins])
+    start, stop, totals = dtype.type(low), dtype.type(high), xp.zeros(bins + 1, dtypes.uint64)
+    for block in blocks(x.shape, scratch.block_size(backend)):
+        own = x[(*block, ...)].reshape(-1).astype(dtype, copy=False)
+        places = ((own - start) * dtype.type(bins) / (stop - start)).astype(dtypes.int64)
+        # The last bin has its upper edge too. One more bin takes NaN and whatever is out of range.
+        places = xp.where((own >= start) & (own <= stop), places.clip(0, bins - 1), bins)
+        _tally(backend, totals, places)
+    store(backend, outputs[0], totals[:bins])

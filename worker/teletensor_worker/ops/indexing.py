@@ -1,26 +1,45 @@
 """Finding, picking and joining elements."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import Block, blocks
 from teletensor_protocol.ops import indexing as rows
 from teletensor_worker.backends.base import Array, Backend, Key
 from teletensor_worker.backends.cuda import nonzero as marking
 from teletensor_worker.errors import BadIndexError
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import extremes, real_truth
 from teletensor_worker.ops.registry import Allocate, implements
 
+SCATTER_BYTES = 160  # The most scratch memory that a write takes, with its coordinates and a sort.
 
-def checked_index(backend: Backend, index: Array, size: int, from_end: bool = False) -> Array:
-    """`index` as int64 from the front, if it is in range. CuPy would wrap a bad one round."""
+
+def check_index(backend: Backend, index: Array, size: int, from_end: bool) -> bool:
+    """Raises unless it is in range, since CuPy would wrap it round. Says if any is negative."""
     least, greatest = extremes(backend, index) if index.size else (0, -1)
     if greatest >= size or least < (-size if from_end else 0):
         raise BadIndexError.of(greatest if greatest >= size else least, size)
+    return bool(least < 0)
+
+
+def from_front(backend: Backend, index: Array, size: int, has_negatives: bool) -> Array:
     index = index.astype(dtypes.int64, copy=False)
-    return backend.xp.asarray(index % size) if least < 0 else index
+    return backend.xp.asarray(index % size) if has_negatives else index
+
+
+def checked_index(backend: Backend, index: Array, size: int, from_end: bool = False) -> Array:
+    """`index` as int64 from the front, if it is in range."""
+    return from_front(backend, index, size, check_index(backend, index, size, from_end))
+
+
+def blocks_along(index: Array, dim: int) -> Iterable[tuple[Block, Block]]:
+    """Each block of `index` that there is room for, and the lines along `dim` that it reaches."""
+    for block in blocks(index.shape, scratch.fitting(SCATTER_BYTES)):
+        yield block, (*block[:dim], slice(None), *block[dim + 1 :])
 
 
 def checked_indices(
@@ -83,9 +102,9 @@ def index(backend: Backend, outputs: list[Array], x: Array, *indices: Array, dim
 def gather(
     backend: Backend, outputs: list[Array], x: Array, index: Array, *, dim: int, from_end: bool
 ) -> None:
-    if index.size:
-        index = checked_index(backend, index, x.shape[dim], from_end)
-        _pick(outputs[0], x, coordinates_along(backend, index, dim))
+    for block, lines in blocks_along(index, dim):
+        own = checked_index(backend, index[block], x.shape[dim], from_end)
+        _pick(outputs[0][block], x[lines], coordinates_along(backend, own, dim))
 
 
 @implements(rows.masked_select)
@@ -94,9 +113,12 @@ def masked_select(backend: Backend, allocate: Allocate, x: Array, mask: Array) -
         marking.masked_select(backend.gpu, x, mask, lambda count: allocate(count)[0])
         return
     shape = np.broadcast_shapes(x.shape, mask.shape)
-    x, mask = (backend.xp.broadcast_to(each, shape).reshape(-1) for each in (bits(x), mask))
-    (places,) = true_places(backend, mask)
-    _pick(allocate(places.size)[0], x, [places])
+    x, mask = (np.broadcast_to(each, shape or 1) for each in (bits(x), mask))
+    out, start = bits(allocate(np.count_nonzero(mask))[0]), 0
+    for block in blocks(x.shape, scratch.block_size(backend)):
+        (places,) = true_places(backend, mask[block].reshape(-1))
+        out[start : start + places.size] = x[block].reshape(-1)[places]
+        start += places.size
 
 
 @implements(rows.cat)

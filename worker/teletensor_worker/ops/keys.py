@@ -22,8 +22,10 @@ def nan_key(dtype: DType) -> int:
     return int(np.iinfo(key_dtype(dtype)).max)
 
 
-def keys_of(backend: Backend, x: Array) -> Array:
-    """`x` is not empty. If it holds integers, the result is a view of it."""
+def keys_of(backend: Backend, x: Array, *, largest: bool = False) -> Array:
+    """`x` is not empty, and the result may be a view of it. `largest` turns the order round."""
+    if largest:
+        return ~keys_of(backend, x)
     bits, xp = x.view(key_dtype(x.dtype)), backend.xp
     if x.dtype not in dtypes.FLOATING:
         return bits

@@ -1,8 +1,16 @@
+from collections.abc import Callable
+
+import numpy as np
+
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import order as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import store
+from teletensor_worker.ops.keys import key_dtype, keys_of
 from teletensor_worker.ops.registry import implements
+
+_PROBES = 64  # Converting so many elements of a sequence costs what searching for a value does.
 
 
 @implements(rows.topk, capturable=True)
@@ -16,33 +24,35 @@ def topk(
 def searchsorted(
     backend: Backend, outputs: list[Array], sequence: Array, values: Array, *, right: bool
 ) -> None:
-    xp, (out,), length = backend.xp, outputs, sequence.shape[-1]
-    if values.size == 0 or length == 0:
+    xp, (out,) = backend.xp, outputs
+    if values.size == 0 or sequence.size == 0:
         out.fill(0)
         return
     dtype = dtypes.widen_half(dtypes.promote(sequence.dtype, values.dtype))
-    sequence = sequence.astype(dtype, copy=False).reshape(-1)
-    values = values.astype(dtype, copy=False).reshape(sequence.size // length, -1)
-    if len(values) == 1:
-        found = xp.searchsorted(sequence, values, "right" if right else "left")
+
+    def keys(x: Array) -> Array:
+        return keys_of(backend, xp.atleast_1d(x).astype(dtype, copy=False))
+
+    side, is_plain = "right" if right else "left", xp is np or dtype in dtypes.INTEGER
+    if sequence.ndim == 1 and is_plain and sequence.dtype == dtype and sequence.flags.c_contiguous:
+        found = xp.searchsorted(sequence, xp.atleast_1d(values).astype(dtype, copy=False), side)
+    elif sequence.ndim == 1 and sequence.size <= min(_PROBES * values.size, scratch.fitting() // 4):
+        found = xp.searchsorted(keys(sequence), keys(values), side)
     else:
-        found = _bisect_rows(backend, sequence, values, length, right)
+        wanted = keys(values).reshape(*sequence.shape[:-1], -1)
+        found = _bisect(backend, sequence, keys, wanted, right)
     store(backend, out, found.reshape(out.shape))
 
 
-def _bisect_rows(
-    backend: Backend, sequence: Array, values: Array, length: int, right: bool
+def _bisect(
+    backend: Backend, sequence: Array, keys: Callable[[Array], Array], wanted: Array, right: bool
 ) -> Array:
     """Searches all rows in step. Each answer lies from `found` to `found + length`."""
-
-    def below(a: Array, b: Array) -> Array:
-        return (a < b) | ((a == a) & (b != b))
-
-    starts = backend.xp.arange(0, sequence.size, length, dtype=dtypes.int64)[:, None]
-    found = backend.xp.broadcast_to(starts, values.shape).copy()
+    xp, length, bits = backend.xp, sequence.shape[-1], sequence.view(key_dtype(sequence.dtype))
+    found = xp.zeros(wanted.shape, dtypes.int64)
     while length:
         step = (length + 1) // 2
-        probes = sequence.take(found + (step - 1))
-        found += step * (~below(values, probes) if right else below(probes, values))
+        probes = keys(xp.take_along_axis(bits, found + (step - 1), -1).view(sequence.dtype))
+        found += step * (probes <= wanted if right else probes < wanted)
         length -= step
-    return found - starts
+    return found

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Op
@@ -15,9 +16,8 @@ from teletensor_protocol.ops import random as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.errors import BadValueError
-from teletensor_worker.ops import fusion
+from teletensor_worker.ops import fusion, scratch
 from teletensor_worker.ops.convert import store
-from teletensor_worker.ops.creation import blocks
 from teletensor_worker.ops.draws import Draws, HostDraws, KernelDraws
 from teletensor_worker.ops.lowering import Builder, Input, Operand, lowers
 from teletensor_worker.ops.reduction import extremes
@@ -44,12 +44,14 @@ def _samples(
                 return
             if check:
                 check(*args)
-            packed = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-            for _start, block in blocks(packed.reshape(-1).view(dtypes.real_part(out.dtype))):
-                draws = HostDraws(generator, block.size)
-                store(backend, block, sampler(draws, out.dtype, *(np.array(x)[()] for x in args)))
-            if packed is not out:
-                store(backend, out, packed)
+            for key in blocks(out.shape, scratch.block_size(backend)):
+                block = out[(*key, ...)]
+                packed = block if block.flags.c_contiguous else np.empty(block.shape, out.dtype)
+                parts = packed.reshape(-1).view(dtypes.real_part(out.dtype))
+                draws = HostDraws(generator, parts.size)
+                store(backend, parts, sampler(draws, out.dtype, *(np.array(x)[()] for x in args)))
+                if packed is not block:
+                    store(backend, block, packed)
 
         @lowers(op)
         def lower(
@@ -170,4 +172,11 @@ def bernoulli(
         return
     for value in [p] if isinstance(p, Number) else extremes(backend, p):
         _check_probability(value.real)
-    store(backend, out, uniforms(backend, seed, out.shape) < p)
+    if backend.gpu is not None:
+        store(backend, out, uniforms(backend, seed, out.shape) < p)
+        return
+    generator = np.random.default_rng(seed % 2**64)
+    chances = np.broadcast_to(p, out.shape)
+    for key in blocks(out.shape, scratch.block_size(backend)):
+        block = out[(*key, ...)]
+        store(backend, block, np.asarray(generator.random(block.shape) < chances[key]))

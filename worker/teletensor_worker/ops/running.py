@@ -1,5 +1,6 @@
 """Scans, a tile at a time. Each tile starts from the last slice of the one before it."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,11 @@ from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.keys import keys_of, nan_key
 from teletensor_worker.ops.registry import implements
 from teletensor_worker.ops.scratch import along, block_size
+
+_CACHED_TILE = 1 << 15
+_RUN = 16
+_TRIANGLE = np.tri(_RUN)
+_NARROW_FLOATS = (*dtypes.HALF, dtypes.float32)
 
 
 def _slice(dim: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
@@ -37,17 +43,45 @@ def accumulate(backend: Backend, ufunc: str, tile: Array, dim: int, carry: Array
     return tile[_slice(dim, -1, None)].copy()
 
 
+def _sums_by_products(tile: Array, dim: int, carry: Array | None) -> Array | None:
+    """NumPy's scan waits for each addition. BLAS sums short runs, by a triangle of ones, in less.
+
+    The order of additions differs, which rounding to a narrower float hides. It declines infinities
+    and NaN, since the triangle's zeros would spread them backwards.
+    """
+    length, inner = tile.shape[dim], math.prod(tile.shape[dim + 1 :])
+    if length % _RUN or 1 < inner < _RUN // 2:
+        return None
+    runs = tile.reshape(-1, length // _RUN, _RUN, inner)
+    totals = runs.reshape(-1, _RUN) @ _TRIANGLE[-1] if inner == 1 else _TRIANGLE[-1] @ runs
+    before = np.add.accumulate(totals.reshape(len(runs), -1, inner), 1)
+    if not np.isfinite(before[:, -1]).all():
+        return None
+    if carry is not None:
+        if not np.isfinite(carry).all():
+            return None
+        runs[:, :, 0] += carry.reshape(-1, 1, inner)
+    runs[:, 1:, 0] += before[:, :-1]
+    sums = runs.reshape(-1, _RUN) @ _TRIANGLE.T if inner == 1 else _TRIANGLE @ runs
+    return sums.reshape(tile.shape)
+
+
 def running_totals(
     backend: Backend, ufunc: str, out: Array, x: Array, dim: int, totals: Array | None = None
 ) -> None:
     """They are kept in 64 bits and rounded once. `totals` gives the start, and gets the end."""
     wide = rows.accumulator(out.dtype)
-    for tiles in along(x.shape, dim, block_size(backend)) if x.size else ():
+    is_rounded_sum = backend.xp is np and ufunc == "add" and out.dtype in _NARROW_FLOATS
+    limit = _CACHED_TILE if backend.xp is np else block_size(backend)
+    for tiles in along(x.shape, dim, limit, _RUN) if x.size else ():
         lines = (*tiles[0][:dim], slice(None), *tiles[0][dim + 1 :])
         carry = None if totals is None else totals[lines]
         for key in tiles:
             tile = x[key].astype(out.dtype, copy=False).astype(wide, order="C")
-            carry = accumulate(backend, ufunc, tile, dim, carry)
+            if is_rounded_sum and (sums := _sums_by_products(tile, dim, carry)) is not None:
+                tile, carry = sums, sums[_slice(dim, -1, None)]
+            else:
+                carry = accumulate(backend, ufunc, tile, dim, carry)
             store(backend, out[key], tile)
         if totals is not None:
             totals[lines] = carry

@@ -2,17 +2,22 @@
 
 import functools
 import math
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Layout
+from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import random as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cuda.generator.mapping import prepare_check
 from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.lowering import setting
 from teletensor_worker.ops.random import uniforms
@@ -91,18 +96,30 @@ def multinomial(
     count: int,
     replacement: bool,
 ) -> None:
-    xp, (out,) = backend.xp, outputs
+    (out,) = outputs
     if not out.size:
         return
     possible = reduced(backend, "count_nonzero", weights, (weights.ndim - 1,), dtypes.int64)
     _check(backend, weights, possible, count, 1 if replacement else count)
-    weights = weights.astype(dtypes.float64)
+    if backend.gpu is not None:
+        _sample(backend, out, weights, functools.partial(uniforms, backend, seed), replacement)
+        return
+    generator = np.random.default_rng(seed % 2**64)
+    longest = max(weights.shape[-1], count)
+    for block in blocks(weights.shape[:-1], scratch.block_size(backend) // longest):
+        _sample(backend, out[block], weights[block], generator.random, replacement)
+
+
+def _sample(
+    backend: Backend, out: Array, weights: Array, draw: Callable[[Shape], Array], replacement: bool
+) -> None:
+    xp, weights = backend.xp, weights.astype(dtypes.float64)
     if replacement:
         greatest = reduced(backend, "amax", weights, (weights.ndim - 1,))
         totals = xp.cumsum(weights * xp.where(greatest < 2.0**960, 1, 2.0**-64), axis=-1)
-        levels = uniforms(backend, seed, out.shape) * totals[..., -1:]
+        levels = draw(out.shape) * totals[..., -1:]
         store(backend, out, _first_above(xp, totals, levels))
         return
     # In a race of exponential clocks that run at these rates, the order of arrival is such a draw.
-    times = xp.log(-xp.log1p(-uniforms(backend, seed, weights.shape))) - xp.log(weights)
-    store(backend, out, _first_to_arrive(backend, times, count))
+    times = xp.log(-xp.log1p(-draw(weights.shape))) - xp.log(weights)
+    store(backend, out, _first_to_arrive(backend, times, out.shape[-1]))

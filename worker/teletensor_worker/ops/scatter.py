@@ -10,19 +10,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import indexing as rows
 from teletensor_protocol.ops.indexing import Combine
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import array_as, store
 from teletensor_worker.ops.indexing import (
+    SCATTER_BYTES,
     bits,
-    checked_index,
-    checked_indices,
+    blocks_along,
+    check_index,
     coordinates_along,
+    from_front,
     true_places,
 )
+from teletensor_worker.ops.reduction import reduced
 from teletensor_worker.ops.registry import implements
 
 
@@ -37,8 +42,24 @@ def index_put(
     combine: Combine,
     from_end: bool,
 ) -> None:
-    checked = checked_indices(backend, x, indices, dim, from_end)
-    _write(backend, _start_from(backend, outputs[0], x), checked, source, dim, combine)
+    xp, stop, sizes = backend.xp, dim + len(indices), x.shape[dim:]
+    sized = list(zip(indices, sizes, strict=False))
+    negatives = [check_index(backend, index, size, from_end) for index, size in sized]
+    out = _start_from(backend, outputs[0], x)
+    common = np.broadcast_shapes(*(index.shape for index in indices))
+    shape, after = (*x.shape[:dim], *common, *x.shape[stop:]), dim + len(common)
+    for block in blocks(shape, scratch.fitting(SCATTER_BYTES)):
+        own = [
+            from_front(
+                backend, xp.broadcast_to(index, common)[(*block[dim:after], ...)], size, sign
+            )
+            for (index, size), sign in zip(sized, negatives, strict=True)
+        ]
+        values = (
+            source if isinstance(source, Number) else xp.broadcast_to(source, shape)[(*block, ...)]
+        )
+        lines = (*block[:dim], *[slice(None)] * len(indices), *block[after:])
+        _write(backend, out[lines], own, values, dim, combine)
 
 
 @implements(rows.scatter)
@@ -52,12 +73,12 @@ def scatter(
     dim: int,
     combine: Combine,
 ) -> None:
-    index = checked_index(backend, index, x.shape[dim])
+    check_index(backend, index, x.shape[dim], from_end=False)
     out = _start_from(backend, outputs[0], x)
-    if not isinstance(source, Number):
-        source = source[tuple(map(slice, index.shape))]
-    if index.size:
-        _write(backend, out, coordinates_along(backend, index, dim), source, 0, combine)
+    for block, lines in blocks_along(index, dim):
+        places = coordinates_along(backend, index[block].astype(dtypes.int64, copy=False), dim)
+        values = source if isinstance(source, Number) else source[block]
+        _write(backend, out[lines], places, values, 0, combine)
 
 
 @implements(rows.masked_scatter)
@@ -65,13 +86,19 @@ def masked_scatter(
     backend: Backend, outputs: list[Array], x: Array, source: Array, mask: Array
 ) -> None:
     xp, out = backend.xp, backend.xp.atleast_1d(outputs[0])
-    places = true_places(backend, xp.broadcast_to(mask, out.shape))
-    count = places.shape[1]
+    mask, start = xp.broadcast_to(mask, out.shape), 0
+    count = int(reduced(backend, "count_nonzero", mask, (*range(mask.ndim),), dtypes.int64).item())
     if count > source.size:
         raise BadValueError(f"the mask picks {count} elements, and the source has {source.size}")
     _start_from(backend, out, x)
-    if count:
-        bits(out)[tuple(places)] = bits(source.reshape(-1)[:count].astype(out.dtype, copy=False))
+    elements = source.reshape(-1) if source.flags.c_contiguous else source.flat
+    for block in blocks(out.shape, scratch.fitting(SCATTER_BYTES)):
+        places = true_places(backend, mask[block])
+        if (stop := start + places.shape[1]) > start:
+            bits(out)[block][tuple(places)] = bits(
+                elements[start:stop].astype(out.dtype, copy=False)
+            )
+            start = stop
 
 
 def _start_from(backend: Backend, out: Array, x: Array) -> Array:

@@ -25,7 +25,7 @@ from teletensor_worker.ops.registry import implements
 from teletensor_worker.ops.running import accumulate
 
 _CACHE_LINE = 64
-_PIVOT_BITS = 12  # A round of bisection tries 2 to this power of keys, for all ranks together.
+_PIVOT_BITS = 16  # A round of bisection tries 2 to this power of keys, for all ranks together.
 
 
 def _sortable(backend: Backend, x: Array) -> int:
@@ -79,7 +79,7 @@ def kth(backend: Backend, outputs: list[Array], x: Array, ranks: Array, *, indic
         lines, places = x[bundle], ranks[bundle].clip(0, length - 1)
         values, *where = (out[bundle] for out in outputs)
         if length > _sortable(backend, x):
-            keys = _bisect(backend, lines, places)
+            keys, _ = bisect(backend, lines, places)
         elif xp is not np:
             ordered, order = xp.empty(lines.shape, x.dtype), xp.empty(lines.shape, dtypes.int64)
             backend.topk(lines, ordered, order, k=length, dim=x.ndim - 1, largest=False)
@@ -106,8 +106,10 @@ def _select(keys: Array, places: Array) -> Array:
     return np.take_along_axis(keys, places, -1)
 
 
-def _bisect(backend: Backend, line: Array, places: Array) -> Array:
-    """The keys at `places` of one line that there is no room to copy.
+def bisect(
+    backend: Backend, line: Array, places: Array, *, largest: bool = False
+) -> tuple[Array, Array]:
+    """The keys at `places` of one line that there is no room to copy, and how many are less.
 
     Each is the greatest key with no more than its place below it. A pass finds some of its bits.
     """
@@ -120,9 +122,11 @@ def _bisect(backend: Backend, line: Array, places: Array) -> Array:
         pivots = found + steps.astype(dtype)
         below = xp.zeros(pivots.shape, dtypes.int64)
         for segment in segments(backend, line):
-            below += xp.searchsorted(sorted_keys(backend, line[..., segment].ravel()), pivots)
-        found = xp.take_along_axis(pivots, _count(backend, below <= places.reshape(-1, 1)) - 1, -1)
-    return found.reshape(places.shape)
+            keys = keys_of(backend, line[..., segment].ravel(), largest=largest)
+            below += xp.searchsorted(sorted_keys(backend, keys), pivots)
+        best = _count(backend, below <= places.reshape(-1, 1)) - 1
+        found, less = (xp.take_along_axis(each, best, -1) for each in (pivots, below))
+    return found.reshape(places.shape), less.reshape(places.shape)
 
 
 def _locate(backend: Backend, lines: Array, keys: Array, places: Array) -> Array:

@@ -26,6 +26,7 @@ from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.programs import Compiler
 from teletensor_worker.executor.session import Job, Session, Streak
 from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
+from teletensor_worker.ops import scratch
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.services.files import DataDir, FileService
@@ -48,6 +49,7 @@ _REST_SECONDS = 2.0  # With no tensor made or freed.
 class Policy:
     memory_limit: int
     client_memory_limit: int = limits.MAX_BYTES
+    strict_memory: bool = False  # Refuses an op whose scratch memory cannot be kept in the limit.
     max_lease: float = 12 * 3600.0
     advertised: str = ""  # Where other workers reach this one, if not where the master does.
     guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
@@ -88,10 +90,10 @@ class Core:
         self._now = 0.0
         self.is_due_to_rest = False  # `tidy` should be called even if messages keep coming.
         self._rest_at, self._usage = 0.0, (0, 0)
-        self._planner = Planner(backend)
+        self._budget = scratch.room.budget = Budget("the worker", policy.memory_limit)
+        self._planner = Planner(backend, strict_memory=policy.strict_memory)
         self._compiler = Compiler(self._planner)
         self._recipes = Recipes(self._planner)
-        self._budget = Budget("the worker", policy.memory_limit)
         self._incarnation = secrets.token_bytes(16)
         self._names = (f"client {number}" for number in itertools.count(1))
         self._by_key: dict[bytes, Session] = {}
