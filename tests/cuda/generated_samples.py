@@ -17,7 +17,7 @@ from tests.fusion.random_programs import random_program
 
 MULTIPROCESSORS = 2
 FORMULAS_IN_A_KERNEL = 24
-KINDS = ("bool", "int8", "uint32", "int64", "bfloat16", "float32", "float64")
+KINDS = ("bool", "int8", "uint32", "int64", "bfloat16", "float32", "float64", "complex64")
 
 
 def formulas(dtype):
@@ -26,9 +26,8 @@ def formulas(dtype):
     for op in (op for op in TABLE.values() if isinstance(op.rule, Ufunc)):
         with contextlib.suppress(TypeError):
             (spec,) = op.infer([Spec.of(layout)] * op.rule.arity, {})
-            if spec.dtype in dtypes.REAL:
-                inputs = [Operand(at, layout) for at in range(op.rule.arity)]
-                built = lower(op, [Operand(9 + len(stores), spec.layout())], inputs, {}, None)
+            inputs = [Operand(at, layout) for at in range(op.rule.arity)]
+            if built := lower(op, [Operand(9 + len(stores), spec.layout())], inputs, {}, None):
                 stores += built.loops[0].stores
     for start in range(0, len(stores), FORMULAS_IN_A_KERNEL):
         loop = Loop((3,), tuple(stores[start : start + FORMULAS_IN_A_KERNEL]))

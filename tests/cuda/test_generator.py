@@ -199,6 +199,23 @@ def test_every_formula_at_the_edges(gpu, dtype):
             )
 
 
+@pytest.mark.parametrize("dtype", dtypes.COMPLEX, ids=str)
+def test_complex_arithmetic(gpu, dtype):
+    z = normal(2, 40, 70) + 1j * normal(2, 70, 40).mT
+    z[:, 0, 0] = 0
+    p = Program(z[0].astype(dtype), z[1].T.astype(dtype), normal(70))
+    (a, b, real), results = p.views, []
+    b = p.view(b, np.transpose)
+    results += [p(name, a, b) for name in ("add", "sub", "mul", "div", "eq", "ne")]
+    results += [p(name, a) for name in ("neg", "conj", "abs", "square", "reciprocal")]
+    results += [p("addcmul", a, b, real, 2), p("where", p("gt", real, 0), a, 1.5)]
+    results += [p.cast(a, "?"), p.cast(a, "f2"), p.cast(a, "c8"), p.cast(real, dtype)]
+    for ours, theirs in zip(generated(gpu, p, results), p.expected(results), strict=True):
+        np.testing.assert_array_equal(np.isfinite(ours), finite := np.isfinite(theirs))
+        tolerance = 20 * np.finfo(dtype).eps
+        np.testing.assert_allclose(ours[finite] + 0, theirs[finite] + 0, tolerance, tolerance)
+
+
 def test_a_chain_keeps_subnormals_and_rounds_after_each_step(gpu):
     p = Program(normal(999) * np.float32(1e-40), normal(999), normal(999, dtype=BFLOAT16))
     results = [p("add", p("mul", x, 1.7), x) for x in p.views]

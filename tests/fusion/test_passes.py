@@ -154,6 +154,15 @@ def test_a_call_that_can_fail_stays_a_node():
     assert [isinstance(task, Loops) for task in tasks] == [True, False]
 
 
+def test_a_write_to_an_input_is_not_put_off_past_a_call_that_can_fail():
+    p = Program(normal(4), np.arange(1, 5))
+    x, divisors = p.views
+    stepped = p("exp", x)
+    out = p("add", stepped, p("floor_divide", divisors, divisors))
+    first, *_ = schedule(p.graph([out])._replace(updates={stepped.value: 0}), MULTIPROCESSORS)
+    assert first.writes == [stepped.value]
+
+
 def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     p = Program(normal(4))
     x = p.views[0]

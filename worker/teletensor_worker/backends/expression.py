@@ -32,11 +32,16 @@ FAULT = "fault"  # See `fault`.
 
 NO_SLOT = -1
 
-_ONE_INSTRUCTION = {
-    *(CAST, REINTERPRET, "where", "add", "subtract", "multiply", "negative", "absolute", "square"),
-    *("maximum", "minimum", "invert", "bitwise_and", "bitwise_or", "bitwise_xor", "logical_not"),
-    *("logical_and", "logical_or", "left_shift", "right_shift", "isnan", "isfinite"),
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+# Roughly how many instructions the steps take, where that is not about ten.
+_COSTS = {
+    **dict.fromkeys((CAST, REINTERPRET, "where", "add", "subtract", "multiply", "square"), 1),
+    **dict.fromkeys(("negative", "absolute", "maximum", "minimum", "isnan", "isfinite"), 1),
+    **dict.fromkeys(("invert", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift"), 1),
+    **dict.fromkeys(("right_shift", "logical_not", "logical_and", "logical_or", "equal"), 1),
+    **dict.fromkeys(("not_equal", "less", "less_equal", "greater", "greater_equal"), 1),
+    **dict.fromkeys((DRAW, "power"), 30),
+    **dict.fromkeys(("sin", "cos", "tan", "fmod", "erfcx", "normcdfinv"), 80),
+    **dict.fromkeys(("lgamma", "j0", "j1", "y0", "y1"), 400),
 }
 
 
@@ -92,7 +97,7 @@ class Expr:
         """Roughly how many instructions this step alone takes."""
         if not self.args:
             return 0
-        cost = 1 if self.op in _ONE_INSTRUCTION else 30 if self.op in ("power", DRAW) else 10
+        cost = _COSTS.get(self.op, 10)
         return 4 * cost if self.args[-1].dtype == dtypes.float64 else cost
 
     def at(self, access: Access) -> "Expr":
@@ -103,7 +108,8 @@ class Expr:
             return self
         if self.op == CAST and self.dtype == dtypes.float32 and self.args[0].dtype in dtypes.HALF:
             return self.args[0].cast(dtype)  # Widening lost nothing.
-        if self.op in (SETTING, LITERAL) and dtype not in dtypes.EXACT:
+        is_widening = dtypes.KINDS[dtype] >= max(dtypes.KINDS[self.dtype], dtypes.Kind.FLOATING)
+        if self.op in (SETTING, LITERAL) and is_widening:
             with np.errstate(over="ignore"):
                 return constant(self.op, self.element().astype(dtype))
         return Expr(CAST, dtype, self)

@@ -43,8 +43,7 @@ def zeros(backend: Backend, outputs: list[Array], **attrs: object) -> None:
 
 @lowers(rows.zeros)
 def _lower_zeros(build: Builder, outputs: Sequence[Operand], **attrs: object) -> None:
-    (out,) = outputs
-    build.write(out.as_real() if out.dtype.kind == "c" else out, setting(dtypes.bool_, False))
+    build.write(outputs[0], setting(dtypes.bool_, False))
 
 
 def _series(op: Op) -> Callable[[Series], Series]:

@@ -1,6 +1,6 @@
 """Elementwise rows run the ufunc that they name, unless they have a formula.
 
-On a GPU the same goes into a generated kernel, for all but complex numbers.
+On a GPU the same goes into a generated kernel, except for functions of complex numbers.
 """
 
 import functools
@@ -27,6 +27,10 @@ from teletensor_worker.ops.registry import PREPARERS, Kernel, implements, launch
 DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
 _BOUNDS = (rows.maximum, rows.minimum, rows.clamp)
 _FORMULA_BYTES = 256  # The most that a formula's temporaries take for each element.
+_COMPLEX_KERNELS = (
+    *(rows.add, rows.sub, rows.mul, rows.div, rows.neg, rows.conj, rows.abs_, rows.square),
+    *(rows.reciprocal, rows.eq, rows.ne, rows.add_scaled, rows.addcmul, rows.addcdiv),
+)
 
 Convert = Callable[[Number, DType], Any]
 
@@ -179,11 +183,11 @@ def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -
     if op in DIVISIONS and dtype in dtypes.INTEGER:
         _forbid_zeros(build, inputs[1], dtype)
 
-    if dtype in dtypes.COMPLEX:
+    if dtype in dtypes.COMPLEX and op not in _COMPLEX_KERNELS:
         raise NotGeneratedError
 
     def operand(x: Input) -> Symbol:
-        value = build.read(x, out.shape)
+        value = build.read(x, out.shape, may_be_complex=True)
         if isinstance(x, Symbol) and {x.dtype, dtype} <= {*dtypes.INTEGER}:
             if rule.gives is Gives.BOOL:
                 return value  # Any two integers can be compared as they are.
@@ -213,7 +217,7 @@ def _lower_copy(build: Builder, outputs: Sequence[Operand], source: Input, **att
 @lowers(rows.where)
 def _lower_where(build: Builder, outputs: Sequence[Operand], *inputs: Input) -> None:
     (out,) = outputs
-    condition, *choices = (build.read(x, out.shape) for x in inputs)
+    condition, *choices = (build.read(x, out.shape, may_be_complex=True) for x in inputs)
     build.write(out, call("where", out.dtype, condition, *(x.astype(out.dtype) for x in choices)))
 
 

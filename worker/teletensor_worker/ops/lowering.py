@@ -47,7 +47,7 @@ def spec(x: Input) -> Spec:
 
 
 class NotGeneratedError(Exception):
-    """This call is left to its row's `implements`, as one on complex or no elements is."""
+    """This call is left to its row's `implements`, as one on no elements is."""
 
 
 class Builder:
@@ -60,23 +60,23 @@ class Builder:
         # Each raises if the number is bad.
         self.number_checks: list[tuple[Callable[..., None], tuple[Expr, ...]]] = []
 
-    def read(self, x: Input, shape: Shape) -> Symbol:
-        if x.dtype in dtypes.COMPLEX:
+    def read(self, x: Input, shape: Shape, *, may_be_complex: bool = False) -> Symbol:
+        # A launch has no way to pass a complex number that changes from call to call.
+        is_passed = isinstance(x, Symbol) and x.expr.op == ex.NUMBER
+        if x.dtype in dtypes.COMPLEX and (is_passed or not may_be_complex):
             raise NotGeneratedError
         if isinstance(x, Symbol):
             return x
         return Symbol(Expr(ex.LOAD, x.dtype, access=x.access(shape)))
 
     def write(self, out: Operand, value: Symbol) -> None:
-        if out.dtype in dtypes.COMPLEX or 0 in out.shape:
+        if 0 in out.shape:
             raise NotGeneratedError
         store = Store(out.access(out.shape), value.astype(out.dtype).expr)
         self.loops.append(Loop(out.shape, (store,)))
 
     def copy(self, out: Operand, source: Input) -> None:
-        if isinstance(source, Operand) and source.dtype == out.dtype and out.dtype.kind == "c":
-            out, source = out.as_real(), source.as_real()
-        self.write(out, self.read(source, out.shape))
+        self.write(out, self.read(source, out.shape, may_be_complex=True))
 
     def forbid(self, shape: Shape, is_bad: Symbol, fault: str, culprit: Symbol) -> None:
         if 0 not in shape:

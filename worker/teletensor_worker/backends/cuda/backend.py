@@ -89,7 +89,7 @@ class CupyBackend(Backend):
 
     def copy(self, out: Array, source: Array) -> None:
         is_plain = isinstance(source, cupy.ndarray) and source.ndim <= out.ndim
-        if is_plain and out.dtype.kind != "c" and not cupy.may_share_memory(out, source):
+        if is_plain and not cupy.may_share_memory(out, source):
             launch = self._prepare_copy(self.gpu.layout(out), self.gpu.layout(source))
             launch(self.gpu.address(out), self.gpu.address(source))
         else:

@@ -113,7 +113,7 @@ def _stream(device: int) -> Any:
 class Gpu:
     """The current CUDA device. Making one also makes its stream the thread's current one.
 
-    `max_blocks` caps every grid. Kernels loop over their work, so any cap gives the same result.
+    `max_blocks` caps every grid. Written kernels loop over their work, so any cap suits them.
     """
 
     def __init__(self, max_blocks: int = 2**31 - 1) -> None:

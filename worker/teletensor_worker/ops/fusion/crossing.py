@@ -6,7 +6,7 @@ keeps subtotals for the rows that it takes, and a small kernel then adds those u
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from teletensor_protocol import dtypes
 from teletensor_worker.backends import expression as ex
@@ -23,8 +23,12 @@ _CANDIDATES = 4
 
 
 def cross(
-    tasks: Sequence[Task], allocate: Callable[[int], int], multiprocessors: int
+    tasks: Sequence[Task],
+    allocate: Callable[[int], int],
+    multiprocessors: int,
+    updates: Container[int],
 ) -> list[Task]:
+    """As in grouping, `updates` are not put off."""
     turns = [[task] for task in tasks]
     reads = [task.reads for task in tasks]
     made = {value: turn for turn, task in enumerate(tasks) for value in task.writes}
@@ -39,7 +43,7 @@ def cross(
         if not isinstance(task, Loops) or not task.only or not _sums_columns(task.only):
             continue
         earliest = max((made.get(value, 0) for value in reads[turn]), default=0)
-        deadline = min(first_read.get(value, len(tasks)) for value in task.writes)
+        deadline = min(turn if v in updates else first_read.get(v, len(tasks)) for v in task.writes)
         for other in _within(by_rows, reads[turn], earliest, deadline):
             rows = turns[other][0]
             assert isinstance(rows, Loops)

@@ -5,7 +5,7 @@ elementwise step, another reduction over the same dimensions, or a step on each 
 That is all it takes to make one kernel of a softmax, a layer norm or their gradients.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from teletensor_worker.backends import expression as ex
@@ -20,12 +20,16 @@ _RECENT_READERS = 3
 class _Group:
     task: Task
     turn: int  # Groups run in this order.
-    is_read: bool = False  # Until it is, it may still move to the end.
+    is_fixed: bool = False  # Until something reads from it, it may still move to the end.
     accesses: list[Access] = field(default_factory=list)  # If it is open to other loops.
 
 
-def group(tasks: Sequence[Task], multiprocessors: int) -> list[Task]:
-    """The tasks' loops must be collapsed. Every store stays, even if it is no longer read."""
+def group(tasks: Sequence[Task], multiprocessors: int, updates: Container[int] = ()) -> list[Task]:
+    """The tasks' loops must be collapsed. Every store stays, even if it is no longer read.
+
+    `updates` are never put off past a node, since that might fail and so prevent them.
+    """
+    updating: list[_Group] = []
     groups: list[_Group] = []
     makers: dict[int, _Group] = {}
     readers: dict[int, list[_Group]] = {}
@@ -44,8 +48,12 @@ def group(tasks: Sequence[Task], multiprocessors: int) -> list[Task]:
                 others = [each for each in readers.get(value, []) if each is not home]
                 readers[value] = [home, *others][:_RECENT_READERS]
         makers.update(dict.fromkeys(task.writes, home))
+        if not isinstance(task, Loops):
+            sources, updating = sources + updating, []
+        elif any(value in updates for value in task.writes):
+            updating.append(home)
         for source in sources:
-            source.is_read |= source is not home
+            source.is_fixed |= source is not home
     return [each.task for each in sorted(groups, key=lambda each: each.turn)]
 
 
@@ -68,7 +76,7 @@ def _find_home(
         if access.count(loop.shape) == loop.size:
             homes += readers.get(access.slot, [])
         for home in homes:
-            if home in tried or not home.accesses or (home.turn < latest and home.is_read):
+            if home in tried or not home.accesses or (home.turn < latest and home.is_fixed):
                 continue
             tried.add(home)
             assert isinstance(home.task, Loops)

@@ -31,8 +31,8 @@ def schedule(graph: Graph, multiprocessors: int) -> list[Task]:
     tasks = [task for node in sharing.share(graph, kept) for task in _lower(node, allocate)]
     tasks = needed(inlining.inline(needed(tasks, kept), kept, graph.sizes), kept)
     for _ in range(2):  # A loop joins one group, and may tie it to another.
-        tasks = needed(grouping.group(tasks, multiprocessors), kept)
-    return needed(crossing.cross(tasks, allocate, multiprocessors), kept)
+        tasks = needed(grouping.group(tasks, multiprocessors, graph.updates), kept)
+    return needed(crossing.cross(tasks, allocate, multiprocessors, graph.updates), kept)
 
 
 def fuse(graph: Graph, gpu: "Gpu") -> list[Node | Fused]:

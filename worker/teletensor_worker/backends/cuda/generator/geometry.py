@@ -170,6 +170,8 @@ class _Operands:
             ),
             default=4,
         )
+        while self.widest > 1 and self.widest * self.cost > _MAX_UNROLLED:
+            self.widest //= 2  # So much arithmetic hides narrow loads.
 
     def width(self, size: int, most: int = VECTOR_BYTES) -> int:
         width = min(most, self.widest)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "accumulators.cuh"
+#include "complex.cuh"
 #include "divisor.cuh"
 #include "philox.cuh"
 #include "primitives.cuh"

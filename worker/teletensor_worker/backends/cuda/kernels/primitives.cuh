@@ -17,6 +17,16 @@ template <class T> constexpr bool IS_HALF = false;
 template <> constexpr bool IS_HALF<f16> = true;
 template <> constexpr bool IS_HALF<bf16> = true;
 
+template <class T>
+struct alignas(2 * sizeof(T)) Complex {
+  T real, imag;
+};
+using c64 = Complex<float>;
+using c128 = Complex<double>;
+
+template <class T> constexpr bool IS_COMPLEX = false;
+template <class T> constexpr bool IS_COMPLEX<Complex<T>> = true;
+
 template <class A, class B> constexpr bool IS_SAME = false;
 template <class T> constexpr bool IS_SAME<T, T> = true;
 
@@ -29,7 +39,15 @@ __device__ To reinterpret(From x) {
 
 template <class To, class From>
 __device__ To cast(From x) {
-  if constexpr (IS_HALF<From>) return cast<To>(float(x));
+  if constexpr (IS_COMPLEX<To>) {
+    using Part = decltype(To::real);
+    if constexpr (IS_COMPLEX<From>) return {Part(x.real), Part(x.imag)};
+    else return {cast<Part>(x), 0};
+  } else if constexpr (IS_COMPLEX<From>) {
+    if constexpr (IS_SAME<To, bool>) return x.real != 0 || x.imag != 0;
+    else return cast<To>(x.real);
+  }
+  else if constexpr (IS_HALF<From>) return cast<To>(float(x));
   else if constexpr (IS_HALF<To> && !IS_FLOAT<From>) return To(float(x));
   else if constexpr (IS_HALF<To> || IS_FLOAT<To> || !IS_FLOAT<From>) return To(x);
   else if constexpr (IS_SAME<To, bool>) return x != 0;
