@@ -222,3 +222,11 @@ def test_negating_a_column_in_place(cluster):
     x = tt.arange(16.0).reshape(4, 4)
     x[:, 0].neg_()
     assert x[:, 0].tolist() == [0, -4, -8, -12]
+
+
+def test_a_result_goes_straight_into_an_out_that_fits(cluster, monkeypatch):
+    x, whole = tt.arange(6.0), tt.zeros(12)
+    monkeypatch.setattr("teletensor._ops.operators.deliver", None)  # Which would copy.
+    assert tt.mul(x, 2, out=whole[::2]).tolist() == [0, 2, 4, 6, 8, 10]
+    tt.add(x[:-1], x[1:], out=x[1:])
+    assert (x.tolist(), whole[1::2].tolist()) == ([0, 1, 3, 5, 7, 9], [0] * 6)

@@ -2,24 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from teletensor._base import host
 from teletensor._base.args import public
+from teletensor._core.dense import Dense
 from teletensor._core.dispatch import Value, call, deliver
 from teletensor._core.tensor import Tensor
-from teletensor_protocol.ops import Op
+from teletensor_protocol.dtypes import DType, Number
+from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import Op, Spec
 
 Unary: TypeAlias = "Callable[[Tensor], Tensor]"
 Binary: TypeAlias = "Callable[[Tensor, Value], Tensor]"
 
 _OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple)
+_CACHED_FITS = 1024
 
 
 def compute(op: Op, *operands: Value, out: Tensor | None = None) -> Tensor:
+    if out is not None and _suits(out, op, operands):
+        call(op, operands, target=out)
+        return out
     return deliver(call(op, operands), out)[0]
+
+
+def _suits(out: object, op: Op, operands: Sequence[Value]) -> bool:
+    """Whether the op can write straight into `out`, which then needs no resizing or converting."""
+    if not op.in_place or not isinstance(out, Tensor) or type(target := out._data) is not Dense:
+        return False
+    kinds: list[Layout | DType] = []
+    for x in operands:
+        if isinstance(x, Number):
+            kinds.append(host.as_scalar(x).dtype)
+        elif isinstance(x, Tensor) and type(x._data) is Dense and x.device == out.device:
+            kinds.append(x._data.layout)
+        else:
+            return False
+    return _fits(op, target.layout, *kinds)
+
+
+@functools.lru_cache(_CACHED_FITS)
+def _fits(op: Op, target: Layout, *kinds: Layout | DType) -> bool:
+    (result,) = op.infer([Spec.of(kind) for kind in kinds], {})
+    return result == Spec.of(target) and not target.overlaps_itself()
 
 
 def update(op: Op, target: Tensor, *operands: Value) -> Tensor:
