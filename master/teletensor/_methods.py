@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import cast
 
 from teletensor import array_api
+from teletensor._core.tensor import Tensor
 from teletensor._interop import methods as interop
 from teletensor._ops import (
     aliases,
@@ -44,6 +46,7 @@ from teletensor._ops import (
     views,
 )
 from teletensor._status import notebook
+from teletensor.array_api._placing import note_use
 
 # The last is the one that we implement. Code that asks for an earlier one gets that too.
 _REVISIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -94,4 +97,5 @@ class Methods(
         """The module `teletensor.array_api`."""
         if api_version is not None and api_version not in _REVISIONS:
             raise ValueError(f"api_version must be in {_REVISIONS}, not {api_version!r}")
+        note_use(cast(Tensor, self))
         return array_api

@@ -43,14 +43,27 @@ def standard_scaler(x, y):
     return model.fit_transform(x), model.mean_, model.scale_
 
 
+def ranks(x, y):
+    """Averages come in the default float, which differs. Adding to `x` evens that out."""
+    return stats.rankdata(x[:, 20:24], axis=0) + x[:, :4], stats.rankdata(y, "ordinal")
+
+
 CALLS = {
     "PCA by covariance": functools.partial(pca, svd_solver="covariance_eigh"),
     "PCA by SVD": functools.partial(pca, svd_solver="full"),
+    "PCA by sampling": functools.partial(
+        pca, svd_solver="randomized", power_iteration_normalizer="QR", random_state=0
+    ),
     "Ridge": ridge,
     "LinearDiscriminantAnalysis": lda,
     "StandardScaler": standard_scaler,
     "cosine_similarity": lambda x, y: [cosine_similarity(x, x[:100])],
     "zscore": lambda x, y: [stats.zscore(x)],
+    "MinMaxScaler": lambda x, y: [preprocessing.MinMaxScaler().fit_transform(x)],
+    "describe": lambda x, y: stats.describe(x[:, 20:24])[2:],
+    "rankdata": ranks,
+    "ttest_ind": lambda x, y: stats.ttest_ind(x[:, 20], x[:, 21])[:1],
+    "pearsonr": lambda x, y: stats.pearsonr(x[:, 20], x[:, 21])[:1],
     "skew": lambda x, y: [stats.skew(x)],
     "logsumexp": lambda x, y: [special.logsumexp(x), special.logsumexp(x, axis=0)],
     "LabelEncoder": lambda x, y: [preprocessing.LabelEncoder().fit_transform(y)],
@@ -71,9 +84,6 @@ def cluster_of(backend):
     return tt.local(2, backend=backend)
 
 
-HOME_WITH_ROOM = gathering.home_with_room
-
-
 def refuse_to_gather(inputs, results, devices):
     assert sum(x.nbytes for x in inputs if x.sharded_dim is not None) <= IMAGES.nbytes // 8
     return devices[0]
@@ -83,11 +93,11 @@ def close(backend):
     cluster_of(backend).close()
 
 
-def outcome(name, backend, *, sharded, may_gather=True):
+def outcome(name, backend, *, sharded):
     cluster = cluster_of(backend)
-    device = cluster.sharded() if sharded else cluster.devices[0]
+    device = cluster.sharded() if sharded else cluster.devices[1]
     x, y = tt.tensor(IMAGES, device=device), tt.tensor(DIGITS, device=device)
-    gathering.home_with_room = HOME_WITH_ROOM if may_gather else refuse_to_gather
+    gathering.home_with_room = refuse_to_gather
     before = cluster.stats().bytes_received
     with sklearn.config_context(array_api_dispatch=True):
         results = CALLS[name](x, y)

@@ -11,8 +11,6 @@ import pytest
 
 from tests.array_api import libraries
 
-NEVER_GATHER = ("StandardScaler", "PCA by covariance")
-
 
 @pytest.fixture(scope="module")
 def outcome(backend):
@@ -34,17 +32,17 @@ def assert_as_with_numpy(outcome):
 
 
 @pytest.mark.parametrize("name", libraries.CALLS)
-def test_on_one_worker_the_data_is_never_downloaded(name, outcome):
+def test_on_a_worker_that_is_not_the_default_the_data_is_never_downloaded(name, outcome):
     found = outcome(name, sharded=False)
     assert_as_with_numpy(found)
     assert found.received < 0.005  # The labels alone would be 0.016.
 
 
 @pytest.mark.parametrize("name", libraries.CALLS)
-def test_sharded_by_rows(name, outcome):
-    found = outcome(name, sharded=True, may_gather=name not in NEVER_GATHER)
+def test_sharded_by_rows_the_data_is_never_gathered(name, outcome):
+    found = outcome(name, sharded=True)
     assert_as_with_numpy(found)
-    assert name not in NEVER_GATHER or found.received < 1 / 8
+    assert found.received < 1 / 8
 
 
 def test_the_example_finds_the_components_that_numpy_does():

@@ -9,6 +9,7 @@ import itertools
 import secrets
 import weakref
 from collections import deque
+from collections.abc import Iterable
 from typing import TypeAlias
 
 from teletensor._client.shared import SharedMemory, Slot
@@ -38,7 +39,8 @@ class Pending:
 
 
 class _Watch(weakref.ref["Storage"]):
-    __slots__ = ("id",)
+    __slots__ = ("follows", "id")
+    follows: bool  # Set only if true. See `_core.following`.
     id: int
 
 
@@ -74,6 +76,7 @@ class Session:
         self.told = False  # `lost` has been raised.
         self.ids = itertools.count(1)
         self.watches: dict[int, _Watch] = {}
+        self.has_followers = False
         self.collected: list[_Watch] = []
         self.pending: dict[int, Pending] = {}  # By seq, in order.
         self.unacknowledged_cost = 0  # Of the replies since we last sent an ack.
@@ -136,6 +139,16 @@ class Session:
                 self.watches.pop(number, None)
             del self.collected[: len(freed)]
         return packet
+
+    def mark_followers(self, numbers: Iterable[int]) -> None:
+        self.has_followers = True
+        for watch in filter(None, map(self.watches.get, numbers)):
+            watch.follows = True
+
+    def has_follower(self, operands: Iterable[object]) -> bool:
+        """Among storages' ids, and scalars."""
+        watches = (self.watches.get(x) for x in operands if type(x) is int)
+        return self.has_followers and any(hasattr(watch, "follows") for watch in watches)
 
     def repair(self) -> None:
         """Forgets a reply to a command that an interrupted `append` never logged."""

@@ -163,9 +163,13 @@ def issue(
             storage = Storage(session, nbytes)
             numbers.append(storage.id)
             results.append(Dense(device, storage, layout))
+        if session.has_followers and session.has_follower(values):
+            session.mark_followers(numbers)
     else:
         storages = [Storage(session) for _ in outputs]
         ids = tuple([storage.id for storage in storages])
+        if session.has_follower(values):
+            session.mark_followers(ids)
         pending = device._send(session, m.Call(signature, tuple(values), ids, sites.current()))
         finish = functools.partial(_finish, device, storages, outputs, pending)
         if waits is not None:

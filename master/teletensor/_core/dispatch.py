@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor._base import host
 from teletensor._client import recording
-from teletensor._core import defaults, dense
+from teletensor._core import defaults, dense, following
 from teletensor._core.backing import Backing, Placement
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
@@ -95,6 +95,10 @@ def _call_any(
         else:
             arrays.append(len(operands))
             operands.append(value)
+    if (together := following.brought_together(operands, written)) is not operands:
+        operands = together
+        tensors = [x for x in (written, *operands) if isinstance(x, Backing)]
+        lead = max(tensors, key=lambda x: x.priority)
     for at in arrays:
         where = placement(device) if lead is None else lead.device
         operands[at] = where._upload(*host.as_array(operands[at], None))

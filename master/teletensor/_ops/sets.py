@@ -50,10 +50,8 @@ class Runs:
     def values(self) -> Tensor:
         return self.ordered[self.is_start]
 
-    def starts(self) -> Tensor:
-        return self.is_start.nonzero().squeeze(1)
-
-    def lengths(self, starts: Tensor) -> Tensor:
+    def lengths(self) -> Tensor:
+        starts = self.is_start.nonzero().squeeze(1)
         return diff(starts, append=starts.new_full(1, len(self.is_start)))
 
     def numbers(self) -> Tensor:
@@ -72,7 +70,7 @@ class Runs:
 
 def _summary(runs: Runs, return_inverse: bool, return_counts: bool) -> list[Tensor]:
     values = runs.values()
-    counts = [runs.lengths(runs.starts())] if as_bool(return_counts, "return_counts") else []
+    counts = [runs.lengths()] if as_bool(return_counts, "return_counts") else []
     return [
         values,
         *([runs.numbers()] if as_bool(return_inverse, "return_inverse") else []),

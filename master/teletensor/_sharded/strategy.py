@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from teletensor._core.device import Device
 
 # These can look elements up where they lie, and need not copy a large table to every worker.
-_LOOK_UPS = (indexing.index, indexing.index_select, order.searchsorted, selection.isin)
+_LOOK_UPS = frozenset(
+    [indexing.index, indexing.index_select, indexing.gather, order.searchsorted, selection.isin]
+)
 
 
 def run(
@@ -58,13 +60,13 @@ def run(
         labels = axes.labels(op, [spec.shape for spec in specs], outputs[0].shape, attrs)
         lead = max(sharded, key=lambda x: x.nbytes) if job.target is None else job.target
         dim = _result_dim(job, lead, labels, lead.sharded_dim)
-        tries_across = op in ACROSS and (dim is None or _has_large_table(job, labels))
-        if tries_across and (results := ACROSS[op](job)) is not None:
-            return results
+        if dim is None or _would_copy_table(job, labels, dim):
+            if op in ACROSS and (results := ACROSS[op](job)) is not None:
+                return results
+            if (results := _along_another_dim(job, lead, labels)) is not None:
+                return results
         if dim is not None:
             return aligning.on_each_shard(job, labels, dim, cuts.cut_of(lead))
-        if (results := _along_another_dim(job, lead, labels)) is not None:
-            return results
     return _on_one_worker(job, tensors)
 
 
@@ -79,10 +81,11 @@ def _result_dim(job: Job, lead: Tensor, labels: list[axes.Labels], dim: int | No
     return dim if job.op.family in (Family.ELEMENTWISE, Family.RANDOM) else labels[0][dim]
 
 
-def _has_large_table(job: Job, labels: list[axes.Labels]) -> bool:
+def _would_copy_table(job: Job, labels: list[axes.Labels], dim: int) -> bool:
+    """Whether a look-up that is cut along `dim` would send every worker more than its share."""
     return job.op in _LOOK_UPS and any(
         x.sharded_dim is not None
-        and own[x.sharded_dim] is None
+        and dim not in own
         and x.size > cuts.GATHERED_ELEMENTS
         and x.nbytes * len(job.workers) > max(other.nbytes for other in job.inputs)
         for x, own in zip(job.inputs, labels, strict=True)
@@ -97,7 +100,8 @@ def _along_another_dim(job: Job, lead: Tensor, labels: list[axes.Labels]) -> lis
         or lead.size <= cuts.GATHERED_ELEMENTS
     ):
         return None
-    dims = [_result_dim(job, lead, labels, dim) for dim in range(lead.ndim) if lead.shape[dim] > 1]
+    others = [dim for dim, size in enumerate(lead.shape) if size > 1 and dim != lead.sharded_dim]
+    dims = [_result_dim(job, lead, labels, dim) for dim in others]
     shape = job.outputs[0].shape
     dim = max((dim for dim in dims if dim is not None), key=shape.__getitem__, default=None)
     if dim is None:

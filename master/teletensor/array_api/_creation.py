@@ -1,5 +1,9 @@
-"""Creation functions. `device` defaults to the default cluster's first."""
+"""Creation functions.
 
+`_placing` says where an array goes that is made with no `device`.
+"""
+
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +16,7 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
 from teletensor._ops.creation import options_like
 from teletensor.array_api._axes import rank_of
+from teletensor.array_api._placing import placed
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import check_shape
 
@@ -52,7 +57,12 @@ def arange(
     first, last = ends
     if (last < first) if step > 0 else (last > first):
         first = last = type(first + last)(0)  # The type decides the default dtype.
-    return tt.arange(first, last, step, dtype=dtype, device=device)
+    count = (
+        int(min(abs((last - first) / (step or 1)), 2.0**63))
+        if math.isfinite(first + last + step)
+        else 0
+    )
+    return placed(lambda at: tt.arange(first, last, step, dtype=dtype, device=at), count, device)
 
 
 def _unwrap_buffer(obj: Any) -> Any:
@@ -85,13 +95,14 @@ def asarray(
         raise ValueError("data cannot reach a worker without a copy")
     if isinstance(obj, list | tuple) and obj and all(isinstance(each, Tensor) for each in obj):
         return tt.stack(obj).to(device=device, dtype=dtype)
-    return tt.tensor(_unwrap_buffer(obj), dtype, device)
+    data = _unwrap_buffer(obj)
+    return placed(lambda at: tt.tensor(data, dtype, at), getattr(data, "shape", ()), device)
 
 
 @public
 def empty(shape: Size, *, dtype: DType | None = None, device: Placement | None = None) -> Tensor:
     """An array whose values you mean to overwrite."""
-    return tt.empty(shape, dtype=dtype, device=device)
+    return placed(lambda at: tt.empty(shape, dtype=dtype, device=at), shape, device)
 
 
 @public
@@ -117,8 +128,8 @@ def eye(
     dtype = tt.float32 if dtype is None else host.as_dtype(dtype)
     check_shape(shape, dtype)
     first = min(max(as_int(k, "k"), -rows), columns)
-    ones_at = tt.arange(first, first + rows, device=device).unsqueeze(1)
-    return (ones_at == tt.arange(columns, device=device)).to(dtype)
+    ones_at = arange(first, first + rows, device=device).unsqueeze(1)
+    return (ones_at == arange(columns, device=device)).to(dtype)
 
 
 @public
@@ -138,7 +149,7 @@ def full(
     """An array of one value. By default it is bool, int64, float32 or complex64, to match."""
     if isinstance(fill_value, Tensor):  # Libraries pass these, though the standard does not.
         return asarray(fill_value, dtype=dtype, device=device).expand(shape).clone()
-    return tt.full(shape, fill_value, dtype=dtype, device=device)
+    return placed(lambda at: tt.full(shape, fill_value, dtype=dtype, device=at), shape, device)
 
 
 @public
@@ -163,7 +174,10 @@ def linspace(
     """`num` evenly spaced values from `start` to `stop`, or without `endpoint` to a step short."""
     if (count := as_int(num, "num")) < 0:
         raise ValueError(f"num cannot be negative, as {count} is")
-    return tt.linspace(start, stop, count + (not endpoint), dtype=dtype, device=device)[:count]
+    steps = count + (not endpoint)
+    return placed(
+        lambda at: tt.linspace(start, stop, steps, dtype=dtype, device=at), steps, device
+    )[:count]
 
 
 @public
@@ -185,7 +199,7 @@ def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Ten
 @public
 def ones(shape: Size, *, dtype: DType | None = None, device: Placement | None = None) -> Tensor:
     """An array of ones."""
-    return tt.ones(shape, dtype=dtype, device=device)
+    return placed(lambda at: tt.ones(shape, dtype=dtype, device=at), shape, device)
 
 
 @public
@@ -211,7 +225,7 @@ def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
 @public
 def zeros(shape: Size, *, dtype: DType | None = None, device: Placement | None = None) -> Tensor:
     """An array of zeros."""
-    return tt.zeros(shape, dtype=dtype, device=device)
+    return placed(lambda at: tt.zeros(shape, dtype=dtype, device=at), shape, device)
 
 
 @public

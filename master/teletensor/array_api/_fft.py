@@ -6,6 +6,7 @@ from teletensor._base.args import Dims, public
 from teletensor._core.backing import Placement
 from teletensor._core.tensor import Tensor
 from teletensor._ops import fourier
+from teletensor.array_api._placing import placed
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops.fourier import Norm
 
@@ -103,7 +104,7 @@ def fftfreq(
     n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Placement | None = None
 ) -> Tensor:
     """The frequencies of `fft`, for `n` samples that are `d` apart."""
-    return fourier.fftfreq(n, d, dtype=dtype, device=device)
+    return placed(lambda at: fourier.fftfreq(n, d, dtype=dtype, device=at), n, device)
 
 
 @public
@@ -111,7 +112,7 @@ def rfftfreq(
     n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Placement | None = None
 ) -> Tensor:
     """The frequencies of `rfft`, for `n` samples that are `d` apart."""
-    return fourier.rfftfreq(n, d, dtype=dtype, device=device)
+    return placed(lambda at: fourier.rfftfreq(n, d, dtype=dtype, device=at), n, device)
 
 
 @public

@@ -1,6 +1,6 @@
 """Utility functions."""
 
-from teletensor._base.args import Dims, as_int, public
+from teletensor._base.args import Dims, public
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axis, rank_of, reduce
@@ -31,13 +31,4 @@ def diff(
     append: Tensor | None = None,
 ) -> Tensor:
     """Each element less the one before it along `axis`, `n` times over, after joining the ends."""
-    dim = as_axis(axis, rank_of(x))
-    if (n := as_int(n, "n")) < 0:
-        raise ValueError(f"n cannot be negative, as {n} is")
-    parts = [part for part in (prepend, x, append) if part is not None]
-    if len(parts) > 1 or n == 0:
-        x = tt.cat(parts, dim)
-    for length in range(x.shape[dim] - 1, -1, -1)[:n]:
-        later, earlier = x.narrow(dim, 1, length), x.narrow(dim, 0, length)
-        x = later != earlier if x.dtype == tt.bool else later - earlier
-    return x
+    return tt.diff(x, n, as_axis(axis, rank_of(x)), prepend, append)

@@ -49,6 +49,11 @@ def _along_dim(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Lab
     return [labels if shape else [] for shape in inputs]
 
 
+def _gather(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
+    x, index = _along_dim(inputs, result, attrs)
+    return [x, [at if at == attrs["dim"] else label for at, label in enumerate(index)]]
+
+
 def _batch(core: int) -> Rule:
     def rule(inputs: Sequence[Shape], result: Shape, attrs: Attrs) -> list[Labels]:
         return [[*range(len(shape) - core), *[None] * core][: len(shape)] for shape in inputs]
@@ -155,7 +160,7 @@ _BY_OP: dict[Op, Rule] = {
     indexing.index_select: _index,
     indexing.index: _index,
     indexing.index_put: _index_put,
-    indexing.gather: _along_dim,
+    indexing.gather: _gather,
     indexing.scatter: _along_dim,
     indexing.cat: _along_dim,
     linalg.matmul: _matmul,
