@@ -152,7 +152,8 @@ def compare(entry, sample, got, wanted):
 
 def samples(entry, dtype):
     torch.manual_seed(0)
-    return list(entry.sample_inputs("cpu", dtype))
+    # `sample_inputs` would search the stack for its test at every sample, which takes minutes.
+    return list(entry.sample_inputs_func(entry, "cpu", dtype, False))
 
 
 def judge(entry, device, dtype=torch.float32, pick=lambda samples: samples):
