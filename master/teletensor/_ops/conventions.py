@@ -10,7 +10,9 @@ from typing import ParamSpec, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from teletensor._base.args import Size, public
+from teletensor._base import args
+from teletensor._base.args import public
+from teletensor._base.missing import ADVICE
 from teletensor._core.backing import Placement
 from teletensor._core.dispatch import wrap
 from teletensor._core.tensor import Tensor
@@ -20,10 +22,13 @@ from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import Number
 
 __all__ = [
+    "Size",
     "as_tensor",
     "asarray",
     "detach",
+    "dtype",
     "e",
+    "from_dlpack",
     "from_numpy",
     "inf",
     "inference_mode",
@@ -45,6 +50,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 newaxis = None
+dtype = np.dtype
+Size = tuple
 
 
 class _NoGradients(contextlib.nullcontext[None], contextlib.ContextDecorator):
@@ -69,6 +76,14 @@ def from_numpy(ndarray: HostArray) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected a NumPy array, not {type(ndarray).__name__}")
     return creation.tensor(ndarray)
+
+
+@public
+def from_dlpack(ext_tensor: object, *, device: Placement | None = None) -> Tensor:
+    """`tensor`, for another library's array. It too is a copy."""
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise TypeError(f"expected an array with __dlpack__, not {type(ext_tensor).__name__}")
+    return creation.tensor(ext_tensor, device=device)
 
 
 @public
@@ -154,6 +169,13 @@ class Methods:
         """This tensor."""
         return self
 
+    @public
+    def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+        """This tensor, if given False."""
+        if requires_grad:
+            raise ValueError(f"there is no autograd here{ADVICE}")
+        return self
+
     @property
     def data(self: Tensor) -> Tensor:
         """What `detach` gives."""
@@ -200,8 +222,8 @@ class Methods:
     @public
     def new_empty_strided(
         self: Tensor,
-        size: Size,
-        stride: Size,
+        size: args.Size,
+        stride: args.Size,
         *,
         dtype: DTypeLike | None = None,
         device: Placement | None = None,

@@ -140,9 +140,6 @@ def prepare(
     operands = {}
     for name, layout in (read | written).items():
         given = _with_four_dims(name, layout, keys)
-        if name == "bias" and grads is not None:  # The backward pass does not broadcast its rows.
-            strides = resized(given.strides, 2, given.strides[2] * (given.shape[2] > 1))
-            given = given._replace(shape=resized(given.shape, 2, queries), strides=strides)
         shape = _planned_shape(name, given.shape, *lengths)
         operands[name] = _operand(gpu, given, shape, is_input=name in read, pads=pads)
     numbers: dict[str, tuple[int, int, DType]] = (
@@ -159,6 +156,10 @@ def prepare(
         for name, (count, _, dtype) in numbers.items()
     }
     inputs |= {name: operands[name].planned for name in read}
+    if grads and (bias := inputs.get("bias")) and bias.shape[2] == 1:
+        # The backward pass does not broadcast a row, but it can step by 0.
+        shape, strides = resized(bias.shape, 2, lengths[0]), resized(bias.strides, 2, 0)
+        inputs["bias"] = bias._replace(shape=shape, strides=strides)
     plan = _plan(
         library, tuple(inputs.items()), tuple(operands[name].planned for name in written), scoring
     )
