@@ -226,7 +226,8 @@ def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
 
 @widened
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
-    return x * 2.0**exponent if x.is_complex() else _scaled(x, exponent)
+    plain = x * 2.0**exponent
+    return plain if x.is_complex() else _scaled(x, exponent).where(exponent.isfinite(), plain)
 
 
 @public

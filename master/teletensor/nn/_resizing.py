@@ -56,6 +56,12 @@ class Axis(NamedTuple):
             return (self.size - 1) / (self.length - 1) if self.length > 1 else 0.0
         return 1 / self.factor if self.factor else self.size / self.length
 
+    @property
+    def is_idle(self) -> bool:
+        """In PyTorch, two filters follow a factor even if it is too near 1 to change the size."""
+        follows = self.filter in ("cubic", "nearest-exact") and not self.antialias
+        return self.size == self.length and (self.step == 1 or not follows)
+
     def taps(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """Places, which never fall along a row or a column, and weights: both (length, taps)."""
         wide, device = dtypes.widen_half(inexact(like.dtype)), like.device
@@ -117,7 +123,7 @@ def resize(x: Tensor, axes: tuple[Axis, ...], *, backward: bool = False) -> Tens
     steps = list(enumerate(axes, x.ndim - len(axes) - channels_last))
     # A pass along the last dimension is the slowest, so it should meet the fewest elements.
     for dim, axis in steps[:: -1 if (axes[-1].length > axes[-1].size) != backward else 1]:
-        if axis.size == axis.length and (axis.filter != "cubic" or axis.step == 1):
+        if axis.is_idle:
             continue
         places, weights = (axis.transposed_taps if backward else axis.taps)(x)
         if axis.filter.startswith("nearest") and not backward:
