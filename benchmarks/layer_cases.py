@@ -7,6 +7,11 @@ def half(*shape):
     return Normal(shape, "bfloat16")
 
 
+def distinct(kind, count):
+    """Inputs of one kind are one tensor, which the cache would then serve twice."""
+    return [kind._replace(scale=1 - n / 8) for n in range(count)]
+
+
 def layer(name, *inputs, channels_last=False, **options):
     """With `channels_last`, inputs of 4 dimensions are given as (N, H, W, C)."""
 
@@ -50,7 +55,7 @@ LAYERS = {
     "group_norm": case(group_norm, IMAGES, CHANNELS, CHANNELS),
     "batch_norm, training": case(trained_batch_norm, IMAGES, CHANNELS, CHANNELS),
     "cross_entropy": layer("cross_entropy", Normal((4096, 50257)), Below(50257, (4096,))),
-    "mse_loss": layer("mse_loss", TOKENS, TOKENS),
+    "mse_loss": layer("mse_loss", *distinct(TOKENS, 2)),
     "pad": layer("pad", IMAGES, pad=(1, 1, 1, 1)),
     "pad, reflect": layer("pad", IMAGES, pad=(3, 3, 3, 3), mode="reflect"),
     "interpolate, nearest": layer("interpolate", IMAGES, scale_factor=2),
@@ -63,9 +68,9 @@ LAYERS = {
     "conv2d, channels last": layer(
         "conv2d", PIXELS, half(128, 3, 3, 128), CHANNELS, channels_last=True, padding=1
     ),
-    "attention, causal": layer(ATTENTION, *[half(8, 32, 2048, 64)] * 3, is_causal=True),
+    "attention, causal": layer(ATTENTION, *distinct(half(8, 32, 2048, 64), 3), is_causal=True),
     "attention, one query": layer(
-        ATTENTION, half(32, 32, 1, 128), *[half(32, 8, 2048, 128)] * 2, enable_gqa=True
+        ATTENTION, half(32, 32, 1, 128), *distinct(half(32, 8, 2048, 128), 2), enable_gqa=True
     ),
-    "attention, float32": layer(ATTENTION, *[Normal((8, 12, 1024, 64))] * 3, is_causal=True),
+    "attention, float32": layer(ATTENTION, *distinct(Normal((8, 12, 1024, 64)), 3), is_causal=True),
 }

@@ -51,7 +51,7 @@ R = TypeVar("R")
 
 newaxis = None
 dtype = np.dtype
-Size = tuple
+Size = tuple  # type: ignore[type-arg]
 
 
 class _NoGradients(contextlib.nullcontext[None], contextlib.ContextDecorator):

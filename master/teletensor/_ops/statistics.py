@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from numpy.typing import DTypeLike
 
 from teletensor._base.args import Dims, as_dim, as_dims, as_float, as_int, public
+from teletensor._core.composite import composite
 from teletensor._core.dispatch import Value, call, deliver
 from teletensor._ops import lapack
 from teletensor._ops.reduction import reduce, result_dtype
 from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import histogram, reduction
 
 if TYPE_CHECKING:
@@ -65,13 +67,18 @@ def dist(input: Tensor, other: Value, p: float = 2) -> Tensor:
     return norm(input - other, as_float(p, "p"))
 
 
+@composite
+def _normalize(input: Tensor, p: float, dims: Shape, eps: float) -> Tensor:
+    return (input / _wide_norm(input, p, dims).maximum(eps)).to(input.dtype)
+
+
 @public
 def normalize(
     input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """`input` over its `p`-norm along `dim`, or over `eps` if that is greater. Zeros stay zeros."""
-    norms = _wide_norm(input, p, dim).maximum(as_float(eps, "eps"))
-    return deliver([(input / norms).to(input.dtype)], out)[0]
+    dims = as_dims(dim, len(input._data.layout.shape))
+    return deliver([_normalize(input, as_float(p, "p"), dims, as_float(eps, "eps"))], out)[0]
 
 
 def _shrinkage(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
