@@ -257,7 +257,7 @@ def reduction(loop: Loop, multiprocessors: int) -> Geometry:
     geometry = (_by_rows if 0 in loop.reduced else _by_columns)(operands, busy, is_whole)
     if is_whole or geometry.tiles < _TILES_WORTH_A_MERGE:
         return geometry
-    parts = min(_BLOCKS_IN_PARTS * multiprocessors // geometry.batches, geometry.tiles // 2)
+    parts = min(_BLOCKS_IN_PARTS * multiprocessors // geometry.batches, geometry.tiles // 4)
     return geometry._replace(parts=max(parts, 1))
 
 

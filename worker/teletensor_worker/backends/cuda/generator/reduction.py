@@ -121,7 +121,7 @@ class _Groups:
             accumulators = self._accumulators(phase)
             stores, uses = (self._by_element, last_uses) if phase == final else ([], {})
             self._pass(accumulators, stores, uses, resident, ends)
-            self._merge(accumulators)
+            self._merge(accumulators, for_all=phase < final)
             self._compute_shared(phase)
         self._own.compute(self._names, self._by_group, {})
 
@@ -177,9 +177,9 @@ class _Groups:
                 self._names[node] = f"{name}[{self._column}].{node.detail.result}()"
         return accumulators
 
-    def _merge(self, accumulators: Accumulators) -> None:
+    def _merge(self, accumulators: Accumulators, for_all: bool = False) -> None:
         geometry = self._geometry
-        team = f"{geometry.threads}, {geometry.lanes}, {geometry.across}"
+        team = f"{geometry.threads}, {geometry.lanes}, {geometry.across}, {str(for_all).lower()}"
         self._for_columns(f"merge_lanes<{team}>({name}[v]);" for name in accumulators)
 
     def _compute_shared(self, phase: int) -> None:

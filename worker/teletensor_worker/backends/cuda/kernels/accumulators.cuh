@@ -195,12 +195,17 @@ template <class T> using Least = Extreme<T, false>;
 template <class T, class Index> using GreatestAt = ExtremeAt<T, Index, true>;
 template <class T, class Index> using LeastAt = ExtremeAt<T, Index, false>;
 
-// The state of another thread of the warp.
-template <class State, class Shuffle>
-__device__ State shuffled(const State& state, Shuffle shuffle) {
-  struct Words { u32 at[sizeof(State) / 4]; } words = reinterpret<Words>(state);
+template <class State>
+struct Words {
+  u32 at[sizeof(State) / 4];
+};
+
+// The state whose `i`th word is `word(own word, i)`.
+template <class State, class Word>
+__device__ State by_words(const State& state, Word word) {
+  auto words = reinterpret<Words<State>>(state);
 #pragma unroll
-  for (u32& word : words.at) word = shuffle(word);
+  for (int i = 0; i < sizeof(State) / 4; ++i) words.at[i] = word(words.at[i], i);
   return reinterpret<State>(words);
 }
 
@@ -209,36 +214,38 @@ template <int Count, int Across, class State>
 __device__ void merge_in_warp(State& state) {
 #pragma unroll
   for (int distance = Across; distance < Count * Across; distance *= 2) {
-    state.merge(shuffled(state, [&](u32 x) { return __shfl_xor_sync(FULL_WARP, x, distance); }));
+    auto shuffle = [&](u32 x, int) { return __shfl_xor_sync(FULL_WARP, x, distance); };
+    state.merge(by_words(state, shuffle));
   }
 }
 
-// Gives each lane of a group the same merge of them all. Every thread of the block must call it.
-template <int Threads, int Lanes, int Across, class State>
+// Merges the lanes of each group, for lane 0 or else `ForAll`. Every thread of the block must call.
+template <int Threads, int Lanes, int Across, bool ForAll, class State>
 __device__ void merge_lanes(State& state) {
   constexpr int IN_WARP = Lanes * Across < 32 ? Lanes : 32 / Across, WARPS = Lanes / IN_WARP;
   const int column = threadIdx.x % Across, rank = threadIdx.x / Across % IN_WARP;
   merge_in_warp<IN_WARP, Across>(state);
   if constexpr (WARPS > 1) {
-    __shared__ u64 words[(Threads / 32 * Across * sizeof(State) + 7) / 8];
-    State* const states = reinterpret_cast<State*>(words);
+    // Word by word, so that neighbouring threads use neighbouring banks.
+    __shared__ u32 words[sizeof(State) / 4][Threads / 32][Across];
     const int warp = threadIdx.x / 32, first_warp = warp / WARPS * WARPS;
-    auto slot = [&](int of_warp) { return states + of_warp * Across + column; };
-    if (rank == 0) *slot(warp) = state;
+    if (rank == 0) by_words(state, [&](u32 x, int i) { return words[i][warp][column] = x; });
     __syncthreads();
-    state = State();
-#pragma unroll
-    for (int other = 0; other < WARPS; other += IN_WARP) {
-      State part;
-      if (other + rank < WARPS) part = *slot(first_warp + other + rank);
-      state.merge(part);
+    if (ForAll || warp == first_warp) {
+      state = State();
+#pragma unroll 1
+      for (int other = 0; other < WARPS; other += IN_WARP) {
+        auto read = [&](u32, int i) { return words[i][first_warp + other + rank][column]; };
+        if (other + rank < WARPS) state.merge(by_words(state, read));
+      }
+      merge_in_warp<(WARPS < IN_WARP ? WARPS : IN_WARP), Across>(state);
     }
     __syncthreads();  // The next merge writes the same words.
-    merge_in_warp<(WARPS < IN_WARP ? WARPS : IN_WARP), Across>(state);
   }
-  const int first = threadIdx.x - rank * Across;
-  auto from_first = [&](u32 x) { return __shfl_sync(FULL_WARP, x, first); };
-  if constexpr (IN_WARP > 1) state = shuffled(state, from_first);
+  if constexpr (ForAll && IN_WARP > 1) {
+    const int first = threadIdx.x - rank * Across;
+    state = by_words(state, [&](u32 x, int) { return __shfl_sync(FULL_WARP, x, first); });
+  }
 }
 
 // The sum over a block's threads that have the same lane, for the first `Lanes` of them.

@@ -104,7 +104,8 @@ __device__ Loose<T, N> random_normal(u64 seed, u64 start) {
     if constexpr (IS_SAME<T, float>) {
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
-        const float squared = 2 * exponential_variate(bits.at[i]), radius = squared * rsqrt(squared);
+        const float squared = 2 * exponential_variate(bits.at[i]);
+        const float radius = squared * rsqrt(squared);
         const float angle = i32(bits.at[i + 1]) * 0x1.921fb6p-30f;  // From -pi to pi.
         block.at[i] = radius * __sinf(angle);
         block.at[i + 1] = radius * __cosf(angle);

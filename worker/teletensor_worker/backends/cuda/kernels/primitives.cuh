@@ -1,5 +1,5 @@
-// The steps that formulas are made of, under NumPy's names. Where CUDA's math library has a function
-// of the same name and meaning, such as `exp`, nothing is needed here.
+// The steps that formulas are made of, under NumPy's names. Where CUDA's math library has a
+// function of the same name and meaning, such as `exp`, nothing is needed here.
 //
 // The operands of a step have one type, which is never a 16-bit float. Each step rounds by itself,
 // so a chain gives the same bits whether it runs as one kernel or as many.
