@@ -1,6 +1,6 @@
 """Discrete Fourier transforms, as in `torch.fft`. Anything below float32 is computed in it."""
 
-from teletensor._base.missing import refusing_others as _refusing_others
+from teletensor._base.missing import refusing_others
 from teletensor._ops.fourier import (
     fft,
     fft2,
@@ -52,4 +52,5 @@ __all__ = [
 ]
 
 
-_refusing_others(globals())
+refusing_others(globals())
+del refusing_others

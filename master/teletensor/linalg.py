@@ -5,7 +5,7 @@ cannot take, such as a singular one, is reported when the result is read, as a `
 also a `ValueError`.
 """
 
-from teletensor._base.missing import refusing_others as _refusing_others
+from teletensor._base.missing import refusing_others
 from teletensor._ops.contraction import multi_dot, vecdot
 from teletensor._ops.lapack import (
     cholesky,
@@ -84,4 +84,5 @@ __all__ = [
 ]
 
 
-_refusing_others(globals())
+refusing_others(globals())
+del refusing_others

@@ -1,6 +1,6 @@
 """Special functions, as in `torch.special`. They are elementwise, and fuse like any other."""
 
-from teletensor._base.missing import refusing_others as _refusing_others
+from teletensor._base.missing import refusing_others
 from teletensor._ops.polynomials import (
     chebyshev_polynomial_t,
     chebyshev_polynomial_u,
@@ -128,4 +128,5 @@ psi = digamma
 modified_bessel_i0 = i0
 modified_bessel_i1 = i1
 
-_refusing_others(globals())
+refusing_others(globals())
+del refusing_others

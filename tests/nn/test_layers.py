@@ -12,6 +12,8 @@ from teletensor.nn._resizing import Axis, resize
 from teletensor_protocol import dtypes
 from tests.support.arrays import Maker, assert_same, wide
 
+ROWS = {"resample"}  # It runs only inside programs.
+
 
 def standardised(x, dims):
     return (x - x.mean(dims, keepdims=True)) / np.sqrt(x.var(dims, keepdims=True) + 1e-5)

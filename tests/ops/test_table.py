@@ -11,6 +11,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.ops import TABLE
 from teletensor_worker.ops.registry import PREPARERS
 from tests.nn.test_attention import ROWS as ATTENTION_ROWS
+from tests.nn.test_layers import ROWS as LAYER_ROWS
 from tests.ops import harness
 from tests.ops.cases import CASES
 from tests.ops.test_random import ROWS as RANDOM_ROWS
@@ -56,9 +57,8 @@ def check_samples(case, dtype, layout):
 
 
 def test_every_row_has_samples_and_an_implementation():
-    assert {case.row for case in CASES} - {
-        None
-    } | RANDOM_ROWS | SHARDED_ROWS | ATTENTION_ROWS == set(TABLE)
+    elsewhere = RANDOM_ROWS | SHARDED_ROWS | ATTENTION_ROWS | LAYER_ROWS
+    assert {case.row for case in CASES} - {None} | elsewhere == set(TABLE)
     assert set(PREPARERS) == set(TABLE.values())
 
 

@@ -1,8 +1,9 @@
 """The layers of neural networks, as functions. There are no modules here, and no autograd."""
 
-from teletensor._base.missing import refusing_others as _refusing_others
+from teletensor._base.missing import refusing_others
 from teletensor.nn import functional, grad
 
 __all__ = ["functional", "grad"]
 
-_refusing_others(globals())
+refusing_others(globals())
+del refusing_others

@@ -56,7 +56,7 @@ def bad_sizes(make):
 CASES = [
     Case(
         "nn.functional.interpolate",
-        "resample",
+        None,
         dtypes.FLOATING,
         linear_samples,
         linear,

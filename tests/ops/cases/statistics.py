@@ -163,7 +163,7 @@ CASES = [
     scaled("renorm", "norm", renorm_samples, renorm, renorm_bad),
     scaled(
         "normalize",
-        "norm",
+        None,
         normalize_samples,
         normalize,
         bad_dims,
