@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops.neighbours import POINTS
+from teletensor_protocol.ops.neighbours import POINTS, knn
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.backends.cpu.neighbours import CpuSteps
 from teletensor_worker.backends.search import MIN_NORM, Queries
 from teletensor_worker.ops import neighbours
+from teletensor_worker.ops.registry import prepare_launch
 from tests.support.arrays import wide
 from tests.support.neighbours import (
     METRICS,
@@ -195,6 +196,22 @@ def test_k_up_to_a_block_s_list_and_beyond(engine, gpu_steps, name, k):
     for metric in ("l2", "cosine"):
         found = search(engine, gpu_steps, k, metric, put(engine, queries), put(engine, corpus))
         assert_found(found, queries, corpus, k, metric)
+
+
+@on_the_gpu
+@pytest.mark.parametrize("metric", METRICS)
+def test_prepared_launches_in_batches_and_segments(engine, metric, monkeypatch):
+    monkeypatch.setattr(neighbours, "MIN_BATCH", 130)
+    monkeypatch.setattr(neighbours.gpu_neighbours, "BUDGET", 1500)
+    queries, corpus = (x.astype(np.float16) for x in hard_cases(2003, 24, 270)["not finite"])
+    masks = np.random.default_rng(1).random((270, 2003)) < 0.3
+    for mask in (None, masks[0], masks):
+        inputs = [put(engine, x) for x in (queries, corpus, mask) if x is not None]
+        outputs = [put(engine, np.full((270, 3), 7, each)) for each in (np.float32, np.int64)]
+        layouts = ([*map(engine.gpu.layout, each)] for each in (outputs, inputs))
+        kernel = prepare_launch(knn, engine, *layouts, {"k": 3, "metric": metric})
+        kernel.run(outputs, inputs)
+        assert_found([*map(engine.download, outputs)], queries, corpus, 3, metric, mask)
 
 
 def test_scratch_memory_does_not_grow_with_the_corpus(engine):

@@ -27,6 +27,14 @@ class Queries(NamedTuple):
     norms: Array  # |q|, or MIN_NORM
 
 
+class Batch(NamedTuple):
+    """Queries that share a pass over the corpus, which goes a segment at a time."""
+
+    queries: range
+    group: int
+    segments: list[range]
+
+
 class Best(Protocol):
     """The k best rows so far for a batch of queries, which it keeps in the search's outputs."""
 

@@ -6,17 +6,27 @@ exactly, highest ceiling first, until the next cannot reach the k-th best score 
 one round for most data. Where the ceilings tell nothing apart, it ends by scoring every row.
 """
 
-import functools
 import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING, cast
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops import neighbours
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout, Shape
+from teletensor_protocol.ops import Attrs, Op, neighbours
 from teletensor_protocol.ops.neighbours import Metric
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cpu.neighbours import CpuSteps
-from teletensor_worker.backends.search import Queries, Steps, summing_error
+from teletensor_worker.backends.cuda import neighbours as gpu_neighbours
+from teletensor_worker.backends.cuda.neighbours_refine import MAX_K
+from teletensor_worker.backends.cuda.neighbours_search import Search
+from teletensor_worker.backends.search import Batch, Queries, Steps, summing_error
 from teletensor_worker.ops.indexing import true_places
-from teletensor_worker.ops.registry import implements
+from teletensor_worker.ops.registry import Kernel, implements, launches
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
 
 MIN_BATCH = 512  # Queries that share one pass over the corpus.
 MAX_BATCH = 16384
@@ -25,14 +35,13 @@ SCORED_SHARE = 2048  # Groups are as long as lets the first round score one row 
 GROWTH = 8  # From one round to the next.
 
 
-@functools.cache
+@cache
 def _steps(backend: Backend) -> Steps:
     if backend.gpu is None:
         return CpuSteps()
     from teletensor_worker.backends.cuda.blas import Blas
-    from teletensor_worker.backends.cuda.neighbours import GpuSteps
 
-    return GpuSteps(backend.gpu, Blas())
+    return gpu_neighbours.GpuSteps(backend.gpu, Blas())
 
 
 @implements(neighbours.knn)
@@ -61,27 +70,61 @@ def search(
     scores, indices = outputs
     if scores.size == 0:
         return
-    (count, k), (rows, width) = scores.shape, corpus.shape
+    (count, k), rows = scores.shape, len(corpus)
     if rows == 0:
         scores.fill(math.inf if metric == "l2" else -math.inf)
         indices.fill(-1)
         return
     if mask is not None and mask.ndim == 1:
         mask = backend.xp.broadcast_to(mask, (count, rows))
-    short = max(1, min(rows // (_first_round(k) * SCORED_SHARE), MAX_GROUP))
-    held = max(rows // (steps.group(corpus, count, k) or 1), 4 * (width + _first_round(k)))
-    batch = min(count, max(MIN_BATCH, min(MAX_BATCH, steps.budget // held)))
-    for top in range(0, count, batch):
-        own = slice(top, top + batch)
+    for batch in _batches(count, corpus.shape, k, steps.budget, partial(steps.group, corpus)):
+        own = slice(batch.queries.start, batch.queries.stop)
         batched = metric, steps.measure(queries[own]), scores[own], indices[own]
         best = steps.best(*batched) or _Rounds(backend, steps, *batched)
-        group = steps.group(corpus, min(batch, count - top), k) or short
-        segment = max(1, steps.budget // batch) * group
-        for start in range(0, rows, segment):
-            part = slice(start, start + segment)
-            best.consider(corpus[part], None if mask is None else mask[own, part], start, group)
+        for segment in batch.segments:
+            part = slice(segment.start, segment.stop)
+            allowed = None if mask is None else mask[own, part]
+            best.consider(corpus[part], allowed, segment.start, batch.group)
         if isinstance(best, _Rounds) and metric == "l2" and mask is not None:
             backend.xp.copyto(best.scores, math.inf, where=best.indices < 0)
+
+
+@launches(neighbours.knn)
+def _launcher(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (scores, _), (queries, corpus, *masks) = outputs, cast("Sequence[Layout]", inputs)
+    (count, k), rows = scores.shape, corpus.shape[0]
+    if not (count and rows and 0 < k <= MAX_K):
+        return None
+    group_for = partial(gpu_neighbours.fused_group, gpu, corpus)
+    batches = _batches(count, corpus.shape, k, gpu_neighbours.BUDGET, group_for)
+    if not all(group_for(len(batch.queries), k) for batch in batches):
+        return None
+    mask = masks[0] if masks else None
+    if mask and len(mask.shape) == 1:
+        mask = mask._replace(shape=(count, rows), strides=(0, *mask.strides))
+    search = Search(gpu, batches, scores, queries, corpus, mask, attrs["metric"])
+    return Kernel(launch=search, capturable=True)
+
+
+def _batches(
+    count: int, shape: Shape, k: int, budget: int, group_for: Callable[[int, int], int | None]
+) -> list[Batch]:
+    """`group_for` takes a number of queries and k, as `Steps.group` does."""
+    rows, width = shape
+    short = max(1, min(rows // (_first_round(k) * SCORED_SHARE), MAX_GROUP))
+    held = max(rows // (group_for(count, k) or 1), 4 * (width + _first_round(k)))
+    size = min(count, max(MIN_BATCH, min(MAX_BATCH, budget // held) // MIN_BATCH * MIN_BATCH))
+    batches = []
+    for own in _cut(count, size):
+        group = group_for(len(own), k) or short
+        batches.append(Batch(own, group, _cut(rows, max(1, budget // size) * group)))
+    return batches
+
+
+def _cut(length: int, size: int) -> list[range]:
+    return [range(start, min(start + size, length)) for start in range(0, length, size)]
 
 
 def _first_round(k: int) -> int:

@@ -33,7 +33,7 @@ def _headers() -> dict[str, str]:
 def _options(capability: int) -> list[str]:
     return [
         "--std=c++17",
-        f"--gpu-architecture=sm_{capability}",
+        f"--gpu-architecture=sm_{capability}{'a' * (capability == 90)}",  # With Hopper's own.
         "--generate-line-info",
         "--device-as-default-execution-space",  # NVRTC 13.0 takes generic lambdas for host code.
     ]

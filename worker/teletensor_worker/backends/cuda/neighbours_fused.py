@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,19 +11,21 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops.neighbours import METRICS, Metric
-from teletensor_worker.backends.base import Array
-from teletensor_worker.backends.cuda.kernel import Kernel
+from teletensor_worker.backends.cuda.kernel import ADDRESS, VECTOR_BYTES, Kernel
 from teletensor_worker.backends.cuda.neighbours_common import (
+    MASK,
     QUERY_MULTIPLE,
     THREADS,
-    VECTOR_BYTES,
+    Measured,
     is_in_vectors,
     kernel,
-    mask_argument,
+    mask_fields,
+    side_by_side,
 )
-from teletensor_worker.backends.cuda.topk_plan import ceil_div
-from teletensor_worker.backends.search import MIN_NORM, Queries, summing_error
+from teletensor_worker.backends.cuda.space import ceil_div
+from teletensor_worker.backends.search import MIN_NORM, summing_error
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 SOURCE = "neighbours_fused.cu"
 LINE_BYTES = 128
 FIRST_WITH_ASYNC_COPIES = 80
+HOPPER = 90
+WIDE = 512  # From here, scoring longer groups costs more than keeping more ceilings.
 MAX_WIDTH = 1 << 16  # The kernel counts the queries' pieces in 32 bits.
 MIN_FLOAT32_WIDTH = 32  # With fewer coordinates, neighbours lie too close for TF32 to tell apart.
 
@@ -43,97 +48,121 @@ _ROUNDING = {
 
 
 class Tiling(NamedTuple):
-    """The template arguments of `fused_ceilings`."""
+    """One of the kernels, for a corpus of one dtype."""
 
-    groups: int
-    side: int
-    down: int
-    across: int
-    stages: int
+    kernel: Kernel
+    threads: int
+    group: int
+    rows: int  # That a block takes at once.
+    queries: int
+    ring_bytes: int
+    other_bytes: int  # Of shared memory.
     resident: int  # Blocks on a multiprocessor, if its shared memory allows.
 
-    @property
-    def group(self) -> int:
-        return 16 * self.down
 
-    @property
-    def rows(self) -> int:
-        return self.groups * self.group
-
-    @property
-    def queries(self) -> int:
-        return 8 * self.side * self.across
-
-    def ring_bytes(self, dtype: DType) -> int:
-        parts = _factors(dtype).itemsize // dtype.itemsize
-        return self.stages * (self.rows + parts * self.queries) * LINE_BYTES
-
-    def shared_bytes(self, dtype: DType) -> int:
-        """The ring, and two floats for each row."""
-        return self.ring_bytes(dtype) + 8 * self.rows
+def _by_warps(
+    dtype: DType, groups: int, side: int, down: int, across: int, stages: int, resident: int
+) -> Tiling:
+    """From the template arguments of `fused_ceilings`."""
+    rows, queries = 16 * down * groups, 8 * across * side
+    parts = _factors(dtype).itemsize // dtype.itemsize
+    return Tiling(
+        kernel(SOURCE, "fused_ceilings", dtype, groups, side, down, across, stages, resident),
+        *(32 * groups * side, 16 * down, rows, queries),
+        *(stages * (rows + parts * queries) * LINE_BYTES, 8 * rows, resident),
+    )
 
 
-# Narrowest first.
-TILINGS = (
-    Tiling(4, 1, 2, 2, 4, 3),
-    Tiling(4, 1, 2, 4, 3, 3),
-    Tiling(4, 1, 2, 8, 3, 3),
-    Tiling(2, 2, 4, 8, 3, 2),
-)
+def _by_warpgroups(dtype: DType, group: int, ahead: int = 2) -> Tiling:
+    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, group, ahead)
+    return Tiling(entry, 384, group, 256, 128, 4 * 384 * LINE_BYTES + 1024, 11 << 10, 1)
+
+
+@functools.cache
+def _tilings(dtype: DType) -> list[Tiling]:
+    """Narrowest first."""
+    shapes = (4, 1, 2, 2, 3, 4), (4, 1, 2, 4, 3, 3), (4, 1, 2, 8, 3, 3), (2, 2, 4, 8, 3, 2)
+    return [_by_warps(dtype, *shape) for shape in shapes]
 
 
 def variants() -> Iterator[Kernel]:
+    yield kernel(SOURCE, "pack_masks")
     for dtype in _ROUNDING:
         yield kernel(SOURCE, "unit_queries", dtype)
-        yield from (kernel(SOURCE, "fused_ceilings", dtype, *tiling) for tiling in TILINGS)
+        yield from (tiling.kernel for tiling in _tilings(dtype))
+        if dtype != dtypes.int8:
+            yield from (_by_warpgroups(dtype, group).kernel for group in (32, 64))
 
 
 def _factors(corpus: DType) -> DType:
     return dtypes.float16 if corpus == dtypes.int8 else corpus
 
 
-def tiling_for(gpu: Gpu, corpus: Array, count: int) -> Tiling | None:
-    """How the kernel takes `count` queries, or None where it does not apply."""
+def tiling_for(gpu: Gpu, corpus: Layout, count: int) -> Tiling | None:
+    """How `count` queries are taken, or None where no kernel applies."""
     dtype, width = corpus.dtype, corpus.shape[1]
     if not (
         gpu.capability >= FIRST_WITH_ASYNC_COPIES
         and dtype in _ROUNDING
         and (MIN_FLOAT32_WIDTH if dtype == dtypes.float32 else 1) <= width <= MAX_WIDTH
-        and is_in_vectors(gpu, corpus)
+        and is_in_vectors(corpus)
     ):
         return None
-    fitting = [each for each in TILINGS if each.shared_bytes(dtype) <= gpu.max_shared_bytes]
+    fitting = [x for x in _tilings(dtype) if x.ring_bytes + x.other_bytes <= gpu.max_shared_bytes]
+    if gpu.capability == HOPPER and dtype != dtypes.int8:
+        fitting[-1] = _by_warpgroups(dtype, 32 if width >= WIDE else 64)
     return next((each for each in fitting if each.queries >= count), fitting[-1])
 
 
-def ceilings(
-    gpu: Gpu, tiling: Tiling, queries: Queries, corpus: Array, mask: Array | None, metric: Metric
-) -> Array:
-    (count, width), rows, dtype = queries.points.shape, len(corpus), corpus.dtype
-    underflow = math.sqrt(width) * 2.0**-25  # Of a unit's small coordinates, in float16.
-    relative = _ROUNDING[dtype] + underflow + summing_error(width, dtypes.float32)
-    settings = np.int32(METRICS.index(metric)), np.float32(relative), np.float32(MIN_NORM)
+class FusedCeilings:
+    """Prepared once, and then called with addresses. `out` is the layout of what it writes."""
 
-    shares = ceil_div(count, tiling.queries)
-    padded = shares * tiling.queries
-    length = ceil_div(width * dtype.itemsize, LINE_BYTES) * LINE_BYTES // dtype.itemsize
-    units, terms = gpu.empty(padded * length, _factors(dtype)), gpu.empty(2 * padded, np.float32)
-    gpu.launch(
-        *(kernel(SOURCE, "unit_queries", dtype), padded, THREADS, queries.points, queries.norms),
-        *(np.int64(count), np.int64(padded), np.int32(width), np.int32(length)),
-        *(*settings, units, terms),
-    )
+    def __init__(
+        self,
+        gpu: Gpu,
+        tiling: Tiling,
+        count: int,
+        corpus: Layout,
+        mask: Layout | None,
+        metric: Metric,
+    ) -> None:
+        dtype, _, (rows, width), (pitch, _) = corpus
+        underflow = math.sqrt(width) * 2.0**-25  # Of a unit's small coordinates, in float16.
+        relative = _ROUNDING[dtype] + underflow + summing_error(width, dtypes.float32)
+        settings = np.int32(METRICS.index(metric)), np.float32(relative), np.float32(MIN_NORM)
+        shares, tiles = ceil_div(count, tiling.queries), ceil_div(rows, tiling.rows)
+        padded, columns = shares * tiling.queries, ceil_div(count, QUERY_MULTIPLE) * QUERY_MULTIPLE
+        length = ceil_div(width * dtype.itemsize, LINE_BYTES) * LINE_BYTES // dtype.itemsize
+        words = tiles * tiling.rows // 32 if mask and mask.strides[0] else 0
 
-    groups, columns = ceil_div(rows, tiling.group), ceil_div(count, QUERY_MULTIPLE) * QUERY_MULTIPLE
-    out = gpu.empty(groups * columns, np.float32).reshape(groups, columns)
-    resident = min(tiling.resident, gpu.max_shared_bytes // tiling.shared_bytes(dtype))
-    gpu.launch(
-        kernel(SOURCE, "fused_ceilings", dtype, *tiling),
-        min(ceil_div(rows, tiling.rows) * shares, resident * gpu.multiprocessors),
-        32 * tiling.groups * tiling.side,
-        *(corpus, np.int64(rows), np.int32(width * dtype.itemsize // VECTOR_BYTES)),
-        *(np.int64(corpus.strides[0] // VECTOR_BYTES), mask_argument(gpu, mask), *settings),
-        *(units, terms, np.int32(columns), out),
-        shared_bytes=tiling.ring_bytes(dtype),
-    )
-    return out[:, :count]
+        self.out = Layout(dtypes.float32, 0, (ceil_div(rows, tiling.group), count), (columns, 1))
+        self.out_bytes = 4 * self.out.shape[0] * columns
+        sizes = padded * length * _factors(dtype).itemsize, 8 * padded, 4 * words * columns
+        _, self._terms, self._bits, self.scratch_bytes = side_by_side(*sizes)
+        self._mask, self._has_bits = mask_fields(mask), words > 0
+        self._units = gpu.prepare(
+            *(kernel(SOURCE, "unit_queries", dtype), padded, THREADS, ADDRESS, ADDRESS),
+            *(np.int64(count), np.int64(padded), np.int32(width), np.int32(length)),
+            *(*settings, ADDRESS, ADDRESS),
+        )
+        self._pack = gpu.prepare(
+            *(kernel(SOURCE, "pack_masks"), ceil_div(words * columns, THREADS), THREADS, MASK),
+            *(np.int64(rows), np.int64(words), np.int32(columns), ADDRESS),
+        )
+        room = gpu.max_shared_bytes // (tiling.ring_bytes + tiling.other_bytes)
+        self._ceilings = gpu.prepare(
+            tiling.kernel,
+            min(tiles * shares, min(tiling.resident, room) * gpu.multiprocessors),
+            tiling.threads,
+            *(ADDRESS, np.int64(rows), np.int32(width * dtype.itemsize // VECTOR_BYTES)),
+            *(np.int64(pitch * dtype.itemsize // VECTOR_BYTES), MASK, ADDRESS, *settings),
+            *(ADDRESS, ADDRESS, np.int32(columns), ADDRESS),
+            shared_bytes=tiling.ring_bytes,
+        )
+
+    def __call__(self, queries: Measured, corpus: int, mask: int, out: int, scratch: int) -> None:
+        terms, bits = scratch + self._terms, scratch + self._bits if self._has_bits else 0
+        self._units(queries.points, queries.norms, scratch, terms)
+        if bits:
+            self._pack(mask, *self._mask, bits)
+        self._ceilings(corpus, mask, *self._mask, bits, scratch, terms, out)

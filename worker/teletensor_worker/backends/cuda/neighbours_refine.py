@@ -6,24 +6,26 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-import numpy.typing as npt
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops.neighbours import METRICS, POINTS, Metric
 from teletensor_worker.backends.base import Array
-from teletensor_worker.backends.cuda.kernel import Kernel
+from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, Late
 from teletensor_worker.backends.cuda.neighbours_common import (
+    MASK,
     THREADS,
-    by_value,
+    Measured,
     is_in_vectors,
     kernel,
-    mask_argument,
+    mask_fields,
+    side_by_side,
 )
-from teletensor_worker.backends.cuda.topk_plan import ceil_div
-from teletensor_worker.backends.search import MIN_NORM, Queries, Steps, summing_error
+from teletensor_worker.backends.cuda.space import ceil_div
+from teletensor_worker.backends.search import MIN_NORM, summing_error
 
 if TYPE_CHECKING:
-    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.backends.cuda.gpu import Gpu, Launch
 
 SOURCE = "neighbours_refine.cu"
 
@@ -37,92 +39,112 @@ MAX_K = CAPACITY // 2
 MIN_SLICES = 256
 SLICES_FOR_EACH_K = 8  # The more there are, the fewer of the best rows hide one another.
 
+# The kernels' structs.
+_PROBLEM, _CEILINGS, _NOTES = Late("13q2d"), Late("5q"), Late("6q")
+
 
 def variants() -> Iterator[Kernel]:
+    yield kernel(SOURCE, "clear")
     for name in ("measure_queries", "set_bars", "score_hopefuls", "score_listed"):
         yield from (kernel(SOURCE, name, dtype) for dtype in POINTS)
     for name in ("find_peaks", "keep_best"):
         yield from (kernel(SOURCE, name, dtype) for dtype in (dtypes.float32, dtypes.float64))
 
 
-def measure(gpu: Gpu, queries: Array) -> Queries:
-    count, width = queries.shape
-    points = gpu.empty(count * width, np.float64).reshape(count, width)
-    measured = Queries(points, gpu.empty(count, np.float64), gpu.empty(count, np.float64))
-    sizes = (count, width, *(stride // queries.itemsize for stride in queries.strides))
-    gpu.launch(
-        *(kernel(SOURCE, "measure_queries", queries.dtype), ceil_div(32 * count, THREADS), THREADS),
-        *(queries, *map(np.int64, sizes), np.float64(MIN_NORM), *measured),
-    )
-    return measured
-
-
-def _problem(
-    gpu: Gpu, queries: Queries, corpus: Array, metric: Metric, scores: Array
-) -> npt.NDArray[np.void]:
-    return by_value(
-        "13q2d",
-        *map(gpu.address, (*queries, corpus)),
-        *(len(scores), *corpus.shape, *(stride // corpus.itemsize for stride in corpus.strides)),
-        *(is_in_vectors(gpu, corpus), METRICS.index(metric), scores.dtype == dtypes.float64),
-        *(scores.shape[1], MIN_NORM, summing_error(corpus.shape[1], dtypes.float64)),
+def measuring(gpu: Gpu, queries: Layout) -> Launch:
+    """It takes the queries' address, and a `Measured`."""
+    blocks = ceil_div(32 * queries.shape[0], THREADS)
+    return gpu.prepare(
+        *(kernel(SOURCE, "measure_queries", queries.dtype), blocks, THREADS, ADDRESS),
+        *(*map(np.int64, (*queries.shape, *queries.strides)), np.float64(MIN_NORM)),
+        *(ADDRESS, ADDRESS, ADDRESS),
     )
 
 
-def score(
-    gpu: Gpu, queries: Queries, corpus: Array, rows: Array, metric: Metric, out: Array
+def _problem_fields(corpus: Layout, metric: Metric, scores: Layout) -> tuple[float, ...]:
+    """Those that follow the addresses."""
+    return (
+        *(scores.shape[0], *corpus.shape, *corpus.strides, is_in_vectors(corpus)),
+        *(METRICS.index(metric), scores.dtype == dtypes.float64, scores.shape[1]),
+        *(MIN_NORM, summing_error(corpus.shape[1], dtypes.float64)),
+    )
+
+
+def score_listed(
+    gpu: Gpu, queries: Measured, corpus: Array, rows: Array, metric: Metric, out: Array
 ) -> None:
     count, each = rows.shape
-    gpu.launch(
+    launch = gpu.prepare(
         *(kernel(SOURCE, "score_listed", corpus.dtype), count * ceil_div(each, ROUND), THREADS),
-        *(_problem(gpu, queries, corpus, metric, out), rows, np.int64(each), out),
+        *(_PROBLEM, rows, np.int64(each), out),
     )
+    fields = _problem_fields(gpu.layout(corpus), metric, gpu.layout(out))
+    launch(*queries, gpu.address(corpus), *fields)
 
 
-class GpuBest:
-    """The `Best` of search.py, for a k of at most MAX_K. The outputs are contiguous."""
+class Refinement:
+    """Prepared once, and then called with addresses. The outputs are contiguous, with k <= MAX_K.
+
+    `start` is the index of the corpus's first row. Unless that is 0, the outputs must hold the best
+    of the rows before it.
+    """
 
     def __init__(
         self,
         gpu: Gpu,
-        steps: Steps,
+        corpus: Layout,
+        mask: Layout | None,
+        ceilings: Layout,
+        group: int,
         metric: Metric,
-        queries: Queries,
-        scores: Array,
-        indices: Array,
+        scores: Layout,
     ) -> None:
-        self._gpu, self._steps, self._metric = gpu, steps, metric
-        self._queries, self._scores, self._indices = queries, scores, indices
-
-    def consider(self, corpus: Array, mask: Array | None, start: int, group: int) -> None:
-        gpu, scores, dtype = self._gpu, self._scores, corpus.dtype
-        values = self._steps.ceilings(self._queries, corpus, mask, self._metric, group)
-        (count, k), groups = scores.shape, len(values)
+        (count, k), groups = scores.shape, ceilings.shape[0]
         slices = min(groups, CAPACITY, max(MIN_SLICES, SLICES_FOR_EACH_K * k))
-        pitch = values.strides[0] // values.itemsize
-        ceilings = by_value("5q", gpu.address(values), pitch, group, groups, slices)
-        problem = _problem(gpu, self._queries, corpus, self._metric, scores)
-
         blocks = max(1, RESIDENT * gpu.multiprocessors // count)  # For each query.
-        room = min(blocks, slices) * k
-        zeros = gpu.zeros(2 * count * (slices + 1), np.uint64)
-        found = gpu.empty(count * room * FOUND_BYTES, np.uint8)
-        starts = (0, slices, 2 * slices, 2 * slices + 1)
-        addresses = (gpu.address(zeros) + 8 * count * at for at in starts)
-        notes = by_value("6q", *addresses, gpu.address(found), room)
-
         threads = 4 * THREADS * gpu.multiprocessors
         splits = max(1, min(threads // (count * slices), groups // (8 * slices)))
-        gpu.launch(
-            kernel(SOURCE, "find_peaks", values.dtype),
+        self._room = min(blocks, slices) * k
+        notes = 8 * count * slices, 8 * count * slices, 8 * count, 8 * count
+        *self._starts, self.scratch_bytes = side_by_side(*notes, count * self._room * FOUND_BYTES)
+        self._problem, self._mask = _problem_fields(corpus, metric, scores), mask_fields(mask)
+        self._ceilings = ceilings.strides[0], group, groups, slices
+
+        self._clear = gpu.prepare(
+            *(kernel(SOURCE, "clear"), ceil_div(self._starts[-1] // 8, THREADS), THREADS),
+            *(ADDRESS, np.int64(self._starts[-1] // 8)),
+        )
+        self._find_peaks = gpu.prepare(
+            kernel(SOURCE, "find_peaks", ceilings.dtype),
             *(ceil_div(count * slices * splits, THREADS), THREADS),
-            *(ceilings, np.int64(count), np.int64(splits), notes),
+            *(_CEILINGS, np.int64(count), np.int64(splits), _NOTES),
         )
-        allowed = mask_argument(gpu, mask)
-        for name, parts in ("set_bars", min(blocks, k)), ("score_hopefuls", min(blocks, slices)):
-            arguments = problem, ceilings, allowed, np.int32(parts), notes
-            gpu.launch(kernel(SOURCE, name, dtype), count * parts, THREADS, *arguments)
-        gpu.launch(
+        self._scorers = [
+            gpu.prepare(
+                *(kernel(SOURCE, name, corpus.dtype), count * parts, THREADS),
+                *(_PROBLEM, _CEILINGS, MASK, np.int32(parts), _NOTES),
+            )
+            for name, parts in [("set_bars", min(blocks, k)), ("score_hopefuls", self._room // k)]
+        ]
+        self._keep_best = gpu.prepare(
             *(kernel(SOURCE, "keep_best", scores.dtype), count, THREADS),
-            *(problem, notes, np.int64(start), scores, self._indices),
+            *(_PROBLEM, _NOTES, Late("q"), ADDRESS, ADDRESS),
         )
+
+    def __call__(
+        self,
+        queries: Measured,
+        corpus: int,
+        mask: int,
+        ceilings: int,
+        start: int,
+        outputs: tuple[int, int],
+        scratch: int,
+    ) -> None:
+        problem, known = (*queries, corpus, *self._problem), (ceilings, *self._ceilings)
+        notes = (*[scratch + each for each in self._starts], self._room)
+        self._clear(scratch)
+        self._find_peaks(*known, *notes)
+        for launch in self._scorers:
+            launch(*problem, *known, mask, *self._mask, *notes)
+        self._keep_best(*problem, *notes, start, *outputs)

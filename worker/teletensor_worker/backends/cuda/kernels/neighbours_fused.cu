@@ -1,36 +1,6 @@
 // Ceilings in one pass over the corpus: row norms, products and each group's maximum, all on the
 // tensor cores and in registers, so that no product reaches memory. search.py defines the terms.
-#include "neighbours.cuh"
-
-constexpr int LINE = 8;  // Pieces of a row that one stage holds.
-typedef Vector<u32, 4> Piece;
-
-// Past these, a product or a merit might overflow, so nothing is known.
-constexpr float MAX_SQUARE = 1e37f;
-constexpr double MAX_QUERY_NORM = 1e18;
-
-// These instructions came with sm_80. On older cards the kernel compiles, but is never launched.
-#if __CUDA_ARCH__ >= 800
-#define SM80_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define SM80_ASM(...) __trap()
-#endif
-
-// Starts a copy to shared memory. A piece that is not `present` is not read, and arrives as zeros.
-__device__ void start_copy(Piece* to, const Piece* from, bool present) {
-  SM80_ASM("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;"
-           :
-           : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(present ? 16 : 0)
-           : "memory");
-}
-
-__device__ void close_batch() { SM80_ASM("cp.async.commit_group;" ::: "memory"); }
-
-// Waits for all of this thread's batches of copies but the latest PENDING.
-template <int PENDING>
-__device__ void await_batches() {
-  SM80_ASM("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
+#include "neighbours_fused.cuh"
 
 // A warp loads two pieces from each of 16 rows. Lane i points at row i % 16, piece i / 16. It gets
 // four bytes from each quarter: top left, bottom left, top right, bottom right.
@@ -39,12 +9,6 @@ __device__ void load_square(u32 (&to)[4], const Piece* from) {
            : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
            : "r"(u32(__cvta_generic_to_shared(from)))
            : "memory");
-}
-
-// Unlike fmax, this keeps a NaN, which stands for a merit that is not known.
-__device__ float higher(float a, float b) {
-  SM80_ASM("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
 }
 
 // How the tensor cores take a corpus of T. `multiply` adds the products of 16 rows with 8 queries.
@@ -87,15 +51,6 @@ struct Cores<i8> : Cores<f16> {
   }
 };
 
-// A row's ceiling is product * the query's weight + the row's term + the query's lift. For
-// "cosine" the row's scale takes the weight's place.
-struct alignas(8) QueryTerms {
-  float weight, lift;
-};
-struct alignas(8) RowTerms {
-  float scale, term;
-};
-
 // A block for each row of `units`, which has whole lines, and zeros beyond the `count` queries.
 template <class T>
 __global__ void unit_queries(const double* __restrict__ points, const double* __restrict__ norms,
@@ -117,17 +72,27 @@ __global__ void unit_queries(const double* __restrict__ points, const double* __
   }
 }
 
-__device__ RowTerms row_terms(float square, bool allowed, int metric, float relative,
-                              float min_norm) {
-  if (!allowed) return {0, -__uint_as_float(INFINITY_BITS)};
-  if (!(square < MAX_SQUARE)) return {0, __uint_as_float(~0u)};
-  if (metric == L2) return {0, square * (2 * relative - 1)};
-  const float norm = fmaxf(sqrtf(square), min_norm);
-  return metric == IP ? RowTerms{0, relative * norm} : RowTerms{1 / norm, 0};
+// Makes MaskBits. A warp takes 4 words of each of 8 queries, so that it reads and writes whole sectors.
+__global__ void pack_masks(Mask mask, i64 rows, i64 words, int queries, u32* bits) {
+  const i64 threads = i64(gridDim.x) * blockDim.x;
+  for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < words * queries; at += threads) {
+    const i64 quad = at / 32 % (words / 4), query = at / 32 / (words / 4) * 8 + at % 32 / 4;
+    const i64 word = quad * 4 + at % 4, first = 32 * word;
+    const u8* flags = mask.flags + query * mask.query_step + first;
+    u32 packed = 0;
+    if (query < mask.queries && mask.row_step == 1 && first + 32 <= rows && u64(flags) % 4 == 0) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const u32 four = __vcmpne4(reinterpret_cast<const u32*>(flags)[i], 0) & 0x08040201u;
+        packed |= four * 0x01010101u >> 24 << 4 * i;
+      }
+    } else {
+#pragma unroll 8
+      for (int i = 0; i < 32; ++i) packed |= u32(first + i < rows && mask.allows(query, first + i)) << i;
+    }
+    bits[word * queries + query] = packed;
+  }
 }
-
-// Where a stage keeps a piece. The shuffle puts one column of 8 rows in 8 different sets of banks.
-__device__ int place(int row, int piece) { return row * LINE + (piece ^ (row & 7)); }
 
 // Takes maxima over the 8 lanes that share queries. While a lane has several pairs, it keeps half
 // and hands half over. Returns which pair ends up first.
@@ -159,8 +124,8 @@ __device__ int fold(float (&highest)[N], int lane) {
 // `pieces` and `pitch` are the corpus's width and row stride, in pieces. `out` is (groups, queries).
 template <class T, int GROUPS, int SIDE, int DOWN, int ACROSS, int STAGES, int RESIDENT>
 __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
-    fused_ceilings(const Piece* corpus, i64 rows, int pieces, i64 pitch, Mask mask, int metric,
-                   float relative, float min_norm, const Piece* units,
+    fused_ceilings(const Piece* corpus, i64 rows, int pieces, i64 pitch, Mask mask, MaskBits bits,
+                   int metric, float relative, float min_norm, const Piece* units,
                    const QueryTerms* __restrict__ query_terms, int queries, float* out) {
   constexpr int PARTS = Cores<T>::PARTS, GROUP = 16 * DOWN, OWN = DOWN / SIDE;
   constexpr int ROWS = GROUPS * GROUP, QUERIES = SIDE * 8 * ACROSS;
@@ -283,10 +248,11 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
           highest[j] = higher(highest[j], ceiling(sums[i / 2][j / 2][i % 2 * 2 + j % 2], own, row, j));
       }
     };
-    if (mask.varies()) {
+    if (bits) {
       take([&](float product, RowTerms own, int row, int j) {
         const float ceiling = fmaf(product, metric == COSINE ? own.scale : weights[j], own.term);
-        return top + row < rows && mask.allows(query_of(j), top + row) ? ceiling : lowest;
+        const int query = query_of(j) < queries ? query_of(j) : 0;
+        return bits[(top + row) / 32 * queries + query] >> row % 32 & 1 ? ceiling : lowest;
       });
     } else if (metric == COSINE) {
       take([&](float product, RowTerms own, int, int) { return fmaf(product, own.scale, own.term); });

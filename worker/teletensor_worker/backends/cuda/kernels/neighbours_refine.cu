@@ -199,6 +199,11 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
+__global__ void clear(u64* words, i64 count) {
+  const i64 threads = i64(gridDim.x) * blockDim.x;
+  for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < count; at += threads) words[at] = 0;
+}
+
 // `splits` threads share one slice of one query.
 template <class A>
 __global__ void __launch_bounds__(THREADS) find_peaks(Ceilings c, i64 queries, i64 splits, Notes notes) {
