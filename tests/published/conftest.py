@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 import teletensor as tt
+from tests.published.fleet import Fleet, zygote
 from tests.support.workers import Workers, eventually
 
 LIMIT = 1 << 20
@@ -19,6 +20,18 @@ def addresses(backend, tmp_path_factory):
             workers.start(*common, *own, backend=backend, token=False).address
             for own in ([], [], ["--state-dir", folder / "state"])
         ]
+
+
+@pytest.fixture(scope="package")
+def shared_zygote():
+    with zygote() as process:
+        yield process
+
+
+@pytest.fixture
+def fleet(shared_zygote, tmp_path):
+    with Fleet(shared_zygote, tmp_path) as fleet:
+        yield fleet
 
 
 @pytest.fixture

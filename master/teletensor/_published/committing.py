@@ -66,7 +66,7 @@ def bring_in(workers: Workers, survey: Survey, draft: Draft) -> int | None:
         try:
             survey.finish(workers, version)
         except Error as error:
-            raise _unknown(workers, survey.name, error) from None
+            raise _unknown(workers, survey.name, number, error) from None
         return number
 
 
@@ -113,23 +113,29 @@ def _commit(
     is_refused = any(isinstance(a, p.VersionOvertaken | RemoteError) for a in answers.values())
     if is_refused:
         workers.tell_all(p.DropVersion(name, id))
-    _raise_if_lost(workers, name, answers)  # A worker that is only out of reach may have it.
+    _raise_if_lost(
+        workers, name, number, answers
+    )  # A worker that is only out of reach may have it.
     if is_refused:
         # Until every copy is gone, a rebalance that lacks the refuser would take it for good.
         took = [device for device, answer in answers.items() if type(answer) is m.Done]
-        _raise_if_lost(workers, name, workers.try_each(dict.fromkeys(took, p.LookUpName(name))))
+        dropped = workers.try_each(dict.fromkeys(took, p.LookUpName(name)))
+        _raise_if_lost(workers, name, number, dropped)
     raise_first(answers.values())
     return None if is_refused else version
 
 
-def _raise_if_lost(workers: Workers, name: str, answers: Mapping[Device, Answer]) -> None:
+def _raise_if_lost(
+    workers: Workers, name: str, number: int, answers: Mapping[Device, Answer]
+) -> None:
     for answer in answers.values():
         if isinstance(answer, WorkerLostError):
-            raise _unknown(workers, name, answer) from None
+            raise _unknown(workers, name, number, answer) from None
 
 
-def _unknown(workers: Workers, name: str, cause: Error) -> Error:
+def _unknown(workers: Workers, name: str, number: int, cause: Error) -> Error:
     return type(cause)(
-        f"{workers.call}: the outcome is unknown, since during the commit {cause}. The write to "
-        f"{name!r} takes full effect or none, and a retry with if_version applies it at most once"
+        f"{workers.call}: the outcome is unknown, since during the commit {cause}. Version "
+        f"{number} of {name!r} takes full effect or none, and a retry with if_version applies it "
+        "at most once"
     )

@@ -105,6 +105,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
   u32 turn = 0, slot = 0;  // How many stages have passed, and which `terms` are this task's.
 
   if (warpgroup == 2) {
+    SM90_ASM("setmaxnreg.dec.sync.aligned.u32 104;");
     const int copy_row = threadIdx.x % WARPGROUP / LINE, copy_piece = threadIdx.x % LINE;
     Piece* own = ring + place(copy_row, copy_piece);
     u32 next_task = blockIdx.x, next_turn = 0;
@@ -166,11 +167,13 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     return;
   }
 
+  SM90_ASM("setmaxnreg.inc.sync.aligned.u32 200;");  // What the copier has given up.
   const float lowest = -__uint_as_float(INFINITY_BITS);
   float sums[SUMS] = {};
   for (u32 task = blockIdx.x; task < tasks; task += gridDim.x, slot = (slot + 1) % (STAGES + 1)) {
     const int query = task % shares * QUERIES + threadIdx.x / 32 * 16 + lane / 4;
     const QueryTerms own[2] = {query_terms[query], query_terms[query + 8]};
+    const float lift = query_terms[query + lane % 2 * 8].lift;
     for (int line = 0; line < lines; ++line, ++turn) {
       const Piece* stage = ring + turn % STAGES * STAGE;
       const u64 left = describe(stage + (ROWS + 64 * warpgroup) * LINE), right = describe(stage);
@@ -201,7 +204,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
         float best = higher(lane & 1 ? highest[1] : highest[0], handed);
         best = higher(best, __shfl_xor_sync(FULL_WARP, best, 2));
         if (const int which = query + lane % 2 * 8; !(lane & 2) && which < queries && top + start < rows)
-          out[(top + start) / GROUP * queries + which] = best + (lane & 1 ? own[1].lift : own[0].lift);
+          out[(top + start) / GROUP * queries + which] = best + lift;
       }
     };
     if (bits) {
