@@ -25,15 +25,18 @@ def zygote():
 
 
 class Member:
-    def __init__(self, zygote, folder, arguments):
-        self._zygote, self._arguments, self._log = zygote, arguments, folder.with_suffix(".log")
+    def __init__(self, zygote, folder, album):
+        self._zygote, self._album, self._log = zygote, album, folder.with_suffix(".log")
         self.folder, self.address, self.process = folder, "127.0.0.1:0", None
         self.start()
 
-    def start(self):
+    def start(self, *extra):
         arguments = ["--backend", "numpy", "--insecure", "--bind", self.address]
-        arguments += ["--state-dir", self.folder, *self._arguments]
-        print(json.dumps([str(self._log), [*map(str, arguments)]]), file=self._zygote.stdin)
+        arguments += ["--state-dir", self.folder, *extra]
+        print(
+            json.dumps([self._log, self._album, [*map(str, arguments)]], default=str),
+            file=self._zygote.stdin,
+        )
         self.process = psutil.Process(int(self._zygote.stdout.readline()))
         line = self._zygote.stdout.readline()
         assert line.startswith("listening on "), self.log()
@@ -48,9 +51,9 @@ class Member:
             eventually(lambda: not self.process.is_running())
             self.process = None
 
-    def restart(self):
+    def restart(self, *extra):
         self.kill()
-        self.start()
+        self.start(*extra)
 
     def freeze(self):
         freeze(self.process.pid)
@@ -69,14 +72,18 @@ class Member:
 class Fleet(contextlib.ExitStack):
     def __init__(self, zygote, folder):
         super().__init__()
-        self._zygote, self._folder, self.members = zygote, folder, []
+        self._zygote, self.folder, self.members = zygote, folder, []
 
-    def start(self, count, *arguments):
+    def start(self, count, album=None):
         for _ in range(count):
-            folder = self._folder / f"worker{len(self.members)}"
-            self.members.append(member := Member(self._zygote, folder, arguments))
+            folder = self.folder / f"worker{len(self.members)}"
+            self.members.append(member := Member(self._zygote, folder, album))
             self.callback(member.kill)
         return self.members[-count:]
+
+    def album(self):
+        """See zygote.py."""
+        return self.folder / "album"
 
     def connect(self, *members, timeout=10, **options):
         addresses = [each.address for each in members or self.members]

@@ -1,6 +1,7 @@
 """Stops a real client between two of its requests."""
 
 import contextlib
+import functools
 import itertools
 
 import teletensor as tt
@@ -40,3 +41,22 @@ def kill(cluster):
     """The workers hear no more from it, and its sessions end."""
     cluster.close()
     raise Killed
+
+
+@contextlib.contextmanager
+def before(cluster, kind, interlude):
+    """Calls `interlude` just before the cluster sends its first request of that kind."""
+    waiting = [interlude]
+
+    def send(device, session, request):
+        if type(request) is kind and waiting:
+            waiting.pop()()
+        return tt.Device._send(device, session, request)
+
+    for device in cluster.devices:
+        device._send = functools.partial(send, device)
+    try:
+        yield
+    finally:
+        for device in cluster.devices:
+            del device._send

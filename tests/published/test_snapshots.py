@@ -65,9 +65,9 @@ def test_a_client_needs_just_the_workers_that_have_parts(connect, addresses):
         partial.get("wide")
 
 
-def test_a_lost_worker_hides_only_its_own_parts(workers, connect, addresses):
-    killed = workers.start("--insecure", token=False)
-    with tt.connect(addresses[0], killed.address, insecure=True, timeout=0.2) as cluster:
+def test_a_lost_worker_hides_only_its_own_parts(fleet):
+    _, killed = fleet.start(2)
+    with fleet.connect(timeout=0.2) as cluster:
         cluster.publish("narrow", tt.ones(2))
         cluster.publish("wide", tt.ones(2, device=cluster.sharded()))
         killed.kill()

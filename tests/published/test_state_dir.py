@@ -1,6 +1,5 @@
 """Published tensors on disk, across kills and restarts."""
 
-import hashlib
 import itertools
 import os
 import shutil
@@ -10,7 +9,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import teletensor as tt
@@ -21,6 +19,7 @@ from teletensor_worker.runtime.memory import Budget
 from teletensor_worker.services.published import Catalog
 from teletensor_worker.services.published.extents import STEP_BYTES
 from tests.published.pauses import Killed, kill, pausing
+from tests.published.photographs import files_of, moments
 from tests.support.workers import TOKEN
 
 HERE = Path(__file__).parent
@@ -29,11 +28,6 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "new" / "state é"
-
-
-def files_of(folder, name, suffix=""):
-    key = hashlib.sha256(name.encode()).hexdigest()[:32]
-    return sorted(folder.glob(f"{key}.*{suffix}"))
 
 
 def names_in(folder):
@@ -118,59 +112,33 @@ def test_writing_takes_turns_with_others_and_only_what_is_in_view(workers, backe
         assert "cut short" not in other.published() and not files_of(state, "cut short")
 
 
-def test_a_kill_at_any_moment_leaves_the_old_version_or_the_new(workers, state, tmp_path):
-    """Each moment is captured under a name of its own, so that one restart can try them all."""
-    album, merged = tmp_path / "album", tmp_path / "merged"
-    merged.mkdir()
-    worker = workers.start(launcher=[HERE / "photographed_worker.py", state, album])
-    names = {"replaced": [], "removed": []}
-    with worker.connect() as cluster:
-        for change, taken in names.items():
-            for moment in itertools.count():
-                name = f"{change} {moment}"
-                cluster.publish(name, tt.ones(3))
-                album.mkdir()
-                if change == "replaced":
-                    cluster.publish(name, tt.full((5,), 2.0), overwrite=True)
-                else:
-                    cluster.unpublish(name)
-                photos = sorted(album.iterdir())
-                for path in files_of(photos[moment], name):
-                    shutil.copy(path, merged)
-                taken.append(name)
-                shutil.rmtree(album)
-                if change == "replaced":
-                    cluster.unpublish(name)
-                if moment == len(photos) - 1:
-                    break
-
-    with workers.start("--state-dir", merged).connect() as cluster:
-        listed = cluster.published()
-        for change, new in [("replaced", [2] * 5), ("removed", None)]:
-            found = [cluster.get(n).tolist() if n in listed else None for n in names[change]]
-            assert [value for value, _ in itertools.groupby(found)] == [[1] * 3, new]
-    assert len(names_in(merged)) == 2 + 2 * len(listed)
+def test_a_kill_at_any_moment_leaves_the_old_version_or_the_new(fleet):
+    names, merged = moments(
+        fleet,
+        lambda cluster, name: cluster.publish(name, tt.ones(3)),
+        lambda cluster, name: cluster.publish(name, tt.full((5,), 2.0), overwrite=True),
+        lambda cluster, name: cluster.unpublish(name),
+    )
+    cluster = fleet.connect(merged)
+    listed = cluster.published()
+    for own, new in zip(names, [[2] * 5, None], strict=True):
+        found = [cluster.get(name).tolist() if name in listed else None for name in own]
+        assert [value for value, _ in itertools.groupby(found)] == [[1] * 3, new]
+    assert len(merged.files()) == 2 + 2 * len(listed)
 
 
-def test_a_worker_that_restarts_in_mid_commit_agrees_with_the_other(
-    workers, connect, addresses, state
-):
-    def start():
-        worker = workers.start("--state-dir", state, "--insecure", token=False)
-        return worker, lambda: tt.connect(worker.address, addresses[0], insecure=True)
-
-    worker, attach = start()
+def test_a_worker_that_restarts_in_mid_commit_agrees_with_the_other(fleet):
+    worker, _ = fleet.start(2)
     for name, count in [("half", 7), ("full", 8)]:  # After one commit, and after both.
-        cluster = attach()
+        cluster = fleet.connect()
         cluster.publish(name, tt.ones(2, device=cluster.sharded()))
         with pytest.raises(Killed), pausing(cluster, count, lambda c=cluster: kill(c)):
             cluster.publish(name, tt.zeros(2, device=cluster.sharded()), overwrite=True)
-    assert len(list(state.glob("*.committed"))) == 2
-    worker.kill()
-
-    with start()[1]() as cluster:
-        assert [cluster.get(name).tolist() for name in ("half", "full")] == [[1, 1], [0, 0]]
-    assert len(names_in(state)) == 6
+    assert len(list(worker.folder.glob("*.committed"))) == 2
+    worker.restart()
+    cluster = fleet.connect()
+    assert [cluster.get(name).tolist() for name in ("half", "full")] == [[1, 1], [0, 0]]
+    assert len(worker.files()) == 6
 
 
 def flip(path):
@@ -228,22 +196,17 @@ def test_damage_and_a_smaller_limit_are_reported_and_the_rest_is_served(workers,
     assert names_in(state) == {"format-1", "lock", "notes.txt"}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="sets the limits of another process")
-def test_a_write_that_fails_on_one_worker_leaves_the_old_version(
-    workers, connect, addresses, state
-):
-    worker = workers.start("--state-dir", state, "--insecure", token=False)
-    with tt.connect(addresses[0], worker.address, insecure=True) as cluster:
-        cluster.publish("a", tt.ones(2, device=cluster.sharded()))
-        before = names_in(state)
-        psutil.Process(worker.process.pid).rlimit(psutil.RLIMIT_FSIZE, (2000, 2000))
-        for size, key in [(10_000, "the data is too large"), (2, "the record is" + "." * 3000)]:
-            with pytest.raises(OSError, match=r"publish failed on .*cannot write .*too large"):
-                cluster.publish(
-                    "a", {key: tt.zeros(size, device=cluster.sharded())}, overwrite=True
-                )
-            assert [device.memory().allocated for device in cluster.devices] == [4, 4]
-            assert cluster.get("a").tolist() == [1, 1] and names_in(state) == before
+def test_a_write_that_fails_on_one_worker_leaves_the_old_version(fleet):
+    _, worker = fleet.start(2)
+    cluster = fleet.connect()
+    cluster.publish("a", tt.ones(2, device=cluster.sharded()))
+    before = worker.files()
+    worker.limit_files(2000)
+    for size, key in [(10_000, "the data is too large"), (2, "the record is" + "." * 3000)]:
+        with pytest.raises(OSError, match=r"publish failed on .*cannot write .*too large"):
+            cluster.publish("a", {key: tt.zeros(size, device=cluster.sharded())}, overwrite=True)
+        assert [device.memory().allocated for device in cluster.devices] == [4, 4]
+        assert cluster.get("a").tolist() == [1, 1] and worker.files() == before
 
 
 def test_a_full_disk_is_reported_and_can_be_emptied(workers, state):
@@ -266,6 +229,16 @@ def test_a_full_disk_is_reported_and_can_be_emptied(workers, state):
         cluster.unpublish("a")
         cluster.publish("b", x)
         assert list(cluster.published()) == ["b"]
+        cluster.unpublish("b")
+        for name in ("empty", "long " * 200):  # Neither has any data to give up.
+            cluster.publish(name, x[:0])
+        cluster.publish("rest", x[: -2 * page])
+        with pytest.raises(OSError, match="No space left"):
+            cluster.publish("more", x[:0])
+        for name in ("empty", "long " * 200):
+            cluster.unpublish(name)
+            cluster.publish(f"after {name[:5]}", x[:0])
+        assert list(cluster.published()) == ["after empty", "after long ", "rest"]
 
 
 def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_path):
@@ -292,13 +265,13 @@ def test_a_state_dir_that_cannot_be_used_stops_the_start(workers, state, tmp_pat
     assert names_in(newer) == theirs
 
 
-def test_a_load_that_its_client_gave_up_is_freed(workers, state, monkeypatch):
-    worker = workers.start("--state-dir", state)
-    with worker.connect() as cluster:
+def test_a_load_that_its_client_gave_up_is_freed(fleet, monkeypatch):
+    (worker,) = fleet.start(1)
+    with fleet.connect() as cluster:
         cluster.publish("a", tt.ones(STEP_BYTES + 1, dtype=tt.uint8))
     worker.kill()
     budget = Budget("the worker", 1 << 30)
-    catalog = Catalog(Planner(NumpyBackend()), budget, state)
+    catalog = Catalog(Planner(NumpyBackend()), budget, worker.folder)
     assert (catalog.summary(), budget.used) == ({"a": STEP_BYTES + 1}, 0)
     (commitment,) = catalog.look_up("a").states[0].commitments
     assert not catalog.loader.step(catalog.find("a", commitment.version.id).snapshot)

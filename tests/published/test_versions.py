@@ -2,12 +2,15 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import itertools
 
 import pytest
 
 import teletensor as tt
-from tests.published.pauses import Killed, kill, pausing
+from teletensor._published.workers import Opening
+from teletensor_protocol.messages.published import ClaimName
+from tests.published.pauses import Killed, before, kill, pausing
 from tests.support.workers import eventually
 
 PART_BYTES = 8
@@ -68,6 +71,26 @@ def test_ctrl_c_gives_back_what_was_staged_at_once(connect):
         assert value_of(cluster, "a") in (1, 2)
         assert held(cluster) == 2 * PART_BYTES
     assert count > 8
+
+
+@pytest.mark.parametrize("call", ["get", "publish", "append"])
+def test_ctrl_c_while_clearing_up_leaks_nothing(connect, call, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    cluster = connect(0, 1)
+    cluster.publish("a", table(cluster, 1, (0, 1)))
+    arguments = {"get": [], "publish": [table(cluster, 2, (0, 1))], "append": [[3]]}[call]
+    with monkeypatch.context() as patch:
+        patch.setattr(Opening, "__exit__", interrupt)
+        with contextlib.suppress(KeyboardInterrupt), before(cluster, ClaimName, interrupt):
+            getattr(cluster, call)(
+                "a", *arguments, **{"overwrite": True} if call == "publish" else {}
+            )
+    del arguments
+    gc.collect()
+    cluster.unpublish("a")
+    assert held(cluster) == 0
 
 
 @pytest.mark.parametrize("theirs", [(0, 1), (2,)], ids=["same workers", "other workers"])
