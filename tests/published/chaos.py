@@ -1,9 +1,8 @@
 """Changes a table from several clients through random faults, and checks every version read.
 
-`python -m tests.published.chaos --faults 1000 --seed 1` runs it for longer than the tests do.
+`python -m tests.published --faults 1000 --seed 1` runs it for longer than the tests do.
 """
 
-import argparse
 import collections
 import concurrent.futures
 import contextlib
@@ -11,16 +10,14 @@ import functools
 import itertools
 import random
 import re
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import teletensor as tt
 from teletensor._published import reading
 from teletensor._published.workers import Workers
 from teletensor_protocol.messages import published as p
-from tests.published.fleet import TIMEOUT, Fleet, zygote
+from tests.published.fleet import TIMEOUT
 from tests.published.model import Model, as_rows, every_copy, rows_of
 from tests.support.workers import eventually
 
@@ -211,22 +208,9 @@ def run(fleet, seed, faults):
     eventually(lambda: not any(device.memory().allocated for device in judge.devices))
     for member in fleet.members:
         assert sum(member.files().values()) < 1000, member.files()
-        assert "Traceback" not in member.log(), member.log()
+        assert not [life.log() for life in member.lives if "Traceback" in life.log()]
     return counts + collections.Counter(
         acknowledged=len(history.acknowledged),
         unknown=sum(map(len, history.unknown.values())),
         read=len(history.reads),
     )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        zygote() as parent,
-        Fleet(parent, Path(folder)) as workers,
-    ):
-        print(dict(run(workers, args.seed, args.faults)))

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 import teletensor as tt
-from tests.published.fleet import Fleet, zygote
+from tests.published.fleet import Fleet
 from tests.support.workers import Workers, eventually
 
 LIMIT = 1 << 20
@@ -22,15 +22,9 @@ def addresses(backend, tmp_path_factory):
         ]
 
 
-@pytest.fixture(scope="package")
-def shared_zygote():
-    with zygote() as process:
-        yield process
-
-
 @pytest.fixture
-def fleet(shared_zygote, tmp_path):
-    with Fleet(shared_zygote, tmp_path) as fleet:
+def fleet(tmp_path):
+    with Fleet(tmp_path) as fleet:
         yield fleet
 
 

@@ -1,89 +1,67 @@
-"""CPU workers with state dirs, which start in a moment and come back at the same address."""
+"""CPU workers with state dirs, which come back at the same address."""
 
 import contextlib
-import json
-import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 
 import teletensor as tt
-from tests.support.workers import eventually, freeze
+from tests.support.workers import Workers
 
 TIMEOUT = 0.4
 
-
-@contextlib.contextmanager
-def zygote():
-    command = [sys.executable, Path(__file__).with_name("zygote.py")]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
-        yield process
+_PHOTOGRAPHED = Path(__file__).with_name("photographed_worker.py")
 
 
 class Member:
-    def __init__(self, zygote, folder, album):
-        self._zygote, self._album, self._log = zygote, album, folder.with_suffix(".log")
-        self.folder, self.address, self.process = folder, "127.0.0.1:0", None
+    def __init__(self, workers, folder, album):
+        self._workers, self._album, self.lives = workers, album, []
+        self.folder, self.address = folder, "127.0.0.1:0"
         self.start()
 
-    def start(self, *extra):
-        arguments = ["--backend", "numpy", "--insecure", "--bind", self.address]
-        arguments += ["--state-dir", self.folder, *extra]
-        print(
-            json.dumps([self._log, self._album, [*map(str, arguments)]], default=str),
-            file=self._zygote.stdin,
-        )
-        self.process = psutil.Process(int(self._zygote.stdout.readline()))
-        line = self._zygote.stdout.readline()
-        assert line.startswith("listening on "), self.log()
-        self.address = line.split()[-1]
-
-    def log(self):
-        return self._log.read_text()
+    def start(self):
+        arguments, options = ["--insecure"], {"bind": self.address, "token": False}
+        if self._album:
+            options["launcher"] = [_PHOTOGRAPHED, self.folder, self._album]
+        else:
+            arguments += ["--state-dir", self.folder]
+        self.lives.append(self._workers.start(*arguments, **options))
+        self.address = self.lives[-1].address
 
     def kill(self):
-        if self.process:
-            self.process.kill()
-            eventually(lambda: not self.process.is_running())
-            self.process = None
+        self.lives[-1].kill()
 
-    def restart(self, *extra):
+    def restart(self):
         self.kill()
-        self.start(*extra)
+        self.start()
 
     def freeze(self):
-        freeze(self.process.pid)
+        self.lives[-1].freeze()
 
     def thaw(self):
-        os.kill(self.process.pid, signal.SIGCONT)
+        self.lives[-1].thaw()
 
     def limit_files(self, nbytes=psutil.RLIM_INFINITY):
         """No file may then grow past so many bytes."""
-        self.process.rlimit(psutil.RLIMIT_FSIZE, (nbytes, psutil.RLIM_INFINITY))
+        process = psutil.Process(self.lives[-1].process.pid)
+        process.rlimit(psutil.RLIMIT_FSIZE, (nbytes, psutil.RLIM_INFINITY))
 
     def files(self):
         return {path.name: path.stat().st_size for path in self.folder.iterdir()}
 
 
 class Fleet(contextlib.ExitStack):
-    def __init__(self, zygote, folder):
+    def __init__(self, folder):
         super().__init__()
-        self._zygote, self.folder, self.members = zygote, folder, []
+        self.folder, self.members = folder, []
+        self.album = folder / "album"
+        self._workers = self.enter_context(Workers(folder))
 
-    def start(self, count, album=None):
+    def start(self, count, *, photographed=False):
         for _ in range(count):
             folder = self.folder / f"worker{len(self.members)}"
-            self.members.append(member := Member(self._zygote, folder, album))
-            self.callback(member.kill)
+            self.members.append(Member(self._workers, folder, photographed and self.album))
         return self.members[-count:]
-
-    def album(self):
-        """See zygote.py."""
-        return self.folder / "album"
 
     def connect(self, *members, timeout=10, **options):
         addresses = [each.address for each in members or self.members]

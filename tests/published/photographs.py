@@ -15,8 +15,8 @@ def moments(fleet, prepare, *changes):
 
     Each moment is captured under a name of its own, so that one restart can try them all.
     """
-    album, names = fleet.album(), []
-    subject, merged = *fleet.start(1, album=album), *fleet.start(1)
+    album, names = fleet.album, []
+    subject, merged = *fleet.start(1, photographed=True), *fleet.start(1)
     merged.kill()
     cluster = fleet.connect(subject)
     for number, change in enumerate(changes):

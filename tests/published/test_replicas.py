@@ -92,7 +92,7 @@ def test_a_worker_is_lost_replaced_and_comes_back_with_old_data(fleet, capsys):
     with pytest.warns(RuntimeWarning, match=f"without {first.address}"):
         short = fleet.connect(first, second, third, timeout=TIMEOUT, min_workers=2)
     assert {name: each.copies for name, each in short.published().items()} == {"single": 0, "t": 1}
-    assert _cli.main(["status", "--json", "--insecure", "--timeout", "0.4", *addresses]) == 1
+    assert _cli.run(["status", "--json", "--insecure", "--timeout", "0.4", *addresses]) == 1
     shortages = json.loads(capsys.readouterr().out)["short_of_copies"]
     assert shortages == [{"name": "t", "copies": 1, "replicas": 2}]
     for write in (
@@ -113,7 +113,7 @@ def test_a_worker_is_lost_replaced_and_comes_back_with_old_data(fleet, capsys):
     assert every_copy(new.get("t")) == [as_rows(ROWS)] * 2
     new.delete("t", [1], key="id")
     first.start()
-    assert 1 not in old.get("t")["id"].tolist()
+    assert 1 not in fleet.connect(first, second, third).get("t")["id"].tolist()
     assert list(fleet.connect(first).published()) == ["single"]
 
 

@@ -220,7 +220,9 @@ def test_a_full_disk_is_reported_and_can_be_emptied(workers, state):
         "-c",
         f"import os, sys; os.execvp('unshare', {in_small_disk + daemon} + sys.argv[1:])",
     ]
-    with workers.start("--state-dir", state, launcher=launcher).connect() as cluster:
+    with workers.start(
+        "--state-dir", state, launcher=launcher, env=os.environ
+    ).connect() as cluster:
         page = os.sysconf("SC_PAGE_SIZE")
         x = tt.ones((64 << 10) - 2 * page, dtype=tt.uint8)  # All but the lock and the record.
         cluster.publish("a", x)

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -51,3 +52,13 @@ def test_compiled_training_learns_as_the_plain_one_does():
     assert plain > 88
     assert abs(plain - compiled) < 1
     assert "step runs as 1 program" in printed
+
+
+@pytest.mark.slow
+def test_the_search_service_finds_the_same_through_a_worker_s_loss():
+    command = [sys.executable, ROOT / "examples/search_service.py"]
+    printed = subprocess.check_output(command, text=True)
+    first, updated, failed_over, last = map(json.loads, re.findall(r"\[.*\]", printed))
+    assert first[0] == 1042 and all(each % 5 == 2 for each in first)
+    assert updated == failed_over == [7, *first[1:]] and last[:2] == first[1:]
+    assert re.findall(r"copies: (.*)", printed) == ["1 of 2", "2 of 2"]

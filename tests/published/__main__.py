@@ -1,0 +1,15 @@
+"""Runs chaos.py."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from tests.published import chaos
+from tests.published.fleet import Fleet
+
+parser = argparse.ArgumentParser(description=chaos.__doc__.splitlines()[0])
+parser.add_argument("--faults", type=int, default=1000)
+parser.add_argument("--seed", type=int, default=0)
+args = parser.parse_args()
+with tempfile.TemporaryDirectory() as folder, Fleet(Path(folder)) as fleet:
+    print(dict(chaos.run(fleet, args.seed, args.faults)))
