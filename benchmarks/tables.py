@@ -1,7 +1,7 @@
 """Times changes to a published table, searches beside them, and the pause at a failover.
 
 It starts two workers on loopback, with state dirs in the temporary folder, and keeps a replica on
-each. A row is an int64 key and 384 float16. An upsert has 1,000 rows, of which half are new.
+each. A row is an int64 key and 384 float16. An upsert has 1,000 rows, of which 100 are new.
 Bytes written are what a worker's process hands to files, by the system's count. Linux only.
 """
 
@@ -22,7 +22,7 @@ import psutil
 
 import teletensor as tt
 
-WIDTH, BATCH, CLIENTS, K = 384, 1000, 8, 10
+WIDTH, BATCH, NEW, CLIENTS, K = 384, 1000, 100, 8, 10
 ROW_BYTES = 8 + 2 * WIDTH
 TIMEOUT = 2.0
 
@@ -77,11 +77,11 @@ class Writer:
 
     def upsert(self) -> float:
         """Returns its seconds."""
-        known = rng.choice(self.rows, BATCH // 2, replace=False)
-        keys = key_of(np.concatenate([known, self.rows + np.arange(BATCH // 2)]))
+        known = rng.choice(self.rows, BATCH - NEW, replace=False)
+        keys = key_of(np.concatenate([known, self.rows + np.arange(NEW)]))
         start = time.perf_counter()
         self._cluster.upsert("t", {"id": keys, "vector": self._vectors}, key="id")
-        self.rows += BATCH // 2
+        self.rows += NEW
         return time.perf_counter() - start
 
 
@@ -180,13 +180,14 @@ def main() -> None:
     add = parser.add_argument
     add("--backend", choices=["numpy", "cupy"], default="cupy")
     add("--rows", type=int, nargs="*", default=[10**6, 10**7], help="of the tables that change")
+    add("--replicas", type=int, choices=[1, 2], default=2, help="of the tables that change")
     add("--most", type=int, default=10_000, help="upserts, if the log is not folded before")
     add("--searched", type=int, default=10**6, help="rows, or 0 for no searches")
     add("--seconds", type=float, default=5, help="of searching, with and without a writer")
     args = parser.parse_args()
     with worker(args.backend) as first, worker(args.backend) as second:
         for rows in args.rows:
-            changes([first, second], rows, args.most)
+            changes([first, second][: args.replicas], rows, args.most)
         if args.searched:
             searches([first, second], args.searched, args.seconds)
             failover([first, second])

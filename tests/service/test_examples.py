@@ -35,7 +35,7 @@ def test_the_readmes_programs_print_what_they_say(program, tmp_path):
     assert run_program(source, cwd=tmp_path).splitlines() == promised
 
 
-@pytest.mark.parametrize("page", ["guide.md", "compile.md", "numpy.md"])
+@pytest.mark.parametrize("page", ["guide.md", "compile.md", "numpy.md", "search.md"])
 def test_the_guides_programs_print_what_they_say(page):
     guide = (ROOT / "docs" / page).read_text()
     source = "".join(re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M))
@@ -62,3 +62,8 @@ def test_the_search_service_finds_the_same_through_a_worker_s_loss():
     assert first[0] == 1042 and all(each % 5 == 2 for each in first)
     assert updated == failed_over == [7, *first[1:]] and last[:2] == first[1:]
     assert re.findall(r"copies: (.*)", printed) == ["1 of 2", "2 of 2"]
+
+
+def test_the_first_program_about_tables_prints_what_it_says():
+    source = re.search(r"^```python\n(.*?)^```", (ROOT / "docs/tables.md").read_text(), re.S | re.M)
+    assert run_program(source[1]).splitlines() == re.findall(r"print\(.*\)  # (.*)", source[1])

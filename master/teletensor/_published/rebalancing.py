@@ -57,10 +57,12 @@ def _arrange(devices: tuple[Device, ...], held: Held, replicas: int) -> dict[str
     """
     items = held.contents.items
     cuts_rows = replicas < len(devices) and is_table([item.layout for item in items])
-    loads, arranged = dict.fromkeys(devices, 0), {}
+    loads = dict.fromkeys(devices, 0)
+    arranged: dict[int, Backing] = {}
     for at in sorted(range(len(items)), key=lambda at: -items[at].layout.nbytes):
         item, tensor = items[at], held.tensor(devices, at)
-        if (dim := item.dim or 0) or item.dim == 0 or cuts_rows:
+        if item.dim is not None or cuts_rows:
+            dim = item.dim or 0
             spans = cuts.even_cut(devices, tensor.shape[dim])
             pieces = [_piece(tensor, dim, span) for span in spans]
             arranged[at] = Sharded.of(devices, Pieces(dim, pieces))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -95,6 +95,18 @@ def _change(
     return in_turn(workers, name, write)
 
 
+class _Edit(NamedTuple):
+    """It keeps its tensors alive until it has been staged."""
+
+    length: int
+    positions: Dense | None
+    rows: Dense | None
+
+    def on_the_wire(self) -> p.Edit:
+        given = (self.positions, self.rows)
+        return p.Edit(self.length, *(None if each is None else _part(each) for each in given))
+
+
 class _Table:
     """A version of which we hold every copy."""
 
@@ -148,38 +160,20 @@ class _Table:
 
     def draft(self, moves: list[Move], values: list[Values] | None) -> Draft:
         held, length = self._held, sum(move.length for move in moves)
-        edits: dict[p.Place, tuple[int, Dense | None, Dense | None]] = {}
-        for at, item in enumerate(held.contents.items):
-            cut, start = self._cuts[at], 0
-            own = moves if len(moves) == len(cut) else stripes.for_parts(moves[0], cut)
-            for part, first in enumerate(self._parts[at]):
-                move, copies = own[part if item.dim == 0 else 0], held.copies(at, part)
-                window: tuple[slice, ...] = ()
-                if item.dim:
-                    stop = start + first.layout.shape[item.dim]
-                    window, start = (*[slice(None)] * item.dim, slice(start, stop)), stop
-                devices = [copy.device for copy in copies]
-                replaced = move.positions[move.positions < first.layout.shape[0]]
-                nothing: Sequence[Dense | None] = [None] * len(copies)
-                positions = _spread(replaced, devices) if len(replaced) else nothing
-                if not len(move.sources):
-                    rows = nothing
-                elif values is not None:
-                    rows = _spread(_picked(values[at][window], move.sources), devices)
-                elif len(moves) == len(cut):
-                    rows = [_dense(_picked(wrap(copy), move.sources)) for copy in copies]
-                else:
-                    rows = _spread(self._moved(at, move.sources, first.device), devices)
-                for replica, pair in enumerate(zip(positions, rows, strict=True)):
-                    edits[p.Place(at, part, replica)] = move.length, *pair
-
+        edits = {
+            p.Place(column, part, replica): edit
+            for column in range(len(self._parts))
+            for part, own in enumerate(
+                self._edits(column, moves, values[column] if values else None)
+            )
+            for replica, edit in enumerate(own)
+        }
         name, base = held.survey.name, held.committed.version.id
         places = {self._holders[rank]: own for rank, own in held.contents.places().items()}
 
         def stage(device: Device, id: bytes) -> p.StageChange:
-            own = (edits[place] for place in places[device])
-            listed = (p.Edit(n, at and _part(at), rows and _part(rows)) for n, at, rows in own)
-            return p.StageChange(name, id, base, tuple(listed))
+            own = tuple(edits[place].on_the_wire() for place in places[device])
+            return p.StageChange(name, id, base, own)
 
         def fits(survey: Survey) -> bool:
             current = survey.current
@@ -192,7 +186,33 @@ class _Table:
         contents = held.contents._replace(items=tuple(items), addresses=addresses)
         return Draft(contents, self._holders, stage, fits)
 
-    def _moved(self, column: int, rows: Rows, device: Device) -> Tensor:
+    def _edits(
+        self, column: int, moves: list[Move], values: Values | None
+    ) -> Iterator[list[_Edit]]:
+        """For each of a column's parts, those of its copies."""
+        cut, dim, start = self._cuts[column], self._held.contents.items[column].dim, 0
+        has_whole_stripes = len(moves) == len(cut)
+        moves = moves if has_whole_stripes else stripes.for_parts(moves[0], cut)
+        for part, first in enumerate(self._parts[column]):
+            move, copies = moves[part if dim == 0 else 0], self._held.copies(column, part)
+            devices, own = [copy.device for copy in copies], values
+            if dim and values is not None:
+                stop = start + first.layout.shape[dim]
+                own, start = values[(*[slice(None)] * dim, slice(start, stop))], stop
+            replaced = move.positions[move.positions < first.layout.shape[0]]
+            nothing: Sequence[Dense | None] = [None] * len(copies)
+            positions = _spread(replaced, devices) if len(replaced) else nothing
+            if not len(move.sources):
+                rows = nothing
+            elif own is not None:
+                rows = _spread(_picked(own, move.sources), devices)
+            elif has_whole_stripes:
+                rows = [_dense(_picked(wrap(copy), move.sources)) for copy in copies]
+            else:
+                rows = _spread(self._moved(column, move.sources, first.device), devices)
+            yield [_Edit(move.length, *pair) for pair in zip(positions, rows, strict=True)]
+
+    def _moved(self, column: int, rows: Rows, device: Device) -> Values:
         """Rows near the table's end, which may lie on other workers."""
         whole = self._held.tensor(self._workers.devices, column)
         return _picked(moving.on(whole[int(rows[0]) : int(rows[-1]) + 1], device), rows - rows[0])

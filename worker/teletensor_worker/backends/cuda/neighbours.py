@@ -142,8 +142,8 @@ class GpuSteps:
         gpu, (count, width), factors = self._gpu, queries.points.shape, corpus.dtype
         tiling = fused.tiling_for(gpu, layout := gpu.layout(corpus), count)
         if tiling and tiling.group == group:
-            allowed, address = _place(gpu, mask)
-            run = fused.FusedCeilings(gpu, tiling, count, layout, allowed, metric)
+            mask_layout, address = _place(gpu, mask)
+            run = fused.FusedCeilings(gpu, tiling, count, layout, mask_layout, metric)
             out = gpu.empty(run.out_bytes // 4, np.float32).reshape(run.out.shape[0], -1)
             scratch = gpu.empty(run.scratch_bytes, np.uint8)
             rest = gpu.address(corpus), address, gpu.address(out), gpu.address(scratch)

@@ -145,7 +145,6 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       float squares[ROWS / SWEEP] = {};
       for (int line = 0; line < lines; ++line, ++turn) {
         await_batches<AHEAD - 1>();
-        SM90_ASM("fence.proxy.async.shared::cta;" ::: "memory");
         if (line < lines - 1) filled[turn % STAGES].arrive();
 #pragma unroll
         for (int i = 0; i < ROWS / SWEEP; ++i) {
@@ -178,6 +177,8 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       const Piece* stage = ring + turn % STAGES * STAGE;
       const u64 left = describe(stage + (ROWS + 64 * warpgroup) * LINE), right = describe(stage);
       filled[turn % STAGES].await(turn / STAGES & 1);
+      // In the copier, this fence would wait for the later stages' copies too.
+      SM90_ASM("fence.proxy.async.shared::cta;" ::: "memory");
       SM90_ASM("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
       for (int at = 0; at < LINE; at += 2) multiply(T(), sums, left + at, right + at, line || at);
