@@ -8,6 +8,7 @@ memory is higher in the last quarter of the run than in the second.
 
 import argparse
 import ctypes
+import json
 import multiprocessing
 import operator
 import random
@@ -53,25 +54,19 @@ class Link(Proxy):
 
 
 class Machine:
-    """A worker. The others reach it through a link each, picked by who is calling."""
+    """A worker, and its link to each of the others."""
 
-    def __init__(self, workers, backend, machines):
-        self._machines, self.links = machines, {}
-        self._door = Proxy(self._link_for)
-        self.worker = workers.start("--advertise", self._door.address, backend=backend)
+    def __init__(self, number, workers, backend):
+        name = f"tcp://worker{number}:7711"
+        self.links = {other: Link() for other in range(WORKERS) if other != number}
+        routes = {f"tcp://worker{other}:7711": link.address for other, link in self.links.items()}
+        launcher = [Path(__file__).with_name("soak_worker.py"), json.dumps(routes)]
+        self.worker = workers.start("--advertise", name, backend=backend, launcher=launcher)
         self.process = psutil.Process(self.worker.process.pid)
 
-    def wire(self):
-        self.links = {each: Link(self.worker.address) for each in self._machines if each != self}
-
-    def count_files(self):
-        return self.process.num_fds()
-
-    def _link_for(self, port):
-        for machine, link in self.links.items():
-            if any(each.laddr.port == port for each in machine.process.net_connections()):
-                return link.address
-        raise ConnectionResetError  # The caller has hung up.
+    def wire(self, machines):
+        for other, link in self.links.items():
+            link.target = machines[other].worker.address
 
 
 class Seat:
@@ -114,7 +109,7 @@ class Soak:
         self._rng = random.Random(options.seed)
         for device in observer.devices:  # pyzmq opens a few files for its first large frame.
             tt.zeros(MiB, device=device).numpy()
-        self._files_before = sum(machine.count_files() for machine in machines)
+        self._files_before = sum(machine.process.num_fds() for machine in machines)
         self._excused_until = processes.RawValue(ctypes.c_double)
         self._seats = [
             Seat(number, machines, options.pause, self._rng, self._excused_until)
@@ -183,7 +178,7 @@ class Soak:
         early, late = (self._samples[quarter : 2 * quarter], self._samples[-quarter:])
         growth = max(map(operator.sub, median_rss(late), median_rss(early)))
         left = sum(device.memory().allocated for device in self._observer.devices)
-        files = sum(machine.count_files() for machine in self._machines) - self._files_before
+        files = sum(machine.process.num_fds() for machine in self._machines) - self._files_before
         print(f"faults: {dict(sorted(self._faults.items()))}")
         print(f"median RSS from the second quarter to the last, at most: {growth / MiB:+.1f} MiB")
         print(f"after the last lease: {left} bytes allocated, {files} more open files")
@@ -203,10 +198,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Workers(Path(folder)) as workers:
-        machines = []
-        machines += (Machine(workers, options.backend, machines) for _ in range(WORKERS))
+        machines = [Machine(number, workers, options.backend) for number in range(WORKERS)]
         for machine in machines:
-            machine.wire()
+            machine.wire(machines)
         with tt.connect(*(each.worker.address for each in machines), token=TOKEN) as observer:
             troubles = Soak(machines, observer, options).run()
     sys.exit(f"failed: {', '.join(troubles)}" if troubles else 0)

@@ -13,10 +13,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 class Proxy:
-    """Forwards connections from its own `address` to a worker's.
-
-    `target` is that address, or a function that picks one, given the port of whoever connects.
-    """
+    """Forwards connections from its own `address` to a worker's."""
 
     def __init__(self, target=None):
         self.target = target
@@ -78,13 +75,10 @@ class Proxy:
                 near, _ = self._listener.accept()
                 threading.Thread(target=self._join, args=[near], daemon=True).start()
 
-    def _connect_for(self, near):
-        target = self.target(near.getpeername()[1]) if callable(self.target) else self.target
-        return socket.create_connection(Address.parse(target))
-
     def _join(self, near):
         self._flowing.wait()
-        with contextlib.suppress(OSError), near, self._connect_for(near) as far:
+        target = Address.parse(self.target)
+        with contextlib.suppress(OSError), near, socket.create_connection(target) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

@@ -248,6 +248,8 @@ def main() -> NoReturn:
     args = parser.parse_args()
     if args.backend == "numpy" and args.gpu is not None:
         parser.error("--gpu cannot go with --backend numpy")
+    if args.state_dir and os.name == "nt":
+        parser.error("--state-dir needs Linux or macOS")
     if args.data_formats and args.data_dir is None:
         parser.error("--data-formats needs --data-dir")
     logging.basicConfig(

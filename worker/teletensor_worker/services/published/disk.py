@@ -297,10 +297,8 @@ class StateDir:
 
     def _lock(self) -> bytes:
         """Returns an id that survives a restart, and that a copy of the folder does not have."""
-        try:
-            import fcntl
-        except ImportError:
-            raise StartupError("--state-dir needs Linux or macOS") from None
+        import fcntl  # Windows has none, and no --state-dir.
+
         descriptor = _private(str(self.path / "lock"), os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
