@@ -29,6 +29,13 @@ WINDOW = 32 * MIB
 OPS = 10_000
 RIVAL_OPS = 2_000  # Enough for their rate, which more would only lower.
 
+SMALL_OPS = {
+    "x + x": lambda x: x + x,
+    "x * 2.5": lambda x: x * 2.5,
+    "x > 0": lambda x: x > 0,
+    "x.sum()": lambda x: x.sum(),
+}
+
 COLD_STARTS = {
     "teletensor": """
 import teletensor as tt
@@ -106,6 +113,18 @@ def time_download(nbytes):
     for start in range(0, data.size, MIB):
         assert np.array_equal(data[start : start + MIB], _bulk(nbytes)[start : start + MIB])
     return seconds
+
+
+def time_small_op(name, is_read):
+    """In a stream of them, or each with a read of its result."""
+    x, op, count = contender.small, SMALL_OPS[name], 300 if is_read else 3000
+    start = time.perf_counter()
+    for _ in range(count):
+        result = op(x).numpy() if is_read else op(x)
+    result = np.asarray(result)
+    seconds = time.perf_counter() - start
+    np.testing.assert_allclose(result, op(SMALL), rtol=1e-4)
+    return seconds / count
 
 
 def _ends():
@@ -210,6 +229,15 @@ class Bench:
             times = self.race(_each(seats, time_each_op, "chain"))
             self.compare("x = x + 1", times, lambda s: 1 / s, "ops/s", rpc=7)
 
+    def calls(self):
+        with self.seats(local=(Teletensor, "local")) as seats:
+            for title, is_read, most in [("in a stream", False, 20), ("and its read", True, 80)]:
+                run = functools.partial(functools.partial, seats["local"], time_small_op)
+                times = self.race({name: run(name, is_read) for name in SMALL_OPS})
+                for name, seconds in times.items():
+                    micros, on_gpu = statistics.median(seconds) * 1e6, self.backend == "cupy"
+                    self.report(f"local, {name} {title}", micros, "us", most=on_gpu and most)
+
     def bulk(self):
         for how, bare, least in [
             ("plain", "plain", 0.8),
@@ -293,7 +321,7 @@ def _time_cold_start(name):
 
 
 def main():
-    parts = ["small", "bulk", "slow", "flat", "cold", "idle"]
+    parts = ["small", "calls", "bulk", "slow", "flat", "cold", "idle"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--backend", choices=["numpy", "cupy"], default="numpy")

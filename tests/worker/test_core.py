@@ -161,3 +161,55 @@ def test_a_reply_that_finds_no_memory_is_a_failure_like_any_other(bench, monkeyp
     bench.command(A, 3, m.Read(1, CHUNK))
     bench.work()
     assert bench.sent[A][-1].result == m.Data(CHUNK.dtype)
+
+
+ONE = Layout.contiguous(dtypes.int64, (1,))
+NEW = codec.pack(m.Signature("zeros", (), None, {"shape": (1,), "dtype": ONE.dtype}))
+ADD = codec.pack(m.Signature("add", (ONE, ONE.dtype), ONE, {}))
+INCREMENT = m.Call(ADD, (1, np.int64(1).tobytes()), (1,), 0)
+
+
+def batch_of(*requests):
+    """Only the last wants a reply, as with a master."""
+    numbered = enumerate(requests, start=1)
+    return codec.encode(
+        m.Batch(tuple(m.Command(seq, 0, seq == len(requests), (), each) for seq, each in numbered))
+    )
+
+
+class Unlocked:
+    """Stands for the daemon's lock. `meanwhile` is what its other thread does when that is free."""
+
+    def __init__(self, meanwhile=lambda: None):
+        self.release, self.acquire = meanwhile, lambda: None
+
+
+def test_an_idle_worker_runs_a_batch_at_once_and_goes_on_after_a_failure(bench):
+    missing = INCREMENT._replace(inputs=(7, bytes(8)), outputs=(7,))
+    bench.core.receive(
+        A, batch_of(m.Call(NEW, (), (1,), 0), INCREMENT, m.Read(1, ONE)), lock=Unlocked()
+    )
+    assert (bench.replied(A), bench.work()) == ([3], [])
+    bench.core.receive(
+        B, batch_of(missing, m.Call(NEW, (), (1,), 0), m.Synchronize()), lock=Unlocked()
+    )
+    bench.work()
+    assert "no storage 7" in bench.sent[B][-1].result.message
+    assert bench.core.monitor.totals.commands == 6
+
+
+def test_a_batch_gives_way_to_a_client_that_comes_meanwhile_and_keeps_its_order(bench):
+    def meanwhile():
+        bench.command(B, 1, m.Noop())
+        bench.command(A, 5, m.Noop())
+
+    batch = batch_of(m.Call(NEW, (), (1,), 0), INCREMENT, INCREMENT, m.Read(1, ONE))
+    bench.core.receive(A, batch, lock=Unlocked(meanwhile))
+    assert bench.work() == [B, A, A]
+    assert bench.replied(A) == [4, 5]
+
+
+def test_a_malformed_command_in_a_batch_ends_the_session(bench):
+    bench.core.receive(A, batch_of(m.Noop(), m.Call(NEW, (), ("one",), 0), m.Noop()))
+    bench.work()
+    assert bench.sent[A][-1].code == "protocol"

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import mmap
 import os
@@ -237,6 +238,7 @@ def _serve(args: argparse.Namespace) -> int:
     )
     with contextlib.suppress(BrokenPipeError):
         print(f"listening on {router.endpoint}", flush=True)
+    gc.freeze()  # Or each full collection would hold up a command while it walks the modules.
     status = server.run()
     if socket_file is not None:
         socket_file.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,14 @@ Op = Callable[[tt.Tensor, argparse.Namespace], Answer]
 
 
 def add_to(commands: options.Commands) -> None:
-    add = _command(commands, "topk", _topk, "the largest or smallest elements along a dimension")
+    add = _command(
+        commands, "topk", _topk, "the largest or smallest elements along a dimension"
+    ).add_argument
     add("-k", type=int, help=f"how many (default: {_DEFAULT_K}, or all if there are fewer)")
     add("--dim", type=int, default=-1, help="along which dimension (default: the last)")
     add("--smallest", action="store_true", help="instead of the largest")
 
-    add = _command(commands, "var", _var, "the variance")
+    add = _command(commands, "var", _var, "the variance").add_argument
     add("--dim", type=int, action="append", help="may be repeated (default: over all dimensions)")
     add(
         "--correction",
@@ -45,8 +47,7 @@ def add_to(commands: options.Commands) -> None:
     _command(commands, "nonzero", _nonzero, "the coordinates of the elements that are not zero")
 
 
-def _command(commands: options.Commands, name: str, op: Op, what: str) -> Callable[..., Any]:
-    """Returns its `add_argument`."""
+def _command(commands: options.Commands, name: str, op: Op, what: str) -> argparse.ArgumentParser:
     details = f"Prints or saves {what}, for a file or a published name."
     parser = commands.add_parser(name, help=f"print or save {what}", description=details)
     parser.add_argument(
@@ -58,7 +59,7 @@ def _command(commands: options.Commands, name: str, op: Op, what: str) -> Callab
     )
     source.add_to(parser)
     parser.set_defaults(run=partial(_run, op))
-    return parser.add_argument
+    return parser
 
 
 def _output(path: str, *, holds_one: bool) -> str:

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from typing import Any, Protocol
+from typing import Protocol
 
 from teletensor._cluster.connect import WORKERS_VARIABLE
 from teletensor_protocol.address import Address
@@ -15,7 +15,7 @@ _MAX_SECONDS = 86_400
 class Commands(Protocol):
     """What `add_subparsers` returns."""
 
-    def add_parser(self, name: str, **options: Any) -> argparse.ArgumentParser: ...
+    def add_parser(self, name: str, *, help: str, description: str) -> argparse.ArgumentParser: ...
 
 
 def seconds(text: str) -> float:

@@ -3,13 +3,16 @@
 import logging
 import secrets
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 from teletensor._base.errors import ConnectError
 from teletensor._cluster.child import Child, worker_arguments
 from teletensor._cluster.cluster import Cluster
 from teletensor._cluster.connect import connect
 from teletensor_protocol.address import Address
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,7 @@ class _Secret(str):
 
 
 def on_dask(
-    client: Any,
+    client: "Client",
     *,
     backend: str = "auto",
     memory_limit: int | str | None = None,
@@ -77,7 +80,7 @@ def on_dask(
     return cluster
 
 
-async def _start(launch: str, arguments: list[str], token: str, dask_worker: Any) -> str:
+async def _start(launch: str, arguments: list[str], token: str, dask_worker: "Worker") -> str:
     """Runs on a Dask worker's event loop, which must not block. Returns where to connect."""
     import asyncio
 
@@ -87,7 +90,7 @@ async def _start(launch: str, arguments: list[str], token: str, dask_worker: Any
     return str(Address(contact, Address.parse(await asyncio.to_thread(child.listening_on)).port))
 
 
-async def _stop(launch: str, dask_worker: Any) -> None:
+async def _stop(launch: str, dask_worker: "Worker") -> None:
     import asyncio
 
     if child := _children.pop((launch, dask_worker.address), None):

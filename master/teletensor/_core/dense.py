@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, cast
+
+import numpy as np
 
 from teletensor._base import sites, striding
 from teletensor._base.errors import ProtocolError
@@ -91,7 +93,7 @@ def _plan(
     op: Op,
     inputs: tuple[Layout | DType, ...],
     target: Layout | None,
-    attrs: tuple[tuple[str, Any], ...],
+    attrs: tuple[tuple[str, object], ...],
 ) -> _Plan:
     specs = [Spec.of(each) for each in inputs]
     outputs = op.infer(specs, dict(attrs))
@@ -106,7 +108,7 @@ def _plan(
 def run(
     device: Device,
     op: Op,
-    operands: Sequence[Any],
+    operands: Sequence[Operand],
     attrs: Attrs,
     target: Dense | None,
     waits: list[Callable[[], list[Backing]]] | None = None,
@@ -128,6 +130,7 @@ def run(
             elif operand.storage.session is not first.storage.session:
                 _refuse_pair(first, operand)
         else:
+            assert isinstance(operand, np.generic)
             kinds.append(operand.dtype)
             values.append(operand.data.tobytes())
     session = None if first is None else first.storage.session

@@ -21,6 +21,7 @@ from teletensor_worker.backends.base import Buffer
 from teletensor_worker.errors import DeviceLostError, InvalidError
 from teletensor_worker.executor.plan import CACHED_PLANS, MAX_CACHED_BYTES, Plan, Planner, View
 from teletensor_worker.executor.workspace import DONE, PAUSED, Outcome, Workspace, as_number
+from teletensor_worker.ops.registry import Launch
 
 # The bytes that a view needs, and what makes a kernel's argument of its buffer. For a scalar, None
 # and what makes a tuple of one number of its bits.
@@ -33,7 +34,7 @@ _parse_layout = schema.parser(Layout)
 
 
 class _Recipe(NamedTuple):
-    run: Callable[..., None]  # Takes the outputs and then the inputs.
+    run: Launch  # Takes the outputs and then the inputs.
     inputs: tuple[_Place, ...]
     outputs: tuple[tuple[int, Callable[[Buffer], object]], ...]
     zeroed: bool
@@ -58,7 +59,7 @@ class Recipes:
         if plan.target and on_gpu and not kernel.launch:  # CuPy wants `like_target` honoured.
             return None
         locate = _address_of if kernel.launch else lambda view: view.over
-        inputs = [(x.needs, locate(x)) if type(x) is View else _scalar(x) for x in plan.inputs]
+        inputs = [(x.needs, locate(x)) if isinstance(x, View) else _scalar(x) for x in plan.inputs]
         outputs = [(view.needs, locate(view)) for view in _written(plan)]
         clashing = [at for at, x in enumerate(plan.inputs) if type(x) is View and x.clashes]
         count = len(outputs)

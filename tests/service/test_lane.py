@@ -1,0 +1,70 @@
+"""Small messages to a local worker go beside its ZeroMQ connection, and stay in order with it."""
+
+import asyncio
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+import teletensor as tt
+from tests.support.workers import freeze
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@pytest.fixture
+def by_connection(device, monkeypatch):
+    """The sizes of the commands that have not taken the lane."""
+    connection, sent = device._link.channel.connection, []
+    send = connection.send
+
+    def spy(packet):
+        if b"command" in bytes(getattr(packet, "head", packet)[:32]):
+            sent.append(len(packet))
+        send(packet)
+
+    monkeypatch.setattr(connection, "send", spy)
+    return sent
+
+
+def test_small_ops_and_reads_take_it(device, by_connection):
+    x = tt.zeros(3)
+    for count in range(1, 50):
+        assert x.add_(1).sum().item() == 3 * count
+    assert asyncio.run(tt.fetch_async(x))[0].tolist() == [49] * 3
+    assert not by_connection
+
+
+def test_commands_stay_in_order_when_some_do_not_fit(device, by_connection):
+    total, expected = tt.zeros(1, dtype=tt.int64), np.zeros(1, np.int64)
+    for turn in range(60):
+        data = np.full(8192 if turn % 3 else 2, turn)  # 64 KiB, which with its header is too long.
+        total.mul_(3).add_(tt.tensor(data)[-1])
+        expected = expected * 3 + turn
+        if turn % 7 == 0:
+            assert total.item() == expected[0]
+    assert total.item() == expected[0]
+    assert by_connection
+
+
+def test_commands_overflow_from_it_while_the_worker_is_frozen(device, by_connection):
+    (worker,) = (p for p in psutil.Process().children() if device.address in p.cmdline())
+    x = tt.zeros(1, dtype=tt.int64)
+    freeze(worker.pid)
+    try:
+        for _ in range(6000):
+            x += 1
+    finally:
+        worker.resume()
+    assert x.item() == 6000
+    assert by_connection
+    by_connection.clear()
+    assert x.add_(1).item() == 6001
+    assert not by_connection
+
+
+def test_a_second_session_on_the_worker_leaves_it_alone(cluster):
+    x = tt.ones(1)
+    assert "up" in cluster._repr_html_()
+    assert (x + 1).item() == 2
