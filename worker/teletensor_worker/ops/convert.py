@@ -1,7 +1,5 @@
 """Conversions between dtypes that mean the same on both backends."""
 
-from typing import Any
-
 import numpy as np
 
 from teletensor_protocol import dtypes
@@ -16,12 +14,12 @@ def store(backend: Backend, out: Array, source: Array) -> None:
     backend.copy(out, source)
 
 
-def number_as(value: Number, dtype: DType) -> Any:
+def number_as(value: Number, dtype: DType) -> np.generic:
     """A NumPy scalar. An integer that does not fit wraps round, as it would in arithmetic."""
     try:
         return dtype.type(value)
     except (OverflowError, TypeError, ValueError):
-        return np.array(value if dtype in dtypes.COMPLEX else value.real).astype(dtype)[()]
+        return np.array([value if dtype in dtypes.COMPLEX else value.real]).astype(dtype)[0]
 
 
 def scalar_array(backend: Backend, element: np.generic) -> Array:

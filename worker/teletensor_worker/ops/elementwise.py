@@ -32,11 +32,11 @@ _COMPLEX_KERNELS = (
     *(rows.reciprocal, rows.eq, rows.ne, rows.add_scaled, rows.addcmul, rows.addcdiv),
 )
 
-Convert = Callable[[Number, DType], Any]
+Convert = Callable[[Number, DType], np.generic]
 
 
 @implements(rows.copy)
-def copy(backend: Backend, outputs: list[Array], source: Array | Number, **attrs: Any) -> None:
+def copy(backend: Backend, outputs: list[Array], source: Array | Number, **attrs: object) -> None:
     (out,) = outputs
     if not isinstance(source, Number):
         store(backend, out, source)
@@ -67,7 +67,7 @@ def where(
     masked_fill(backend, outputs, other, condition, chosen)
 
 
-def _saturated(value: Number, dtype: DType) -> Any:
+def _saturated(value: Number, dtype: DType) -> np.generic:
     """As a bound, a number beyond an integer dtype's range is the nearer end of that range."""
     if isinstance(value, int) and dtype in dtypes.INTEGER:
         limits = np.iinfo(dtype)
@@ -75,10 +75,10 @@ def _saturated(value: Number, dtype: DType) -> Any:
     return number_as(value, dtype)
 
 
-def _comparable(value: Number, dtype: DType) -> Any:
+def _comparable(value: Number, dtype: DType) -> np.generic:
     """A number beyond an integer dtype's range compares with its elements as infinity does."""
     element = _saturated(value, dtype)
-    if isinstance(value, int) and dtype in dtypes.INTEGER and int(element) != value:
+    if isinstance(value, int) and dtype in dtypes.INTEGER and element.item() != value:
         return np.float64(math.copysign(math.inf, value))
     return element.astype(dtypes.widen_half(dtype))
 
@@ -203,7 +203,7 @@ def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -
 
 def _forbid_zeros(build: Builder, divisor: Input, dtype: DType) -> None:
     if isinstance(divisor, Symbol):
-        build.check_numbers(lambda number: _refuse_zero(number_as(number, dtype)), divisor)
+        build.check_numbers(lambda given: _refuse_zero(bool(number_as(given[0], dtype))), divisor)
     else:
         values = build.read(divisor, divisor.shape).astype(dtypes.int64)
         build.forbid(divisor.shape, values == 0, "ZERO_DIVISOR", values)

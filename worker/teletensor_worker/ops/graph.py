@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op
+from teletensor_worker.backends.cuda.kernel import Launch
 
 ALIGNMENT = 16
 
@@ -80,7 +81,7 @@ class Fused(NamedTuple):
     writes: tuple[int, ...]
     reads: tuple[int, ...]
     parameters: tuple[int, ...]
-    prepare: Callable[[], Callable[..., None]]
+    prepare: Callable[[], Launch]
     # Pairs of (written, read) values. It writes only a part of the first, which must therefore
     # start out with the bytes of the second, whether or not they share a place.
     patches: tuple[tuple[int, int], ...] = ()

@@ -144,7 +144,7 @@ def det(backend: Backend, a: Array) -> Array:
 
 
 @_routine(rows.slogdet)
-def slogdet(backend: Backend, a: Array) -> Any:
+def slogdet(backend: Backend, a: Array) -> tuple[Array, ...]:
     return backend.xp.linalg.slogdet(_finite(backend, a))
 
 
@@ -203,7 +203,7 @@ def pivot_order(backend: Backend, outputs: list[Array], pivots: Array, *, size: 
 
 
 @_routine(rows.qr)
-def qr(backend: Backend, a: Array, *, mode: str) -> Any:
+def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Array | None, ...]:
     factors = backend.xp.linalg.qr(_finite(backend, a), mode)
     return (None, factors) if mode == "r" else factors
 
@@ -245,7 +245,7 @@ def householder_product(backend: Backend, a: Array, tau: Array) -> Array:
     return ormqr(backend, a, tau, identity, left=True, adjoint=False)
 
 
-def _iterate(backend: Backend, name: str, a: Array, **options: Any) -> Any:
+def _iterate(backend: Backend, name: str, a: Array, **options: object) -> Any:
     """Runs one of the iterative routines.
 
     For a batch CuPy uses Jacobi's method, which can run out of sweeps on an ill-conditioned matrix.
@@ -264,7 +264,7 @@ def _iterate(backend: Backend, name: str, a: Array, **options: Any) -> Any:
 
 
 @_routine(rows.svd)
-def svd(backend: Backend, a: Array, *, full_matrices: bool) -> Any:
+def svd(backend: Backend, a: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     return _iterate(backend, "svd", a, full_matrices=full_matrices)
 
 
@@ -283,7 +283,7 @@ def _lower(backend: Backend, a: Array, upper: bool) -> Array:
 
 
 @_routine(rows.eigh)
-def eigh(backend: Backend, a: Array, *, upper: bool) -> Any:
+def eigh(backend: Backend, a: Array, *, upper: bool) -> tuple[Array, ...]:
     return _iterate(backend, "eigh", _lower(backend, a, upper))
 
 
@@ -293,7 +293,7 @@ def eigvalsh(backend: Backend, a: Array, *, upper: bool) -> Array:
 
 
 @_routine(rows.eig)
-def eig(backend: Backend, a: Array) -> Any:
+def eig(backend: Backend, a: Array) -> tuple[Array, ...]:
     return _iterate(backend, "eig", a)
 
 
@@ -302,7 +302,9 @@ def eigvals(backend: Backend, a: Array) -> Array:
     return _iterate(backend, "eigvals", a)
 
 
-def _inverse_factors(backend: Backend, a: Array, atol: Any, rtol: Any) -> tuple[Array, ...]:
+def _inverse_factors(
+    backend: Backend, a: Array, atol: Array | float, rtol: Array | float
+) -> tuple[Array, ...]:
     """Two factors of the pseudoinverse, the singular values, and which of those count."""
     xp = backend.xp
     u, s, vh = svd(backend, a, full_matrices=False)
@@ -312,7 +314,9 @@ def _inverse_factors(backend: Backend, a: Array, atol: Any, rtol: Any) -> tuple[
 
 
 @_routine(rows.pinv)
-def pinv(backend: Backend, a: Array, atol: Any, rtol: Any, *, hermitian: bool) -> Array:
+def pinv(
+    backend: Backend, a: Array, atol: Array | float, rtol: Array | float, *, hermitian: bool
+) -> Array:
     if hermitian:
         a = _lower(backend, a, upper=False) + _adjoint(backend.xp.tril(a, -1))
     first, second, _, _ = _inverse_factors(backend, a, atol, rtol)

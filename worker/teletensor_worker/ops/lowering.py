@@ -40,6 +40,7 @@ class Operand(NamedTuple):
 
 
 Input: TypeAlias = Operand | Symbol
+NumberCheck: TypeAlias = Callable[[Sequence[Number]], None]  # Raises if they are bad.
 
 
 def spec(x: Input) -> Spec:
@@ -57,8 +58,7 @@ class Builder:
         self._allocate = allocate
         self.loops: list[Loop] = []
         self.checks: list[Loop] = []  # Must run first, and find no fault.
-        # Each raises if the number is bad.
-        self.number_checks: list[tuple[Callable[..., None], tuple[Expr, ...]]] = []
+        self.number_checks: list[tuple[NumberCheck, tuple[Expr, ...]]] = []
 
     def read(self, x: Input, shape: Shape, *, may_be_complex: bool = False) -> Symbol:
         # A launch has no way to pass a complex number that changes from call to call.
@@ -83,7 +83,7 @@ class Builder:
             effect = ex.fault(fault, is_bad.expr, culprit.expr)
             self.checks.append(Loop(shape, (), effects=(effect,)))
 
-    def check_numbers(self, check: Callable[..., None], *numbers: Symbol) -> None:
+    def check_numbers(self, check: NumberCheck, *numbers: Symbol) -> None:
         self.number_checks.append((check, tuple(number.expr for number in numbers)))
 
     def reduce(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -32,21 +32,33 @@ def _over_groups(op: Op, *, of_none: float = 0) -> Callable[[GroupFormula], Grou
     def register(formula: GroupFormula) -> GroupFormula:
         @implements(op)
         def run(
-            backend: Backend, outputs: list[Array], x: Array, p: float = 0, **attrs: Any
+            backend: Backend,
+            outputs: list[Array],
+            x: Array,
+            p: float = 0,
+            dims: Shape = (),
+            dim: int | None = None,
+            **attrs: object,
         ) -> None:
             xp, (out,) = backend.xp, outputs
             if x.size == 0:
                 out.fill(of_none)
                 return
-            groups = ArrayGroups(backend, _dims(**attrs))
+            groups = ArrayGroups(backend, dims if dim is None else (dim,))
             result = formula(xp, groups, xp.atleast_1d(x), _precision(x.dtype, out.dtype), p)
             store(backend, out, result.reshape(out.shape))
 
         @lowers(op)
         def lower(
-            build: Builder, outputs: Sequence[Operand], x: Operand, p: float = 0, **attrs: Any
+            build: Builder,
+            outputs: Sequence[Operand],
+            x: Operand,
+            p: float = 0,
+            dims: Shape = (),
+            dim: int | None = None,
+            **attrs: object,
         ) -> None:
-            groups, (out,) = SymbolGroups(build, x.shape, _dims(**attrs)), outputs
+            groups, (out,) = SymbolGroups(build, x.shape, dims if dim is None else (dim,)), outputs
             result = traced(
                 formula, np, groups, build.read(x, x.shape), _precision(x.dtype, out.dtype), p
             )
@@ -56,10 +68,6 @@ def _over_groups(op: Op, *, of_none: float = 0) -> Callable[[GroupFormula], Grou
         return formula
 
     return register
-
-
-def _dims(dims: Shape = (), dim: int | None = None, **others: object) -> Shape:
-    return dims if dim is None else (dim,)
 
 
 def _precision(given: DType, wanted: DType) -> DType:

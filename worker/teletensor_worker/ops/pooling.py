@@ -1,7 +1,5 @@
 """Pooling runs on our own kernels, which take four dimensions and read sizes off their arrays."""
 
-from typing import Any
-
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import pooling as rows
@@ -11,7 +9,7 @@ from teletensor_worker.ops.registry import implements
 
 def _register(op: Op, kernel: str) -> None:
     @implements(op, capturable=True)
-    def run(backend: Backend, outputs: list[Array], *inputs: Array, **attrs: Any) -> None:
+    def run(backend: Backend, outputs: list[Array], *inputs: Array, **attrs: object) -> None:
         arrays = [x if x.ndim == 4 else x[None] for x in (*inputs, *outputs)]
         if op is rows.stochastic_pool2d:
             arrays[1] = arrays[1].astype(dtypes.widen_half(arrays[1].dtype), copy=False)

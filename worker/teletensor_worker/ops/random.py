@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import random as rows
-from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.base import Array, Backend, Key
 from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import fusion, scratch
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.draws import Draws, HostDraws, KernelDraws
-from teletensor_worker.ops.lowering import Builder, Input, Operand, lowers
+from teletensor_worker.ops.lowering import Builder, Input, NumberCheck, Operand, lowers
 from teletensor_worker.ops.reduction import extremes
 from teletensor_worker.ops.registry import Launch, implements, launches, prepare_launch
 
@@ -29,9 +29,12 @@ _CACHED_LAUNCHES = 64
 Sampler: TypeAlias = Callable[..., Array]
 
 
-def _samples(
-    op: Op, check: Callable[[Any, Any], None] | None = None
-) -> Callable[[Sampler], Sampler]:
+def _keys(backend: Backend, out: Array) -> Iterator[Key]:
+    """Cuts an output into views, which keeps the scratch small."""
+    return ((*key, ...) for key in blocks(out.shape, scratch.block_size(backend)))
+
+
+def _samples(op: Op, check: NumberCheck | None = None) -> Callable[[Sampler], Sampler]:
     """Draws are in row-major order, so what a seed gives does not depend on the strides."""
 
     def register(sampler: Sampler) -> Sampler:
@@ -43,9 +46,9 @@ def _samples(
             if not out.size:
                 return
             if check:
-                check(*args)
-            for key in blocks(out.shape, scratch.block_size(backend)):
-                block = out[(*key, ...)]
+                check(args)
+            for key in _keys(backend, out):
+                block = out[key]
                 packed = block if block.flags.c_contiguous else np.empty(block.shape, out.dtype)
                 parts = packed.reshape(-1).view(dtypes.real_part(out.dtype))
                 draws = HostDraws(generator, parts.size)
@@ -109,7 +112,8 @@ def geometric(draws: Draws, dtype: DType, p: Array) -> Array:
     return trials
 
 
-def _check_range(lowest: int, highest: int) -> None:
+def _check_range(bounds: Sequence[Number]) -> None:
+    lowest, highest = (bound.real for bound in bounds)
     if not 0 <= highest - lowest < 2**64:
         raise BadValueError(f"cannot draw from {lowest} to {highest}")
 
@@ -124,9 +128,10 @@ def randint(draws: Draws, dtype: DType, lowest: Array, highest: Array) -> Array:
     return np.where(lowest < 0, signed.astype(dtypes.float64), values.astype(dtypes.float64))
 
 
-def _check_probability(p: float) -> None:
-    if not 0 <= p <= 1:
-        raise BadValueError(f"a probability must be from 0 to 1, not {p}")
+def _check_probabilities(extremes: Sequence[Number]) -> None:
+    for p in extremes:
+        if not 0 <= p.real <= 1:
+            raise BadValueError(f"a probability must be from 0 to 1, not {p}")
 
 
 @lowers(rows.bernoulli)
@@ -135,7 +140,7 @@ def _lower_bernoulli(
 ) -> None:
     (out,) = outputs
     if isinstance(p, Symbol):
-        build.check_numbers(_check_probability, p)
+        build.check_numbers(_check_probabilities, p)
     else:
         each = build.read(p, p.shape)
         is_bad = ~((each >= 0) & (each <= 1))
@@ -156,27 +161,23 @@ def _uniform_launch(backend: Backend, shape: Shape) -> Launch | None:
 
 def uniforms(backend: Backend, seed: int, shape: Shape) -> Array:
     launch = _uniform_launch(backend, shape)
-    if launch is None:
+    if backend.gpu is None or launch is None:
         return np.random.default_rng(seed % 2**64).random(shape)
     values = backend.xp.empty(shape, dtypes.float64)
-    launch(values.data.ptr, seed % 2**64, 0.0, 1.0)
+    launch(backend.gpu.address(values), seed % 2**64, 0.0, 1.0)
     return values
 
 
 @implements(rows.bernoulli)
 def bernoulli(
-    backend: Backend, outputs: list[Array], seed: int, p: Array | Number, **attrs: Any
+    backend: Backend, outputs: list[Array], seed: int, p: Array | Number, **attrs: object
 ) -> None:
     (out,) = outputs
     if not out.size:
         return
-    for value in [p] if isinstance(p, Number) else extremes(backend, p):
-        _check_probability(value.real)
-    if backend.gpu is not None:
-        store(backend, out, uniforms(backend, seed, out.shape) < p)
-        return
+    _check_probabilities([p] if isinstance(p, Number) else extremes(backend, p))
     generator = np.random.default_rng(seed % 2**64)
     chances = np.broadcast_to(p, out.shape)
-    for key in blocks(out.shape, scratch.block_size(backend)):
-        block = out[(*key, ...)]
+    for key in _keys(backend, out):
+        block = out[key]
         store(backend, block, np.asarray(generator.random(block.shape) < chances[key]))

@@ -53,7 +53,7 @@ def _integer_total(backend: Backend, op: str, x: Array, dims: Shape, dtype: DTyp
 
 
 def _accumulate(
-    op: str, backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, **attrs: Any
+    op: str, backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, **attrs: object
 ) -> None:
     (out,) = outputs
     if out.dtype == dtypes.bool_:
@@ -97,7 +97,7 @@ def moments(
     dims: Shape,
     correction: float,
     root: bool,
-    **attrs: Any,
+    **attrs: object,
 ) -> None:
     var, mean = outputs[0], outputs[1] if len(outputs) > 1 else None
     if x.dtype.kind != "c" and dtypes.promote(x.dtype, var.dtype) == var.dtype:

@@ -17,6 +17,7 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda.kernel import Launch as Launch
 from teletensor_worker.ops.convert import store
 
 if TYPE_CHECKING:
@@ -27,9 +28,6 @@ G = TypeVar("G", bound=Callable[..., Any])
 
 # Given instead of the outputs when a size depends on the data. Call it once, with that size.
 Allocate: TypeAlias = Callable[[int], list[Array]]
-
-# Takes the address of each output's first element, and then each input's, or its number.
-Launch: TypeAlias = Callable[..., None]
 
 _LAYOUTS_OF_COPIES = 16
 
@@ -42,7 +40,9 @@ class Kernel(NamedTuple):
     # Takes the outputs, or an Allocate, and the inputs.
     run: Callable[[Any, list[Any]], None] = _needs_addresses
     zeroed: bool = False  # Wants new outputs to start as zeros.
-    launch: Launch | None = None  # Does the same as `run`, for the layouts that it was made for.
+    # Does the same, for the layouts that it was made for. It takes the address of each output's
+    # first element, and then each input's, or its number.
+    launch: Launch | None = None
     # Never waits for the device, uploads nothing, and takes scratch from CuPy's current allocator.
     capturable: bool = False
     can_fail: bool = False  # May raise an error flag on the device, through `gpu.watch`.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -148,7 +147,7 @@ def sparse_matmul(
     indices: Array,
     values: Array,
     dense: Array,
-    **attrs: Any,
+    **attrs: object,
 ) -> None:
     (out,) = outputs
     _check(backend, indices, (len(out), len(dense)))

@@ -4,18 +4,18 @@ NumPy has no vector loops for the two 16-bit float types, so these are read thro
 """
 
 import functools
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cpu.blocks import Array
 
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 
-def compute_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def compute_dtype(dtype: DType) -> DType:
     """The narrowest dtype that holds every value of `dtype` and that NumPy is fast in."""
     return np.dtype(np.float32) if dtype in HALVES else dtype
 

@@ -5,10 +5,10 @@ once. All other scratch memory covers only a block of windows.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cpu.blocks import Array, Block, blocks
 from teletensor_worker.backends.cpu.elements import computable, compute_dtype
 from teletensor_worker.backends.cpu.windows import Axis, Pair, axes_of
@@ -105,7 +105,7 @@ def avg_backward(
                 sums[:, :, cells] += spread[:, :, windows]
 
 
-def _counted_cells(axis: Axis, count_include_pad: bool, dtype: np.dtype[Any]) -> Array:
+def _counted_cells(axis: Axis, count_include_pad: bool, dtype: DType) -> Array:
     counts = np.empty(axis.pooled, dtype)
     for run in axis.runs():
         counts[run.windows] = run.counted_cells(count_include_pad)

@@ -5,10 +5,10 @@ and sort are many times faster than its stable sort, so ties are settled around 
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cpu.blocks import Array
 
 # Up to this many keys, a stable sort costs less than the extra calls that would avoid it.
@@ -36,7 +36,7 @@ def keys_of(x: Array, largest: bool) -> Array:
 
 
 @functools.cache
-def _float_format(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], int, int]:
+def _float_format(dtype: DType) -> tuple[DType, int, int]:
     signed = np.dtype(f"i{dtype.itemsize}")
     return signed, int(np.array(np.inf, dtype).view(signed)), int(np.iinfo(signed).max)
 

@@ -6,10 +6,10 @@ In each, `dims` is sorted, and the outputs are contiguous and hold the kept dims
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cpu.blocks import Array
 from teletensor_worker.backends.cpu.elements import computable, is_nonzero, widen
 from teletensor_worker.backends.cpu.tiling import plan
@@ -65,7 +65,7 @@ def _total(combine: np.ufunc, tiles: Iterable[Array]) -> Array:
     return total
 
 
-def _accumulator(dtype: np.dtype[Any]) -> type[np.generic]:
+def _accumulator(dtype: DType) -> type[np.generic]:
     if dtype.kind in "biu":
         return np.int64  # wraps to the same bits as any narrower or unsigned type would
     return np.complex128 if dtype.kind == "c" else np.float64

@@ -5,6 +5,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from teletensor_protocol.dtypes import DType
+
 # From library_types.h and cublas_api.h.
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _AS_IS, _TRANSPOSED = 0, 1
@@ -22,7 +24,7 @@ class Blas:
         self._cublas, self._handle = cublas, cublas.create()
         cublas.setMathMode(self._handle, _NO_REDUCED_PRECISION)
 
-    def operand(self, x: Any, dtype: np.dtype[Any]) -> Any:
+    def operand(self, x: Any, dtype: DType) -> Any:
         """A matrix as `dots` takes it: `x` itself if its rows are runs of `dtype`, else a copy."""
         pitch, step = (stride // x.itemsize for stride in x.strides)
         if x.dtype == dtype and step == 1 and x.shape[1] <= pitch < 2**31:

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import cupy
 import numpy as np
@@ -25,7 +24,8 @@ class Copies:
     def __init__(self, stream: int) -> None:
         self._stream = stream
         self._pool = cupy.cuda.PinnedMemoryPool()
-        self._stages: list[tuple[HostArray, Any]] = []  # With the event of each one's last copy.
+        # With the event of each one's last copy.
+        self._stages: list[tuple[HostArray, cupy.cuda.Event]] = []
         self._turns = itertools.cycle(range(_STAGES))
         self._shared = range(0)
         self._shared_is_tried = self._shared_is_pinned = False
@@ -99,7 +99,7 @@ class Copies:
         except _runtime.CUDARuntimeError as error:
             raise MemoryError(f"allocating {nbytes} bytes of pinned memory: {error}") from None
 
-    def _next_stage(self) -> tuple[HostArray, Any]:
+    def _next_stage(self) -> tuple[HostArray, cupy.cuda.Event]:
         if len(self._stages) < _STAGES:
             event = cupy.cuda.Event(disable_timing=True)
             self._stages.append((self._pinned(limits.MAX_PAYLOAD_BYTES), event))

@@ -7,6 +7,7 @@ import importlib
 import logging
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -108,7 +109,7 @@ class Cudnn:
         return getattr(self.frontend.data_type, _TYPES[dtype])
 
 
-def _import_frontend() -> Any:
+def _import_frontend() -> ModuleType:
     """Left alone it imports PyTorch wherever that is installed, which takes seconds."""
     hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
     try:

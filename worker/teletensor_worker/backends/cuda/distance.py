@@ -16,7 +16,7 @@ from teletensor_protocol.blocks import shape_of, tile_shape, tiles
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.cuda import space
-from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, c_type
+from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, Launch, c_type
 from teletensor_worker.backends.cuda.space import Axis, ceil_div
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
     sizes.append(0 if in_place else count * m * pitch * working.itemsize)
     starts = np.cumsum([0, *(ceil_div(size, 256) * 256 for size in sizes)]).tolist()
 
-    def launch(entry: str, threads: int, addresses: int, *args: np.generic) -> Callable[..., None]:
+    def launch(entry: str, threads: int, addresses: int, *args: np.generic) -> Launch:
         late, blocks = [ADDRESS] * addresses, ceil_div(threads, THREADS)
         kernel = Kernel("distance.cu", entry)
         return gpu.prepare(kernel, blocks, THREADS, *late, batch.argument, argument, *args)

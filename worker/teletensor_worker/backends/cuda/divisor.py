@@ -1,7 +1,6 @@
 """The host's half of `divisor.cuh`, and the packing of structs that hold such divisors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -17,7 +16,7 @@ def divisor(value: int, bits: int) -> tuple[int, int, int]:
     return value, (1 << bits + shift) // value + 1 - (1 << bits), shift
 
 
-def struct(fields: Sequence[int], bits: int, length: int = 0) -> npt.NDArray[Any]:
+def struct(fields: Sequence[int], bits: int, length: int = 0) -> npt.NDArray[np.void]:
     """A by-value kernel argument of integers of one width, filled up with zeros to `length`."""
     words = [field % (1 << bits) for field in fields] + [0] * (length - len(fields))
     # As plain bytes, since CuPy takes 7 µs a launch to read a dtype with fields.

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cuda.indices import THREADS, Access
-from teletensor_worker.backends.cuda.kernel import ADDRESS, VECTOR_BYTES, WATCH, Kernel, word_type
+from teletensor_worker.backends.cuda.kernel import (
+    ADDRESS,
+    VECTOR_BYTES,
+    WATCH,
+    Kernel,
+    Launch,
+    word_type,
+)
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
@@ -17,7 +24,7 @@ def _kernel(nbytes: int, depth: int, types: str) -> Kernel:
     return Kernel("gather.cu", f"gather<{word_type(nbytes)}, {depth}, {types}>")
 
 
-def prepare(gpu: Gpu, dtype: DType, access: Access) -> Callable[..., None]:
+def prepare(gpu: Gpu, dtype: DType, access: Access) -> Launch:
     """Returns a function of the addresses of the result, the indexed tensor and the indices."""
     run, access = access.in_runs(VECTOR_BYTES // dtype.itemsize)
     nbytes, (types, data, *rest) = run * dtype.itemsize, access.arguments()

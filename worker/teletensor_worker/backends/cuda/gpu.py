@@ -6,7 +6,7 @@ import struct
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import cupy
 import numpy as np
@@ -102,7 +102,7 @@ def _bytes_of(arg: Argument) -> bytes:
 
 
 @functools.cache
-def _stream(device: int) -> Any:
+def _stream(device: int) -> cupy.cuda.Stream:
     """A graph cannot be captured from the default stream, so a process has one of its own.
 
     It stays in order with the default stream, on which some libraries still queue their work.

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from teletensor_protocol.dtypes import NAMES, Number
+from teletensor_protocol.dtypes import NAMES, DType
 
 VECTOR_BYTES = 16  # The widest load or store.
 
@@ -34,9 +32,12 @@ class Kernel(NamedTuple):
 
 
 class Launch(Protocol):
-    """Kernels that are prepared, and want only this call's addresses and numbers."""
+    """Kernels that are prepared, and want only this call's addresses and numbers.
 
-    def __call__(self, *values: Number) -> None: ...
+    How many there are of each depends on the op, so a type checker cannot count them.
+    """
+
+    def __call__(self, *addresses_and_numbers: Any, **never: Any) -> None: ...
 
 
 class Late(NamedTuple):
@@ -50,7 +51,7 @@ WATCH = Late("32s")  # The `Watch` of watch.cuh. Pass `gpu.watch`.
 NO_WATCH = bytes(32)
 
 
-def c_type(dtype: np.dtype[Any]) -> str:
+def c_type(dtype: DType) -> str:
     """The name that `common.cuh` gives to a real dtype, or `complex.cuh` to a complex one."""
     return _C_TYPES[NAMES[dtype]]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import space
@@ -46,10 +47,10 @@ class Plan(NamedTuple):
     tiles: int
     mark: Kernel
     mark_blocks: int
-    mark_args: tuple[Any, ...]
+    mark_args: tuple[object, ...]
     across: bool  # `mark` ORs its bits into zeros, and leaves the counting to another kernel
     write: Kernel
-    shape: Any  # the kernels' `Shape`
+    shape: object  # the kernels' `Shape`
     lead: int
 
 
@@ -153,9 +154,7 @@ def prepare_masked_scatter(
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], misalignment: int
-) -> Plan:
+def plan(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, misalignment: int) -> Plan:
     """`strides` are in bytes. `misalignment` is the first element's address modulo 16."""
     size, itemsize = math.prod(shape), dtype.itemsize
     pitches = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
@@ -170,7 +169,7 @@ def plan(
     mask = word.type(np.iinfo(word).max >> (dtype.kind not in "biu"))
     runs = None if contiguous else _runs_across(dims)
     blocks = tiles
-    args: tuple[Any, ...]
+    args: tuple[object, ...]
     if contiguous:
         mark, args = _contiguous(itemsize), (np.int64(size), np.int64(lead), mask, np.int64(tiles))
     elif runs:
@@ -208,7 +207,7 @@ def _runs_across(dims: list[Dim]) -> list[Dim] | None:
     return [*closer, Dim(-(-row.size // 32), 32 * row.stride, 32), *outer[len(closer) :]]
 
 
-def _walk(dims: list[Dim], bits: int) -> Any:
+def _walk(dims: list[Dim], bits: int) -> object:
     fields = [math.prod(dim.size for dim in dims), len(dims)]
     fields += [field for dim in dims for field in dim.fields(bits)]
     return struct(fields, bits, 2 + 5 * MAX_RANK)

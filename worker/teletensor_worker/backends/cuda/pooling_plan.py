@@ -6,10 +6,9 @@ The structs built here are declared in `pooling.cuh`.
 import functools
 import math
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.cuda.divisor import divisor, struct
 from teletensor_worker.backends.cuda.kernel import Kernel, c_type
 
@@ -61,14 +60,14 @@ class Window(NamedTuple):
 
 class Operand(NamedTuple):
     strides: Shape  # in bytes
-    dtype: np.dtype[Any]
+    dtype: DType
 
 
 class Plan(NamedTuple):
     kernel: Kernel
     blocks: int
     threads: int
-    args: tuple[Any, ...]  # what follows the arrays
+    args: tuple[object, ...]  # what follows the arrays
 
 
 class Strides(NamedTuple):
@@ -147,7 +146,7 @@ class Layout(NamedTuple):
         )
         return 32 if largest < 2**30 else 64
 
-    def packed(self, strips: int, columns: int, group: int, bits: int) -> tuple[int, Any]:
+    def packed(self, strips: int, columns: int, group: int, bits: int) -> tuple[int, object]:
         """The number of strips in all, and the kernels' `Layout`."""
         group = min(group, columns) if self.channels_last else columns
         digits = group, -(-columns // group), strips, self.channels

@@ -1,7 +1,7 @@
 """Matrix products on the GPU: runs the steps that `product_plan.py` chooses."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops.linalg import Activation
 from teletensor_worker.backends.cuda import cublas, product_plan, staging
 from teletensor_worker.backends.cuda.gpu import Gpu
+from teletensor_worker.backends.cuda.kernel import Launch
 from teletensor_worker.backends.cuda.product_plan import Place
 
 _ABSENT = -2  # The slot whose address is always null.
@@ -37,7 +38,7 @@ class Product:
         budget: int = product_plan.SCRATCH_BYTES,
     ) -> None:
         @functools.cache  # The pieces of a large product differ only in where they start.
-        def prepare(step: product_plan.Copy | product_plan.Gemm) -> Callable[..., None]:
+        def prepare(step: product_plan.Copy | product_plan.Gemm) -> Launch:
             if isinstance(step, product_plan.Copy):
                 make = staging.prepare_sum if step.adds else staging.prepare_copy
                 return make(gpu, step.target.layout, step.source.layout)

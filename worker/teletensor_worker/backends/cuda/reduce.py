@@ -10,12 +10,13 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import reduce_plan
 from teletensor_worker.backends.cuda.kernel import Kernel, c_type
@@ -89,15 +90,13 @@ def _kernel(op: str, element: str, access: reduce_plan.Access) -> Kernel:
 # Each function below makes an op from the input's dtype, the size of a group and its own settings.
 
 
-def _moments(
-    dtype: np.dtype[Any], n: int, out: np.dtype[Any], correction: float, root: bool
-) -> _Op:
+def _moments(dtype: DType, n: int, out: DType, correction: float, root: bool) -> _Op:
     divisor = max(0, n - correction) if n else 0
     fields = struct.pack("d", divisor) + _output_type(out) + struct.pack("q", root)
     return _by_precision("Moments", "Moments", dtype, out, fields)
 
 
-def _arithmetic(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _Op:
+def _arithmetic(dtype: DType, n: int, out: DType, op: str) -> _Op:
     wide = "double" if out in _FLOATS else "u64"
     # An integer's sign matters only where it is widened.
     unsigned = dtype.kind == "b" or (wide == "u64" and dtype.itemsize == 8)
@@ -110,9 +109,7 @@ def _arithmetic(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _O
     return _Op(f"Sum<{wide}>", element, divisor + _output_type(out))
 
 
-def _by_precision(
-    family: str, plain: str, dtype: np.dtype[Any], out: np.dtype[Any], fields: bytes
-) -> _Op:
+def _by_precision(family: str, plain: str, dtype: DType, out: DType, fields: bytes) -> _Op:
     """The ops of reduce_sums.cuh. Narrow elements are summed as doubles only to give a double."""
     if dtype.itemsize == 8:
         return _Op(f"Wide{family}", c_type(dtype), fields)
@@ -121,18 +118,18 @@ def _by_precision(
     )
 
 
-def _count(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _Op:
+def _count(dtype: DType, n: int, out: DType, op: str) -> _Op:
     mask = 2 ** (8 * dtype.itemsize - (dtype in _FLOATS)) - 1
     needed = {"count_nonzero": -1, "any": 1, "all": n}[op]
     return _Op("Count", _bits(dtype), struct.pack("Qq", mask, needed))
 
 
-def _extreme(dtype: np.dtype[Any], n: int, out: np.dtype[Any], op: str) -> _Op:
+def _extreme(dtype: DType, n: int, out: DType, op: str) -> _Op:
     order = _order(dtype, largest=op == "amax")
     return order._replace(name=f"Extreme<{order.name}>")
 
 
-def _arg_extreme(dtype: np.dtype[Any], n: int, largest: bool) -> _Op:
+def _arg_extreme(dtype: DType, n: int, largest: bool) -> _Op:
     order = _order(dtype, largest)
     return order._replace(name=f"ArgExtreme<{order.name}>", indexed=True)
 
@@ -144,7 +141,7 @@ _REDUCTIONS = {
 }
 
 
-def _order(dtype: np.dtype[Any], largest: bool) -> _Op:
+def _order(dtype: DType, largest: bool) -> _Op:
     if dtype in _FLOATS:
         element, key = c_type(dtype), "double" if dtype.itemsize == 8 else "float"
         return _Op(f"FloatOrder<{element}, {key}>", element, struct.pack("d", 1 if largest else -1))
@@ -154,11 +151,11 @@ def _order(dtype: np.dtype[Any], largest: bool) -> _Op:
     return _Op(f"IntegerOrder<{element}, {key}>", element, struct.pack("Q", flip))
 
 
-def _bits(dtype: np.dtype[Any]) -> str:
+def _bits(dtype: DType) -> str:
     return f"u{8 * dtype.itemsize}"
 
 
-def _output_type(dtype: np.dtype[Any]) -> bytes:
+def _output_type(dtype: DType) -> bytes:
     return struct.pack("ii", dtype.itemsize, dtype == _BFLOAT16)
 
 
@@ -166,15 +163,15 @@ class _Launch(NamedTuple):
     kernel: Kernel
     blocks: int
     scratch_bytes: int
-    plan: npt.NDArray[Any]
-    op: npt.NDArray[Any]
+    plan: npt.NDArray[np.void]
+    op: npt.NDArray[np.void]
 
 
 @functools.lru_cache(maxsize=1024)
 def _launches(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
-    dtype: np.dtype[Any],
+    dtype: DType,
     dims: tuple[int, ...],
     address: int,
     multiprocessors: int,

@@ -10,8 +10,9 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import numpy.typing as npt
 
 from teletensor_worker.backends.cuda.divisor import divisor, struct
@@ -301,7 +302,7 @@ def _part_options(whole: Pass, multiprocessors: int) -> list[Pass]:
     return [replace(whole, parts=parts) for parts in counts if parts > 1]
 
 
-def pack(launch: Pass) -> npt.NDArray[Any]:
+def pack(launch: Pass) -> npt.NDArray[np.void]:
     """The kernel's `Plan` argument."""
     table: list[tuple[int, ...]] = []
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import topk_plan as plans
 from teletensor_worker.backends.cuda.kernel import Kernel
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 class _Kernels(NamedTuple):
     """The kernels for one width of element and one of index, and those two as dtypes."""
 
-    bits: np.dtype[Any]
-    origins: np.dtype[Any]
+    bits: DType
+    origins: DType
     prune_rows: Kernel
     prune_columns: Kernel
     copy_to_rows: Kernel
@@ -77,7 +78,7 @@ class _Pairs(NamedTuple):
 
 
 @functools.cache
-def order_of(dtype: np.dtype[Any], largest: bool) -> npt.NDArray[np.void]:
+def order_of(dtype: DType, largest: bool) -> npt.NDArray[np.void]:
     """The `Order` of topk.cuh."""
     ones = (1 << 8 * dtype.itemsize) - 1
     top = ones // 2 + 1
@@ -157,7 +158,7 @@ class _Call(NamedTuple):
         for step in range(digits + 2):
             launch(kernels.select_in_grid, blocks, plan.threads, *source, np.uint32(step), *written)
 
-    def prune(self, plan: plans.Pruning, data: Array, layout: plans.Layout) -> Any:
+    def prune(self, plan: plans.Pruning, data: Array, layout: plans.Layout) -> Array:
         """Returns the best key of every chunk."""
         gpu, kernels, order = self
         chunks = plan.chunks.source.length
@@ -172,7 +173,7 @@ class _Call(NamedTuple):
         return best
 
     def select_in_batches(
-        self, plan: plans.Batches, data: Any, layout: plans.Layout, winners: _Pairs
+        self, plan: plans.Batches, data: Array, layout: plans.Layout, winners: _Pairs
     ) -> None:
         gpu, kernels, _ = self
         rows = gpu.empty(plan.pitch * max(s.source.slices for s in plan.selections), kernels.bits)
@@ -229,7 +230,7 @@ class _Call(NamedTuple):
             gpu.launch(kernel, blocks, plan.threads, *arguments, shared_bytes=plan.shared_bytes)
             pairs, spare = target, None if pairs.indices is None else pairs
 
-    def sorting(self, source: _Pairs, target: _Pairs, *settings: Any) -> tuple[Any, ...]:
+    def sorting(self, source: _Pairs, target: _Pairs, *settings: object) -> tuple[object, ...]:
         """The arguments of a kernel that sorts."""
         reads = (source.values, source.layout.argument, self.order, source.indices)
         return (*reads, *settings, target.values, target.indices, target.layout.argument)

@@ -10,6 +10,7 @@ from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Spec
 from teletensor_worker.backends.base import Backend, Buffer
+from teletensor_worker.backends.cuda.kernel import Launch as KernelLaunch
 from teletensor_worker.executor.plan import Plan, Planner
 from teletensor_worker.executor.programs.placement import Placement, Task
 from teletensor_worker.ops.graph import Constant, Fused, Node, Parameter, View
@@ -186,7 +187,7 @@ class Binder:
         return zero_and_run
 
 
-def _by_address(launch: Callable[..., None], operands: Sequence[Any]) -> Run:
+def _by_address(launch: KernelLaunch, operands: Sequence[Any]) -> Run:
     """Each operand is a Constant, a Parameter, or a buffer's number with a distance into it."""
     places = [each for each in operands if type(each) is tuple]
     if len(places) == len(operands):

@@ -67,7 +67,7 @@ def _may_fail(node: Node, built: lowering.Builder) -> bool:
                 return True
             continue
         try:
-            check(*(number.element().item() for number in numbers))
+            check([number.element().item() for number in numbers])
         except RefusedError:
             return True
     return bool(built.checks)

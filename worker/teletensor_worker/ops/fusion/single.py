@@ -1,7 +1,7 @@
 """Generates the kernels of one plain call."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from teletensor_protocol.dtypes import DType, Number
@@ -82,11 +82,11 @@ def _prepare(
     return Kernel(launch=launch, capturable=True, can_fail=bool(built.checks), guarded=op.in_place)
 
 
-def _checking(launch: Launch, check: Callable[..., None], numbers: Sequence[Expr]) -> Launch:
+def _checking(launch: Launch, check: lowering.NumberCheck, numbers: Sequence[Expr]) -> Launch:
     slots = [number.detail for number in numbers if isinstance(number.detail, int)]
 
     def checked(*values: Number) -> None:
-        check(*[values[slot] for slot in slots])
+        check([values[slot] for slot in slots])
         launch(*values)
 
     return checked
