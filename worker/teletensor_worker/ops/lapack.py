@@ -203,7 +203,7 @@ def pivot_order(backend: Backend, outputs: list[Array], pivots: Array, *, size: 
 
 
 @_routine(rows.qr)
-def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Array | None, ...]:
+def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Any, Array]:
     factors = backend.xp.linalg.qr(_finite(backend, a), mode)
     return (None, factors) if mode == "r" else factors
 
