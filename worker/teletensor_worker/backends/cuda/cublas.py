@@ -18,6 +18,7 @@ from cuda import pathfinder
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops.linalg import Activation
+from teletensor_worker.backends.cuda.gpu import lasting_memory
 
 # From library_types.h, cublas_api.h and cublasLt.h.
 _TYPES = {
@@ -88,9 +89,9 @@ def _create(kind: str, *args: object) -> _Object:
 
 
 @functools.cache
-def _context(stream: int) -> tuple[_Object, cupy.cuda.Memory]:
+def _context(stream: int) -> tuple[_Object, cupy.cuda.MemoryPointer]:
     """A handle and a workspace. Calls on one stream run in turn, so they can share both."""
-    return _create(""), cupy.cuda.Memory(_WORKSPACE_BYTES)
+    return _create(""), lasting_memory(_WORKSPACE_BYTES)
 
 
 class Matrices(NamedTuple):

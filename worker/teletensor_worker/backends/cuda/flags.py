@@ -7,12 +7,13 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from teletensor_worker.backends.cuda.gpu import Gpu, pointer
+from teletensor_worker.backends.cuda.gpu import Gpu, lasting_memory
 from teletensor_worker.backends.cuda.kernel import NO_WATCH, WATCH, Kernel
 from teletensor_worker.errors import BadIndexError, BadValueError, RefusedError
 
 COUNT = 64
 
+_WORD_BYTES = COUNT // 8
 _WATCH = struct.Struct("3Q2I")
 _REPORT = np.dtype([("fault", "u4"), ("step", "u4"), ("value", "i8"), ("limit", "i8")])
 _RELAY_IN, _RELAY_OUT = (Kernel("relay.cu", name) for name in ("relay_in", "relay_out"))
@@ -45,12 +46,13 @@ class Flags:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._raised = gpu.zeros(1, np.uint64)
+        self._raised = lasting_memory(_WORD_BYTES)
+        self._raised.memset_async(0, _WORD_BYTES, gpu.stream)
         pinned = cupy.cuda.alloc_pinned_memory(COUNT * _REPORT.itemsize)
         self._reports = np.frombuffer(pinned, _REPORT, COUNT)
         self._faults = self._reports["fault"]
         self._faults[:] = 0
-        self._addresses = gpu.address(self._raised), pinned.ptr
+        self._addresses = self._raised.ptr, pinned.ptr
         self._marks = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
 
     def watch(self, watched: int, own: int | None) -> None:
@@ -79,7 +81,7 @@ class Flags:
             if fault
         }
         self._faults[:] = 0
-        pointer(self._raised).memset_async(0, self._raised.nbytes, self._gpu.stream)
+        self._raised.memset_async(0, _WORD_BYTES, self._gpu.stream)
         return reports
 
 

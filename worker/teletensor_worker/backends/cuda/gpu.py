@@ -110,6 +110,16 @@ def _stream(device: int) -> cupy.cuda.Stream:
     return cupy.cuda.Stream(non_blocking=False)
 
 
+@functools.cache
+def _lasting_pool() -> cupy.cuda.MemoryPool:
+    return cupy.cuda.MemoryPool()
+
+
+def lasting_memory(nbytes: int) -> cupy.cuda.MemoryPointer:
+    """Not from the usual pool, where it could keep a large block from being given back."""
+    return _lasting_pool().malloc(nbytes)
+
+
 class Gpu:
     """The current CUDA device. Making one also makes its stream the thread's current one.
 
