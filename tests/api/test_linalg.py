@@ -163,6 +163,17 @@ def test_cdist_is_accurate_for_near_points_far_from_zero(cluster, dtype, count):
     assert_same(tt.cdist(tt.tensor(a), tt.tensor(b)), wanted.astype(dtype), ulps=32)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [tt.float16, tt.float32], ids=str)
+def test_long_products_with_a_vector(dtype):
+    with tt.local(1, backend="cupy"):
+        x = tt.full((1 << 12, 1 << 12), 300, dtype=dtype)  # Its squares are beyond float16.
+        signs = (1 - tt.arange(1 << 12) % 2 * 2).to(dtype)
+        assert tt.dot(x.view(-1), (x * signs).view(-1)).item() == 0
+        assert (x @ (signs.clamp_min(0) / 2048)).equal(x[0])
+        assert tt.addmv(signs, x.T, signs * 300).equal(signs)
+
+
 @pytest.mark.parametrize("count", [1, 40])
 @pytest.mark.parametrize(
     ("dtype", "size"),

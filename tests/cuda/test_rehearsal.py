@@ -17,6 +17,15 @@ def test_topk(gpu, shape, k, dim):
     np.testing.assert_array_equal(indices, x.argsort(dim, stable=True).take(range(k), dim))
 
 
+@pytest.mark.parametrize("length", [1, 7, 48, 256])
+@pytest.mark.parametrize("dtype", ["i1", "f4", "f8"])
+def test_short_sorts(gpu, dtype, length):
+    x = (3 * rng.standard_normal((length, 3, 41))).astype("i1").astype(dtype)
+    values, indices = run(gpu, order.topk, x, k=length, dim=0, largest=False)
+    np.testing.assert_array_equal(indices, x.argsort(0, stable=True))
+    np.testing.assert_array_equal(values, np.sort(x, 0))
+
+
 def test_reductions(gpu):
     x, attrs = rng.standard_normal((2, 90_002), "f4")[:, 1:], {"dims": (1,), "keepdim": False}
     var, mean = run(gpu, reduction.var_mean, x, dtype=x.dtype, correction=0, root=False, **attrs)

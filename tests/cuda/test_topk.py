@@ -20,7 +20,7 @@ WIDTHS = [np.dtype(dtype) for dtype in (np.int8, np.float16, np.float32, np.floa
 # (slices, length, k) that between them reach every kernel.
 METHODS = {
     "tournament": (37, 203, 9),
-    "block_then_tournament": (5, 1501, 30),
+    "block_then_counting": (5, 1501, 30),
     "block_then_one_tile": (3, 3001, 1200),
     "streaming_block": (2, 20011, 900),
     "pruned": (3, 30011, 20),
@@ -211,6 +211,8 @@ def test_thresholds(gpu, dtype, beyond):
         (many, 512, plans.TOURNAMENT_WORK // 512 + beyond),
         (many, 700, math.isqrt(plans.TOURNAMENT_WORK) + beyond),
         (3, 700, 699 + beyond),
+        (3, 700, plans.THREADS + beyond),
+        (many, 700, plans.COUNTING_LENGTH + beyond),
         (2, tile + beyond, 5),
         (2, tile + beyond, 1000),
         (2, 1000 * plans.PRUNE_CHUNKS * plans.RUN - beyond, 1000),

@@ -89,11 +89,14 @@ def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
     [
         ((2**20, 128), 8, 1, None, plans.Tournament),
         ((9, 512), 32, 1, None, plans.Tournament),
-        ((9, 513), 32, 1, "block", plans.Tournament),
-        ((9, 512), 33, 1, "block", plans.TileSort),
+        ((9, 513), 32, 1, "block", plans.Counting),
+        ((9, 512), 256, 1, "block", plans.Counting),
+        ((9, 512), 257, 1, "block", plans.TileSort),
+        ((2**20, 48), 48, 1, None, plans.Counting),
+        ((2**20, 513), 49, 1, "block", plans.Tournament),
         ((4096, 256), 64, 1, None, plans.Tournament),
         ((9, 512), 512, 1, None, plans.TileSort),
-        ((16384, 8192), 10, 0, "pruned", plans.Tournament),
+        ((16384, 8192), 10, 0, "pruned", plans.Counting),
         ((64, 2**21), 2048, 1, "pruned", plans.TileSort),
         ((1, 2**15), 8192, 1, "block", plans.TileSort),
         ((1, 2**15 + 1), 8192, 1, "grid", plans.TileSort),
@@ -140,7 +143,7 @@ def test_plans_cover_their_input_within_the_limits(device, itemsize):
                     assert chunks << selection.pruning.chunk_shift >= selection.source.length
                     scratch += slices * chunks
             assert scratch <= slices * length // 4 + plans.COPY_SPARE_BYTES // itemsize
-            if not isinstance(plan.sort, plans.Tournament):
+            if not isinstance(plan.sort, plans.Tournament | plans.Counting):
                 assert plan.sort.shared_bytes + 4096 <= device.max_shared_bytes
             if isinstance(plan.sort, plans.TileSort):
                 tile = plan.sort.threads * plans.SORT_ITEMS

@@ -11,14 +11,17 @@ from teletensor_protocol.ops import Attrs, Op
 from teletensor_protocol.ops import linalg as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
+from teletensor_worker.ops.fusion import single
 from teletensor_worker.ops.registry import Kernel, implements, launches
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
+_LONG_ELEMENTS = 1 << 24  # With fewer, a kernel takes longer to compile than it is likely to save.
+
 
 @launches(rows.matmul, rows.affine)
-def _by_cublas(
+def _on_gpu(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
     from teletensor_worker.backends.cuda.product import Product
@@ -30,7 +33,18 @@ def _by_cublas(
         return None
     if attrs.get("activation", "none") != "none" and out.dtype == dtypes.float64:
         return None
+    if _is_generated(out, a, b) and (kernel := single.launcher(op, gpu, outputs, inputs, attrs)):
+        return kernel
     return Kernel(launch=Product(gpu, out, a, b, addends, **attrs), capturable=True)
+
+
+def _is_generated(out: Layout, a: Layout, b: Layout) -> bool:
+    """A long product with a vector is a reduction, and ours keep up with memory on any shape.
+
+    cuBLAS does so for halves too, unless both are vectors.
+    """
+    is_long = max(math.prod(a.shape), math.prod(b.shape)) >= _LONG_ELEMENTS
+    return is_long and (out.dtype not in dtypes.HALF or math.prod(out.shape) == 1)
 
 
 def _product(backend: Backend, a: Array, b: Array, dtype: DType, out: Array | None = None) -> Array:

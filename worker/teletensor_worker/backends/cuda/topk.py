@@ -30,6 +30,7 @@ class _Kernels(NamedTuple):
     select_in_block: Kernel
     select_in_grid: Kernel
     tournament: Kernel
+    sort_by_counting: Kernel
     sort_tiles: Kernel
     sort_tiles_to_scratch: Kernel
     merge_tiles: Kernel
@@ -53,6 +54,7 @@ def _kernels(itemsize: int, index_bytes: int) -> _Kernels:
         Kernel("topk_select.cu", f"select_in_block<{types}, {runs}>"),
         Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}>"),
         Kernel("topk_tournament.cu", f"tournament<{types}>"),
+        Kernel("topk_count.cu", f"sort_by_counting<{types}>"),
         Kernel("topk_sort.cu", f"sort_tiles<{types}, u64>"),
         Kernel("topk_sort.cu", f"sort_tiles<{types}, {index}>"),
         Kernel("topk_sort.cu", f"merge_tiles<{types}>"),
@@ -117,6 +119,8 @@ def topk(
     match plan.sort:
         case plans.Tournament():
             call.tournament(plan.sort, pairs, result)
+        case plans.Counting(blocks):
+            gpu.launch(call.kernels.sort_by_counting, blocks, THREADS, *call.sorting(pairs, result))
         case plans.TileSort():
             call.sort_tiles(plan.sort, pairs, plan.winners, result)
         case plans.GridSort():

@@ -33,6 +33,9 @@ TOURNAMENT_LENGTH = 32 * TOURNAMENT_ITEMS
 TOURNAMENT_WORK = 2**14  # The most for k times the length, which its cost grows with.
 TOURNAMENT_ROUNDS = 32  # More, one after another, pay only if slices are plenty.
 TOURNAMENT_SLICES = 2048
+COUNTING_LENGTH = 48  # A sort by counting takes the square of the length,
+COUNTING_ELEMENTS = 2**16  # but with so few in all, it is only the latency that shows.
+GRID_SORT_THREADS = 512  # Two such blocks share a multiprocessor, and fill each other's waits.
 PRUNE_CHUNKS = 4  # The fewest chunks for each winner that make pruning pay.
 PRUNE_ROW_LENGTH = 2048  # Up to here, one selection costs less than two.
 PRUNE_ELEMENTS = 2**22  # With fewer, a launch costs more than pruning one tile saves.
@@ -128,6 +131,11 @@ class Tournament:
 
 
 @dataclass(frozen=True)
+class Counting:
+    blocks: int
+
+
+@dataclass(frozen=True)
 class TileSort:
     threads: int
     shared_bytes: int
@@ -148,7 +156,7 @@ class Plan:
     target: Layout
     index_bytes: int
     selection: Selection | Batches | None  # None: the sort reads the input itself
-    sort: Tournament | TileSort | GridSort
+    sort: Tournament | Counting | TileSort | GridSort
 
     @property
     def slices(self) -> int:
@@ -180,13 +188,14 @@ def plan_topk(
     winners = _rows(source.slices, k)
     index_bytes = 8 if length > WIDE_LENGTH else 4
 
-    if tournament := _tournament(source, k):
+    counting = _counting(winners)
+    if not (counting and k == length) and (tournament := _tournament(source, k)):
         return Plan(source, winners, target, index_bytes, None, tournament)
     selection: Selection | Batches | None = None
     if k < length:
         selection = _selection(source, k, itemsize, aligned, device)
         selection = _batches(selection, itemsize, device) or selection
-    sort = _tournament(winners, k) or _sort(winners, itemsize, index_bytes, device)
+    sort = counting or _tournament(winners, k) or _sort(winners, itemsize, index_bytes, device)
     return Plan(source, winners, target, index_bytes, selection, sort)
 
 
@@ -297,6 +306,13 @@ def _tournament(source: Layout, k: int) -> Tournament | None:
     return Tournament(((source.length - 1) // TOURNAMENT_ITEMS).bit_length())
 
 
+def _counting(winners: Layout) -> Counting | None:
+    is_small = winners.length <= THREADS and winners.slices * winners.length <= COUNTING_ELEMENTS
+    if winners.length > COUNTING_LENGTH and not is_small:
+        return None
+    return Counting(ceil_div(winners.slices, THREADS // winners.length))
+
+
 def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> TileSort | GridSort:
     k = winners.length
     thread_bytes = SORT_ITEMS * (itemsize + index_bytes) + 2 * SORT_DIGITS // 32
@@ -311,5 +327,6 @@ def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> T
     if small or searches <= itemsize // 4 * 2:
         threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
         return TileSort(threads, threads * thread_bytes, ceil_div(k, threads * SORT_ITEMS))
-    parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
-    return GridSort(most_threads, most_threads * thread_bytes, parts)
+    threads = min(most_threads, GRID_SORT_THREADS)
+    parts = _parts(winners.slices, k, threads * SORT_ITEMS, device)
+    return GridSort(threads, threads * thread_bytes, parts)

@@ -307,10 +307,13 @@ __global__ void __launch_bounds__(THREADS, 4)
       }
     }
 
+    // Rolled up, since an op's `store` is long. Each turn takes the first, and moves the rest up.
+#pragma unroll 1
+    for (int done = 0; done < groups; done += THREADS) {
+      typename Op::State state[] = {running[0]};
+      op.store(state, {first, second, places[0].index});
 #pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      typename Op::State state[] = {running[i]};
-      if (i * THREADS < groups) op.store(state, {first, second, places[i].index});
+      for (int i = 1; i < Width; ++i) running[i - 1] = running[i], places[i - 1] = places[i];
     }
   }
 }

@@ -206,6 +206,12 @@ struct WideMoments : Moments {
     return {count, mean, -hypot(within, between)};
   }
 
+  __device__ __noinline__ static State fold_scaled(State state, const double* elements, int count) {
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) state = merge_scaled(state, {1, elements[i], 0});
+    return state;
+  }
+
   template <class Tile>
   __device__ void fold(State& state, const Tile& tile) const {
     State next = state;
@@ -221,8 +227,7 @@ struct WideMoments : Moments {
     }
     double elements[Tile::MOST];
     tile.each([&](double x, int slot) { elements[slot] = x; });
-#pragma unroll 1
-    for (int i = 0; i < tile.size(); ++i) state = merge_scaled(state, {1, elements[i], 0});
+    state = fold_scaled(state, elements, tile.size());
   }
 
   __device__ State merge(State a, State b) const {
