@@ -55,8 +55,13 @@ def _equal_bins(input: Tensor, bins: int, range: Sequence[float] | None) -> Tens
         raise ValueError(f"the range must be finite and in order, not from {low} to {high}")
     if low == high:
         low, high = low - 0.5, high + 0.5
-    # By halves, which round as the whole would, and whose difference cannot overflow.
-    edges = np.linspace(low / 2, high / 2, bins + 1) * 2
+    # Rounded as PyTorch's are, since the one value of constant data lies on the middle edge. And by
+    # halves, which round as the whole would, and whose difference cannot overflow.
+    kind, places = dtypes.widen_half(input.dtype).type, np.arange(bins + 1)
+    first, last = kind(low / 2), kind(high / 2)
+    step = float((last - first) / kind(bins))
+    from_first = places < (bins + 1) // 2
+    edges = np.where(from_first, first + step * places, last - step * (bins - places)) * 2
     return tensor(edges, input.dtype, input.device)
 
 
