@@ -12,6 +12,7 @@ ROUGH = "Special functions"
 def case(name, row, reference, *ranges, edges=(), ulps=32, scale=0, **options):
     def samples(make):
         yield sample(*(make(40, low=low, high=high) for low, high in ranges))
+        yield sample(*(make(2, 0) for _ in ranges))
         if edges:
             yield differing(ROUGH, sample(*np.array(edges, make.dtype).reshape(len(edges), -1).T))
 

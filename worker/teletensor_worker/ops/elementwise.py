@@ -126,7 +126,8 @@ def _by_formula(backend: Backend, formula: Formula, dtype: DType, convert: Conve
         operands = [
             scalar_array(backend, convert(x, dtype)) if isinstance(x, Number) else x for x in inputs
         ]
-        evaluate(outputs[0], operands)
+        if outputs[0].size:  # A GPU has no kernel for nothing, and some formulas are only NumPy's.
+            evaluate(outputs[0], operands)
 
     return Kernel(run)
 
