@@ -7,6 +7,7 @@ DEFAULT_PORT = 7711
 
 MAX_RANK = 32
 MAX_OPERANDS = 1024
+SHIFT_STEP = 16  # Moving a view by so many bytes does not change how it is aligned.
 MAX_HEADER_BYTES = 1 << 20
 MAX_PAYLOAD_BYTES = 4 << 20
 MAX_PASSAGE_BYTES = 32 << 20  # In a chunk between workers that share a host.

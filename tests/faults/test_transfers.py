@@ -168,11 +168,11 @@ def test_a_signal_handler_that_moves_tensors_is_served_or_refused(trio):
                 outcomes.append(x.sum().item())
             except RuntimeError as error:
                 outcomes.append(str(error)[:16])
-            signal.setitimer(signal.ITIMER_REAL, 1e-3)
+            signal.setitimer(signal.ITIMER_REAL, 3e-3)
 
         def work():
             while len(outcomes) < 20 or len(set(outcomes)) < 2:
-                x.sum()
+                [x.sum() for _ in range(3)][-1].item()
 
         x.sum().item()
         signal.signal(signal.SIGALRM, handler)

@@ -13,7 +13,8 @@ from tests.support.workers import TOKEN, eventually, run_program
 
 # Every process that finds this file on its path does without what Windows lacks.
 WITHOUT_POSIX = """
-import os, shutil, signal, socket, subprocess, sys, threading
+import os, shutil, signal, socket, subprocess, sys, tempfile, threading
+tempfile._O_TMPFILE_WORKS = False
 for module in ("fcntl", "resource", "termios"):
     sys.modules[module] = None
 for module, names in {

@@ -15,7 +15,7 @@ from teletensor._client import borrowed, recording, transfers
 from teletensor._client.session import Pending, Session, Storage
 from teletensor._client.view import StorageView
 from teletensor._core.backing import Backing, Operand
-from teletensor_protocol import codec
+from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
@@ -80,6 +80,7 @@ class _Plan(NamedTuple):
     outputs: tuple[Spec, ...]
     fresh: tuple[tuple[Layout, int], ...] | None  # With their bytes, unless the data decides.
     batched: bool
+    shifts: tuple[int, ...] = ()  # If the signature is that of a ShiftedCall.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,13 +89,29 @@ def _fresh(outputs: tuple[Spec, ...], unknown: int = 0) -> tuple[tuple[Layout, i
     return tuple((layout, layout.nbytes) for layout in layouts)
 
 
+def _shift_back(kind: Layout | DType | None) -> tuple[Layout | DType | None, int]:
+    """The view moved towards the start of its storage, and by how many bytes."""
+    if type(kind) is not Layout or not kind.offset:
+        return kind, 0
+    dtype, offset, shape, strides = kind
+    start = kind.span()[0] if 0 in shape or min(strides, default=0) < 0 else offset * dtype.itemsize
+    shift = start - start % limits.SHIFT_STEP
+    return Layout(dtype, offset - shift // dtype.itemsize, shape, strides), shift
+
+
 @functools.lru_cache(maxsize=4096)
 def _plan(
     op: Op,
     inputs: tuple[Layout | DType, ...],
     target: Layout | None,
     attrs: tuple[tuple[str, object], ...],
+    may_shift: bool = False,
 ) -> _Plan:
+    if may_shift:
+        layouts, shifts = zip(*map(_shift_back, (*inputs, target)), strict=True)
+        plan = _plan(op, layouts[:-1], layouts[-1], attrs)
+        if not any(shifts) or plan.fresh is not None:
+            return _Plan(*plan[:-1], shifts) if any(shifts) else plan
     specs = [Spec.of(each) for each in inputs]
     outputs = op.infer(specs, dict(attrs))
     if target is not None:
@@ -148,10 +165,14 @@ def issue(
     waits: list[Callable[[], list[Backing]]] | None = None,
 ) -> list[Backing]:
     """`run`, given the operands as the wire has them, and their session if any is a tensor."""
-    signature, outputs, fresh, batched = _plan(
-        op, tuple(kinds), target and target.layout, tuple(attrs.items()) if attrs else ()
-    )
     link = device._link
+    signature, outputs, fresh, batched, shifts = _plan(
+        op,
+        tuple(kinds),
+        target and target.layout,
+        tuple(attrs.items()) if attrs else (),
+        m.ShiftedCall not in link.channel.lacks,
+    )
     if session is None:
         session = link.live_session()
     if op.name not in link.channel.ops:
@@ -180,7 +201,11 @@ def issue(
             return []
         link.round_trips += 1
         return finish()
-    call = tuple.__new__(m.Call, (signature, values, numbers, sites.current()))
+    call: m.Request
+    if shifts:
+        call = tuple.__new__(m.ShiftedCall, (signature, values, numbers, sites.current(), shifts))
+    else:
+        call = tuple.__new__(m.Call, (signature, values, numbers, sites.current()))
     if not link.try_submit(session, call, None, None, batched):
         link.submit(session, call, batched=batched)
     return results

@@ -32,6 +32,16 @@ class Call(NamedTuple):
     site: int  # Comes back in a Failure. The master numbers its user's source lines with it.
 
 
+class ShiftedCall(NamedTuple):
+    """A call whose views lie further on than its signature says, so that one plan serves a loop."""
+
+    signature: bytes
+    inputs: tuple[int | bytes, ...]
+    outputs: tuple[int, ...]
+    site: int
+    shifts: tuple[int, ...]  # Bytes, in multiples of SHIFT_STEP: each input's, then the target's.
+
+
 class Write(NamedTuple):
     storage: int
     layout: Layout
@@ -124,6 +134,7 @@ class Unknown(NamedTuple):
 
 TensorRequest: TypeAlias = (
     Call
+    | ShiftedCall
     | Write
     | Read
     | SharedWrite

@@ -72,6 +72,10 @@ class Backend(abc.ABC):
     def snapshot(self, array: Array) -> Frame:
         """A copy of the elements in row-major order, to be sent."""
 
+    @abc.abstractmethod
+    def advance(self, buffer: Buffer, nbytes: int) -> Buffer:
+        """The same memory, without its first `nbytes`."""
+
     def reader(self, layout: Layout) -> Callable[[Buffer], Frame]:
         """A function that gives the `snapshot` of this view of a buffer."""
         over = self.viewer(layout)

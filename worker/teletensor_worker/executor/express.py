@@ -22,6 +22,7 @@ from teletensor_worker.errors import DeviceLostError, InvalidError
 from teletensor_worker.executor.plan import CACHED_PLANS, MAX_CACHED_BYTES, Plan, Planner, View
 from teletensor_worker.executor.workspace import DONE, PAUSED, Outcome, Workspace, as_number
 from teletensor_worker.ops.registry import Launch
+from teletensor_worker.runtime.memory import Storage
 
 # The bytes that a view needs, and what makes a kernel's argument of its buffer. For a scalar, None
 # and what makes a tuple of one number of its bits.
@@ -46,6 +47,7 @@ class Recipes:
 
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
+        self.advance = planner.backend.advance
         self.for_call = functools.lru_cache(CACHED_PLANS)(self._for_call)
         self.for_read = functools.lru_cache(CACHED_PLANS)(self._for_read)
 
@@ -97,6 +99,7 @@ class Express:
     def __init__(self, recipes: Recipes, workspace: Workspace, turns: Sized) -> None:
         """`turns` has the sessions with queued commands."""
         self._recipes = recipes
+        self._advance = recipes.advance
         self._turns = turns
         self._workspace = workspace
         self._storages = workspace.storages
@@ -116,7 +119,9 @@ class Express:
                     if number in self._programs:
                         self._workspace.programs.drop(number)
                 if request[0] == "call" and not wants_reply:
-                    short = self._call(header, request)
+                    short = self._call(header, request, ())
+                elif request[0] == "shiftedcall" and not wants_reply:
+                    short = self._call(header, request[:-1], request[-1]) if request[-1] else None
                 else:
                     short = self._read(request) if request[0] == "read" else None
             except DeviceLostError:
@@ -138,12 +143,14 @@ class Express:
                 break
         return count, outcome
 
-    def _call(self, header: Header, request: Header) -> Outcome | None:
+    def _call(self, header: Header, request: Header, shifts: Header) -> Outcome | None:
         _, signature, operands, numbers, _ = request
         recipe = len(signature) <= MAX_CACHED_BYTES and self._recipes.for_call(signature)
         if not recipe:
             return None
         run, inputs, outputs, zeroed, clashing = recipe
+        if shifts and len(shifts) != len(inputs) + 1:
+            return None
         storages = self._storages
         by_id, masks = storages.by_id, storages.doubts.masks
         values: list[object] = []
@@ -159,7 +166,8 @@ class Express:
                 storages.operand(operand, needs)
             if masks:
                 mask |= masks.get(storage, 0)
-            values.append(locate(storage.buffer))
+            buffer = self._shift(storage, needs, shifts[len(values)]) if shifts else storage.buffer
+            values.append(locate(buffer))
 
         if clashing is not None:
             (number,), ((needs, locate),) = numbers, outputs
@@ -168,8 +176,14 @@ class Express:
                 return None
             if storage in masks or (clashing and number in [operands[at] for at in clashing]):
                 return None
+            buffer = storage.buffer
+            if shifts:  # The plan holds for views of one storage only if they move as one.
+                *others, own = shifts
+                if any(x == number and by != own for x, by in zip(operands, others, strict=True)):
+                    return None
+                buffer = self._shift(storage, needs, own)
             try:
-                run(locate(storage.buffer), *values)
+                run(locate(buffer), *values)
             except Exception as error:
                 return self._workspace.fail_call(codec.parse_command(header), error, True)
             return DONE
@@ -190,7 +204,21 @@ class Express:
             return None
         return DONE
 
-    def _read(self, request: Header) -> Outcome:
-        _, number, layout = request
-        needs, data, read = self._recipes.for_read(layout)
-        return tuple.__new__(Outcome, (data, read(self._storages.usable(number, needs).buffer)))
+    def _read(self, request: Header) -> Outcome | None:
+        _, number, (dtype, offset, shape, strides) = request
+        needs, data, read = self._recipes.for_read((dtype, 0, shape, strides))
+        shift = offset * data.dtype.itemsize
+        buffer = self._storages.usable(number, needs + shift).buffer
+        if offset:
+            if type(offset) is not int or offset < 0:
+                return None
+            buffer = self._advance(buffer, shift)
+        return tuple.__new__(Outcome, (data, read(buffer)))
+
+    def _shift(self, storage: Storage, needs: int, shift: int) -> Buffer:
+        if not shift:
+            return storage.buffer
+        is_inside = type(shift) is int and 0 < shift <= storage.nbytes - needs
+        if not is_inside or shift % limits.SHIFT_STEP:
+            raise InvalidError
+        return self._advance(storage.buffer, shift)

@@ -64,11 +64,24 @@ def too_large(nbytes: int, backend: Backend) -> NoRoomError:
     )
 
 
+def _shift(encoded: bytes, shifts: tuple[int, ...]) -> bytes:
+    signature = codec.decode_signature(encoded)
+    kinds = []
+    for kind, shift in zip((*signature.inputs, signature.target), shifts, strict=True):
+        if shift < 0 or shift % limits.SHIFT_STEP:
+            raise ValueError(f"{shift} is not a multiple of {limits.SHIFT_STEP}, or is negative")
+        if isinstance(kind, Layout):
+            kind = kind._replace(offset=kind.offset + shift // kind.dtype.itemsize)
+        kinds.append(kind)
+    return codec.pack((signature.op, kinds[:-1], kinds[-1], signature.attrs))
+
+
 class Planner:
     def __init__(self, backend: Backend, *, strict_memory: bool = False) -> None:
         self.backend = backend
         self.tiler = Tiler(backend, strict_memory)
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
+        self._cached_shift = functools.lru_cache(CACHED_PLANS)(_shift)
         self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
         self.sized_views = functools.lru_cache(CACHED_PLANS)(self._fresh_views)
         # The most bytes in a chunk between workers.
@@ -79,6 +92,14 @@ class Planner:
             return (self._cached if len(signature) <= MAX_CACHED_BYTES else self._make)(signature)
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidError(str(error)) from None
+
+    def shift(self, signature: bytes, shifts: tuple[int, ...]) -> bytes:
+        """The signature that a ShiftedCall stands for."""
+        is_short = len(signature) <= MAX_CACHED_BYTES and len(shifts) <= len(signature)
+        try:
+            return (self._cached_shift if is_short else _shift)(signature, shifts)
+        except (ValueError, OverflowError, KeyError) as error:
+            raise InvalidError(f"the shifts do not fit the signature: {error}") from None
 
     def name_op(self, signature: bytes) -> str:
         """For the message of a call that has failed, whose signature may be the cause."""

@@ -91,7 +91,7 @@ class Workspace:
                 self.programs.drop(number)
         request = command.request
         try:
-            if type(request) is m.Call:
+            if type(request) is m.Call or type(request) is m.ShiftedCall:
                 return self._call(command, request)
             if type(request) is programs.RunProgram or isinstance(request, programs.Request):
                 result = self.programs.serve(command)
@@ -168,7 +168,7 @@ class Workspace:
                 return Outcome(usage)
             case m.Unknown(name):
                 raise InvalidError(f"this worker has no request {name[:64]!r}; upgrade it")
-            case m.Noop() | m.Call():
+            case m.Noop() | m.Call() | m.ShiftedCall():
                 pass
             case other:
                 return Outcome(self._service(other).serve(other))
@@ -194,12 +194,14 @@ class Workspace:
             raise InvalidError("the chunk does not lie in shared memory")
         return np.ndarray(layout.shape, layout.dtype, self._shared, offset)
 
-    def _call(self, command: m.Command, call: m.Call) -> Outcome:
-        signature, operands, outputs, _ = call
+    def _call(self, command: m.Command, call: m.Call | m.ShiftedCall) -> Outcome:
+        signature, operands, outputs = call[:3]
         cap = None
         started = False
         doubts, mask = self.storages.doubts, 0
         try:
+            if type(call) is m.ShiftedCall:
+                signature = self._planner.shift(signature, call.shifts)
             plan = self._planner.plan(signature)
             if len(operands) != len(plan.inputs) or len(outputs) != len(plan.outputs):
                 raise InvalidError("the operands are not as many as the signature says")
@@ -238,8 +240,8 @@ class Workspace:
 
     def fail_call(self, command: m.Command, error: Exception, has_started: bool) -> Outcome:
         """`has_started` tells whether its kernel has had a chance to write in place."""
-        assert type(command.request) is m.Call
-        signature, operands, outputs, _ = command.request
+        assert isinstance(command.request, m.Call | m.ShiftedCall)
+        signature, operands, outputs = command.request[:3]
         cause = self.earliest_cause(error, (*outputs, *operands))
         failure = self._failure(command, self._planner.name_op(signature), cause)
         intact = not has_started or isinstance(error, RefusedError)

@@ -68,6 +68,9 @@ class NumpyBackend(Backend):
         steps = tuple(stride * dtype.itemsize for stride in strides)
         return lambda buffer: np.ndarray(shape, dtype, buffer, start, steps)
 
+    def advance(self, buffer: Buffer, nbytes: int) -> Buffer:
+        return buffer[nbytes:]
+
     def upload(self, array: Array, data: HostArray) -> None:
         copying.copy(array, data)
 

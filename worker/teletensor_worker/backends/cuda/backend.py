@@ -79,6 +79,9 @@ class CupyBackend(Backend):
     def snapshot(self, array: Array) -> Frame:
         return self._copies.snapshot(array)
 
+    def advance(self, buffer: Buffer, nbytes: int) -> Buffer:
+        return buffer + nbytes
+
     def reader(self, layout: Layout) -> Callable[[Buffer], Frame]:
         if 0 < layout.nbytes < BULK_BYTES and layout.is_contiguous():
             return self._copies.small_reader(layout.start, layout.nbytes)

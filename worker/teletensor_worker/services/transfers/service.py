@@ -143,7 +143,7 @@ class SessionTransfers:
         return True
 
     def _needs_late_takes(self, request: m.Request) -> bool:
-        if isinstance(request, m.Call | RunProgram):
+        if isinstance(request, m.Call | m.ShiftedCall | RunProgram):
             return self._late.affects((*request.inputs, *request.outputs))
         named = getattr(request, "storage", None)
         return type(request) is m.Synchronize or self._late.affects([named])
