@@ -156,19 +156,22 @@ class Planner:
             written = [spec.layout() for spec in outputs] if target is None else [target]
             kernel = self._kernel(op, written if known else None, layouts, attrs)
         heavy = large or _may_outgrow(op, specs, known)
-        if heavy and kernel.launch is None and not is_idle:
+        if heavy and kernel.launch is None and not is_idle and self._fits(specs):
             kernel = self.tiler.bound(op, attrs, kernel)
         return Plan(
             op.name, tuple(inputs), target_view, outputs, fresh, kernel, (*same,), heavy, op, attrs
         )
 
+    def _fits(self, specs: Sequence[Spec]) -> bool:
+        """Strides of 0 make an operand of any size for free, and one op holds up all clients."""
+        return all(spec.layout().nbytes <= self.backend.total_memory for spec in specs)
+
     def _kernel(
         self, op: Op, outputs: list[Layout] | None, inputs: Sequence[Layout | DType], attrs: Attrs
     ) -> ops.Kernel:
-        """Strides of 0 make an operand of any size for free, and one op holds up all clients."""
         specs = tuple(map(Spec.of, inputs))
         nbytes = max((spec.layout().nbytes for spec in specs), default=0)
-        if nbytes <= self.backend.total_memory:
+        if self._fits(specs):
             kernel = outputs and ops.prepare_launch(op, self.backend, outputs, inputs, attrs)
             return kernel or ops.prepare(op, self.backend, specs, attrs)
 
