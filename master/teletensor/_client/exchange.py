@@ -62,11 +62,26 @@ class Exchange:
             return None
         session = tensor.storage.session
         session.raise_if_lost()
-        known = self._sources.setdefault(session, weakref.WeakKeyDictionary())
-        if (there := device._link.live_session()) not in known:
-            with recording.using(None):
-                known[there] = self._find_way(tensor.device, session, device)
+        if (known := self._sources.get(session)) is None:
+            known = self._sources.setdefault(session, weakref.WeakKeyDictionary())
+        there = device._link.live_session()
+        try:
+            return known[there]
+        except KeyError:
+            pass
+        with recording.using(None):
+            known[there] = self._find_way(tensor.device, session, device)
         return known[there]
+
+    def fill_all(self, copies: Sequence[tuple[StorageView, StorageView, m.Source]]) -> None:
+        """`fill` for each. A worker gets all its offers of short copies in one message."""
+        if recording.active or any(copy[1].layout.nbytes >= _PASSAGE_BYTES for copy in copies):
+            for copy in copies:
+                self.fill(*copy)
+            return
+        site, last = self._begin(), {tensor.device: tensor for _, tensor, _ in copies}
+        for place, tensor, source in copies:
+            self._send(tensor, place, source, site, has_more=last[tensor.device] is not tensor)
 
     def fill(self, place: StorageView, tensor: StorageView, source: m.Source) -> None:
         """A failure spoils the whole storage of `place` for good."""
@@ -78,8 +93,9 @@ class Exchange:
             return
         dtype, _, shape, _ = tensor.layout
         nbytes = tensor.layout.nbytes
+        site = self._begin()
         if 0 < nbytes < _PASSAGE_BYTES:
-            self._send(tensor, place, source)
+            self._send(tensor, place, source, site)
             return
         is_watched, answers = nbytes > _WATCHED_BYTES, []
         if is_watched:  # A tensor whose allocation has failed can be of any size.
@@ -87,12 +103,18 @@ class Exchange:
             answers.append(place.device._send(place.storage.session, nothing))
         near = self._passage_bytes(tensor, place, source) if nbytes else 0
         for key in striding.blocks(shape, (near or _CHUNK_BYTES) // dtype.itemsize):
-            chunk = tensor.index(key)
-            if answer := self._send(chunk, place.index(key), source, is_watched, bool(near)):
+            ends = tensor.index(key), place.index(key)
+            if answer := self._send(*ends, source, site, is_watched, bool(near)):
                 is_watched = False
                 answers.append(answer)
             if any(map(_has_failed, answers)):
                 break
+
+    def _begin(self) -> int:
+        """Returns the caller's site."""
+        if any(is_owned() for is_owned in self._owned):
+            raise RuntimeError(REENTERED)
+        return sites.current(2)
 
     def _passage_bytes(self, tensor: StorageView, place: StorageView, source: m.Source) -> int:
         if (negotiation := self._passages.get(source.receiver)) is None:
@@ -105,13 +127,17 @@ class Exchange:
         chunk: StorageView,
         place: StorageView,
         source: m.Source,
+        site: int,
         wants_reply: bool = False,
         by_passage: bool = False,
+        has_more: bool = False,
     ) -> Pending | None:
-        """Returns the offer's reply. An offer that gets no take is dropped with a later one."""
-        if any(is_owned() for is_owned in self._owned):
-            raise RuntimeError(REENTERED)
-        sender, receiver, site = chunk.device._link, place.device._link, sites.current()
+        """Returns the offer's reply. An offer that gets no take is dropped with a later one.
+
+        A short take can wait for company, since whatever needs it comes later on the same link.
+        """
+        sender, receiver = chunk.device._link, place.device._link
+        is_short = chunk.layout.nbytes < _PASSAGE_BYTES and not by_passage
         while True:
             sender.wait_for_room(chunk.storage.session)
             receiver.wait_for_room(place.storage.session)
@@ -127,8 +153,10 @@ class Exchange:
                     by_passage,
                 )
                 take = m.Take(place.storage.id, place.layout, ticket, source, site)
-                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply)
-                if is_offered and receiver.try_submit(place.storage.session, take):
+                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply, has_more)
+                if is_offered and receiver.try_submit(
+                    place.storage.session, take, None, None, is_short
+                ):
                     return reply
 
     def _find_way(
@@ -169,7 +197,7 @@ class Exchange:
             )
             answers = origin._link.expect(), device._link.expect()  # The timeout runs from here.
             there, here = zero_byte(origin), zero_byte(device)
-            self._send(there, here, probe)
+            self._send(there, here, probe, self._begin())
             with contextlib.suppress(WorkerLostError):
                 transfers.read_small(here)
                 return True

@@ -19,6 +19,7 @@ from teletensor._sharded.job import Job, across
 from teletensor._sharded.runs import SortedRuns, is_worth_counting
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
+from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import order, selection
 
 if TYPE_CHECKING:
@@ -119,21 +120,29 @@ def _best_of_candidates(job: Job) -> list[Pieces]:
     """Each shard's candidates come in order, ties by index. So laid end to end, ties still are."""
     x, k, dim = job.inputs[0], job.attrs["k"], job.attrs["dim"]
     filled, home = cuts.filled(x), cuts.home_of(x)
-    counts = [min(k, span.length) for span, _ in filled]
-    pairs = zip(filled, counts, strict=True)
-    found = [call(order.topk, [shard], {**job.attrs, "k": count}) for (_, shard), count in pairs]
-    values, indices = (moving.joined_on(each, dim, home) for each in zip(*found, strict=True))
-    starts = np.repeat([span.start for span, _ in filled], counts)
-    starts = wrap(home._upload(starts.reshape(-1, *[1] * (x.ndim - dim - 1)), dtypes.int64))
-    return cuts.whole(*_best(values, indices, starts, k, dim, job.attrs["largest"]))
+    lengths, attrs = tuple([span.length for span, _ in filled]), job.attrs
+    found = [
+        call(order.topk, [shard], attrs if k <= length else {**attrs, "k": length})
+        for (_, shard), length in zip(filled, lengths, strict=True)
+    ]
+    with moving.Shipment() as shipment:
+        values, indices = [shipment.join(each, dim, home) for each in zip(*found, strict=True)]
+    return cuts.whole(*_best(values, indices, lengths, k, dim, attrs["largest"]))
 
 
 @composite
 def _best(
-    values: Tensor, indices: Tensor, starts: Tensor, k: int, dim: int, largest: bool
+    values: Tensor, indices: Tensor, lengths: Shape, k: int, dim: int, largest: bool
 ) -> tuple[Tensor, Tensor]:
+    """The indices count within each shard, and a candidate's place tells which that is."""
     best, among = call(order.topk, [values], {"k": k, "dim": dim, "largest": largest})
-    return best, (indices + starts).gather(dim, among)
+    starts = merging.series(among, lengths, lambda start, length: (start, length))
+    if min(lengths) >= k:
+        shards = among // max(k, 1)
+    else:
+        ends = merging.series(among, tuple([min(k, n) for n in lengths]), lambda s, n: (s + n, n))
+        (shards,) = call(order.searchsorted, [ends, among], {"right": True})
+    return best, indices.gather(dim, among) + starts[shards]
 
 
 def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:

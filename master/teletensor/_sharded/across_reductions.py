@@ -12,14 +12,14 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from teletensor._core.dispatch import call, wrap
+from teletensor._core.composite import composite
+from teletensor._core.dispatch import call
 from teletensor._sharded import cuts, merging, moving
-from teletensor._sharded.cuts import Pieces, Span
+from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Op, linalg, reduction
 
 if TYPE_CHECKING:
@@ -32,13 +32,17 @@ def _wide(dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
 
 
-def _partials(job: Job, op: Op, **attrs: Any) -> tuple[list[Span], list[list[Tensor]]] | None:
-    """Runs `op` on each shard, and regroups its results by their position."""
-    filled = cuts.filled(job.inputs[0])
+def _partials(job: Job, op: Op, **attrs: Any) -> tuple[Shape, list[Tensor]] | None:
+    """The shards' lengths, and each result of `op` on them, stacked."""
+    filled, attrs = cuts.filled(job.inputs[0]), {**job.attrs, **attrs}
     if len(filled) < 2:
         return None
-    results = [call(op, [shard], {**job.attrs, **attrs}) for _, shard in filled]
-    return [span for span, _ in filled], [list(each) for each in zip(*results, strict=True)]
+    rows = [call(op, [shard], attrs) for _, shard in filled]
+    return tuple([stop - start for (_, start, stop), _ in filled]), merging.stacks(job, rows)
+
+
+def _for_each(stacked: Tensor, lengths: Shape, term: merging.Term) -> Tensor:
+    return merging.series(stacked, lengths, term).view(-1, *[1] * (stacked.ndim - 1))
 
 
 def _count(job: Job) -> int:
@@ -50,12 +54,12 @@ def _is_widest(job: Job) -> bool:
     return dtypes.real_part(job.inputs[0].dtype) == dtypes.float64
 
 
-def _weighted_mean(stacked: Tensor, spans: list[Span]) -> Tensor:
+@composite
+def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     """The weights are exact, and add up to less than 1, so that nothing overflows."""
-    lengths = np.array([span.length for span in spans]).reshape(-1, *[1] * (stacked.ndim - 1))
-    weights = lengths / 2 ** int(lengths.sum()).bit_length()
-    placed = wrap(stacked.device._upload(weights, dtypes.float64))
-    return (stacked * placed).sum(0) / float(weights.sum())
+    scale = 2 ** sum(lengths).bit_length()
+    weights = _for_each(stacked, lengths, lambda start, length: (length / scale, 0.0))
+    return (stacked * weights).sum(0) / (sum(lengths) / scale)
 
 
 @across(
@@ -70,11 +74,11 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
     found = _partials(job, reduction.sum_ if by_sums else op, **wide)
     if found is None:
         return None
-    stacked = merging.stack(job, found[1][0])
+    lengths, (stacked,) = found
     if by_sums:
         merged = stacked.sum(0) / _count(job)
     elif op is reduction.mean:
-        merged = _weighted_mean(stacked, found[0])
+        merged = _weighted_mean(stacked, lengths)
     elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
         merged = stacked.sum(0)
     else:
@@ -84,28 +88,41 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
 
 @across(reduction.var, reduction.var_mean)
 def _moments(job: Job) -> list[Pieces] | None:
-    """Chan's merge of (count, mean, squared deviations), for all shards at once."""
-    attrs = job.attrs
-    wide, is_widest = _wide(attrs["dtype"]), _is_widest(job)
+    attrs, is_widest = job.attrs, _is_widest(job)
+    wide = _wide(attrs["dtype"])
     found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=is_widest)
     if found is None:
         return None
-    spans, (spreads, means) = found[0], (merging.stack(job, each) for each in found[1])
+    lengths, (spreads, means) = found
+    divisor, kinds = max(_count(job) - attrs["correction"], 0.0), [x.dtype for x in job.outputs]
+    options = (*kinds,), attrs["root"], is_widest
+    return cuts.pieces_of(*_pooled(spreads, means, lengths, _count(job), divisor, *options))
+
+
+@composite
+def _pooled(
+    spreads: Tensor,
+    means: Tensor,
+    lengths: Shape,
+    count: int,
+    divisor: float,
+    kinds: tuple[DType, ...],
+    root: bool,
+    is_widest: bool,
+) -> list[Tensor]:
+    """Chan's merge of (count, mean, squared deviations), for all shards at once."""
     variances, centres = spreads, means
     if is_widest:  # Measured by a power of two near the largest, the squares are in range.
         largest = spreads.maximum(means.abs()).amax(0).clamp(2.0**-1022, 2.0**1023)
         unit = 2.0 ** largest.log2().floor()
         variances, centres = (spreads / unit) ** 2, means / unit
     offsets = centres - centres[0]  # From one of the data's own, so that constants give exactly 0.
-    deviations = (offsets - _weighted_mean(offsets, spans)).abs()
-    squares = _weighted_mean(variances + deviations * deviations, spans) * _count(job)
-    spread = squares / max(_count(job) - attrs["correction"], 0.0)
-    results = [spread.sqrt() if attrs["root"] else spread]
+    deviations = (offsets - _weighted_mean(offsets, lengths)).abs()
+    spread = _weighted_mean(variances + deviations * deviations, lengths) * count / divisor
+    result = spread.sqrt() if root else spread
     if is_widest:
-        results = [results[0] * unit if attrs["root"] else spread * unit * unit]
-    if job.op is reduction.var_mean:
-        results.append(_weighted_mean(means, spans))
-    return cuts.pieces_of(*(r.to(spec.dtype) for r, spec in zip(results, job.outputs, strict=True)))
+        result = result * unit if root else spread * unit * unit
+    return [result.to(kinds[0]), *(_weighted_mean(means, lengths).to(kind) for kind in kinds[1:])]
 
 
 @across(reduction.min_, reduction.max_)
@@ -114,20 +131,29 @@ def _extreme(job: Job) -> list[Pieces] | None:
     found = _partials(job, job.op)
     if found is None:
         return None
-    spans, (values, indices) = found
-    # Indices count in row-major order over the reduced dimensions, of which one was cut short.
-    dim = x.sharded_dim
-    assert dim is not None
-    inner = math.prod(x.shape[each] for each in dims if each > dim)
-    for at, (span, index) in enumerate(zip(spans, indices, strict=True)):
-        if dim != dims[0]:
-            index = index + index // (span.length * inner) * ((x.shape[dim] - span.length) * inner)
-        indices[at] = index + span.start * inner
-    # In the order of their indices, the first extreme among the candidates is the first of all.
-    ranked, by_index = merging.stack(job, indices).topk(len(spans), 0, largest=False)
-    attrs = {"dims": (0,), "keepdim": True}
-    best, winner = call(job.op, [merging.stack(job, values).gather(0, by_index)], attrs)
-    return cuts.pieces_of(best[0], ranked.gather(0, winner)[0])
+    lengths, (values, indices) = found
+    inner = math.prod(x.shape[each] for each in dims if each > x.sharded_dim)
+    is_first, largest = x.sharded_dim == dims[0], job.op is reduction.max_
+    return cuts.pieces_of(*_first_extreme(values, indices, lengths, inner, is_first, largest))
+
+
+@composite
+def _first_extreme(
+    values: Tensor, indices: Tensor, lengths: Shape, inner: int, is_first: bool, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """Indices count in row-major order over the reduced dimensions, of which one was cut short.
+
+    That one has `inner` elements after each of its own, and `is_first` if none comes before it.
+    """
+    if not is_first:
+        own = _for_each(indices, lengths, lambda start, length: (length * inner, 0))
+        indices = indices + indices // own * (sum(lengths) * inner - own)
+    indices = indices + _for_each(indices, lengths, lambda start, n: (start * inner, n * inner))
+    if not is_first:  # In the order of their indices, the first extreme is the first of all.
+        indices, by_index = indices.topk(len(lengths), 0, largest=False)
+        values = values.gather(0, by_index)
+    best, winner = values.max(0, True) if largest else values.min(0, True)
+    return best[0], indices.gather(0, winner)[0]
 
 
 @across(linalg.matmul)

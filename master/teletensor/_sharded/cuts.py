@@ -79,14 +79,14 @@ def cut_of(x: Tensor) -> Partition:
 
 def filled(x: Tensor) -> list[tuple[Span, Tensor]]:
     """The shards of a sharded tensor that have any length."""
-    return [(span, shard) for span, shard in zip(cut_of(x), x.shards, strict=True) if span.length]
+    return [pair for pair in zip(cut_of(x), x.shards, strict=True) if pair[0].start < pair[0].stop]
 
 
 def home_of(x: Tensor) -> Device:
     """The worker that has the most of `x`."""
     if x.sharded_dim is None:
         return cast("Device", x._data.parts[0].device)
-    return max(cut_of(x), key=lambda span: span.length).device
+    return max(cut_of(x), key=lambda span: span.stop - span.start).device
 
 
 def recut(x: Tensor, dim: int, cut: Partition) -> list[Tensor]:

@@ -6,13 +6,14 @@ These take any dense or sharded tensor, and return dense ones: views if they can
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from teletensor._core import dense
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import call, wrap
 from teletensor_protocol import messages as m
+from teletensor_protocol.layout import Layout
 from teletensor_protocol.limits import MAX_OPERANDS
 from teletensor_protocol.ops import indexing
 from teletensor_protocol.ops.rules import resized
@@ -48,9 +49,9 @@ class Shipment:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        for place, part, way in _in_rounds(self._copies) if error is None else ():
-            place.device._exchange.fill(place, part, way)
-        self._copies.clear()
+        copies, self._copies = self._copies, []
+        if copies and error is None:
+            copies[0].place.device._exchange.fill_all(_in_rounds(copies))
 
     def bring(self, x: Tensor, device: Device) -> Tensor:
         """All of `x`, on one worker."""
@@ -77,34 +78,48 @@ class Shipment:
 
         Copies of them all beside the result would take twice the memory.
         """
-        pieces = [x for x in pieces if x._data.layout.shape[dim]] or pieces[:1]
-        if len(pieces) == 1:
-            return self.bring(pieces[0], device)
         parts = [cast(Dense, x._data) for x in pieces]
+        parts = [part for part in parts if part.layout.shape[dim]] or parts[:1]
+        if len(parts) == 1:
+            return self.bring(wrap(parts[0]), device)
+        return wrap(self._join(parts, dim, [part.layout.shape[dim] for part in parts], device))
+
+    def stack(self, pieces: Sequence[Tensor], device: Device) -> Tensor:
+        """Dense pieces of one shape and dtype, along a new first dimension."""
+        parts = [cast(Dense, x._data) for x in pieces]
+        return wrap(self._join(parts, None, [1] * len(parts), device))
+
+    def _join(
+        self, parts: list[Dense], dim: int | None, lengths: list[int], device: Device
+    ) -> Dense:
         dtype, _, shape, _ = parts[0].layout
-        way_to = device._exchange.way
-        ways = [way_to(p, device) if p.device is not device and p.nbytes else None for p in parts]
-        lengths = [part.layout.shape[dim] for part in parts]
+        at, is_stack, way_to = dim or 0, dim is None, device._exchange.way
+        shape = (1, *shape) if is_stack else shape
+        is_empty = 0 in shape
+        ways = [None if p.device is device or is_empty else way_to(p, device) for p in parts]
         if all(ways):
-            result = dense.blank(device, resized(shape, dim, sum(lengths)), dtype)
+            result = dense.blank(device, resized(shape, at, sum(lengths)), dtype)
         else:
             gap, runs = dense.blank(device, (), dtype), []
-            for is_far, run in itertools.groupby(range(len(parts)), lambda at: bool(ways[at])):
+            for is_far, run in itertools.groupby(range(len(parts)), lambda n: ways[n] is not None):
                 if is_far:
-                    runs.append(wrap(gap.expand(resized(shape, dim, sum(lengths[n] for n in run)))))
-                else:
-                    runs += [on(pieces[at], device) for at in run]
-            result = cast(Dense, cat(runs, dim)._data)
-        before, after, start = (_ALL,) * dim, (_ALL,) * (len(shape) - dim - 1), 0
+                    runs.append(wrap(gap.expand(resized(shape, at, sum(lengths[n] for n in run)))))
+                    continue
+                for near in (on(wrap(parts[n]), device) for n in run):
+                    runs.append(
+                        wrap(near._data.index((None, *[_ALL] * near.ndim))) if is_stack else near
+                    )
+            result = cast(Dense, cat(runs, at)._data)
+        strides, start = result.layout.strides, 0
         for part, length, way in zip(parts, lengths, ways, strict=True):
             if way:
-                place = result.index((*before, slice(start, start + length), *after))
-                self._copies.append(_Copy(place, part, way))
+                layout = Layout(dtype, start * strides[at], part.layout.shape, strides[is_stack:])
+                self._copies.append(_Copy(Dense(device, result.storage, layout), part, way))
             start += length
-        return wrap(result)
+        return result
 
 
-def _in_rounds(copies: list[_Copy]) -> Iterable[_Copy]:
+def _in_rounds(copies: list[_Copy]) -> list[_Copy]:
     """In rounds in which no worker occurs twice.
 
     A worker runs its commands in order, so what it sends waits behind what it receives. In their
@@ -135,9 +150,8 @@ def joined_on(pieces: Sequence[Tensor], dim: int, device: Device) -> Tensor:
 
 
 def stacked_on(pieces: Sequence[Tensor], device: Device) -> Tensor:
-    """Dense tensors of one shape, along a new first dimension."""
-    key = (None, *[_ALL] * pieces[0].ndim)
-    return joined_on([wrap(x._data.index(key)) for x in pieces], 0, device)
+    with Shipment() as shipment:
+        return shipment.stack(pieces, device)
 
 
 def on_each(x: Tensor, devices: Sequence[Device]) -> list[Tensor]:
