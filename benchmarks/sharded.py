@@ -1,7 +1,10 @@
 """Times sharded tensors and knn. Results are checked before they are timed.
 
   gpu      knn on one GPU, beside PyTorch's tiled matmul and topk. Needs PyTorch.
-  dask     topk, var and nonzero on CPU workers, beside dask.array on as many. Needs Dask.
+  dask     analysis on CPU workers, beside dask.array on as many. Needs Dask.
+  sort     a sort on several CPU workers and on one.
+  growth   time and memory on CPU workers, at one size and at ten times that.
+  copy     1 GiB between two workers on this host, on the GPU if there is one.
   scaling  knn on several CPU workers and on one, each with a core and one BLAS thread.
   master   what an op costs the master, from 1 to 32 workers.
 
@@ -22,8 +25,21 @@ import numpy as np
 import psutil
 
 import teletensor as tt
+from teletensor_protocol import messages
 
 QUERIES, WIDTH, K = 256, 384, 10
+COLUMNS, SHARES = 64, [0.25, 0.5, 0.75]
+
+# On a vector. Those that want a matrix view it as one.
+ANALYSES: dict[str, Callable[[tt.Tensor], Any]] = {
+    "topk, k=100": lambda x: x.topk(100).values,
+    "var": lambda x: x.var(),
+    "quantile": lambda x: x.quantile(SHARES),
+    "quantile of columns": lambda x: x.view(-1, COLUMNS).quantile(SHARES, 0),
+    "cumsum": lambda x: x.cumsum(0),
+    "stencil": lambda x: x[1:] - x[:-1],
+    "tall SVD": lambda x: tt.linalg.svd(x.view(-1, COLUMNS), False).S,
+}
 
 
 def median_ms(call: Callable[[], Any], runs: int, prepare: Callable[[], Any] = str) -> float:
@@ -90,6 +106,9 @@ def dask(args: argparse.Namespace) -> None:
         wait(x := x.persist())
         return x
 
+    def finished(way: Callable[[Any], Any], data: Any) -> None:
+        wait(client.persist(way(data)))
+
     def task_count() -> int:
         return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
@@ -106,41 +125,102 @@ def dask(args: argparse.Namespace) -> None:
         Client(launcher) as client,
         tt.on_dask(client, backend="numpy") as cluster,
     ):
-        length = 2**27 // args.shrink
-        share = -(-length // args.workers)
+        share = 2**27 // args.shrink // args.workers // (4 * COLUMNS) * (4 * COLUMNS)
+        length = share * args.workers
         normal = da.random.default_rng(0).standard_normal(length, chunks=share, dtype=np.float32)
         dense = persisted(normal)
-        sparse = persisted(dense * (dense > 2.326))
         x = tt.tensor(dense.compute(), device=cluster.sharded())
-        few = x * (x > 2.326)
-        np.testing.assert_array_equal(x.topk(100).values.numpy(), dense.topk(100).compute())
-        np.testing.assert_allclose(x.var().item(), dense.var(ddof=1).compute(), rtol=1e-4)
-        np.testing.assert_array_equal(few.nonzero().numpy()[:, 0], sparse.nonzero()[0].compute())
+        sparse, few = persisted(dense * (dense > 2.326)), x * (x > 2.326)
+        table = persisted(dense.reshape(-1, COLUMNS))
+        # Each has Dask's data, and its ways to the result. Large results stay on both sides.
+        rivals = {
+            "topk, k=100": (dense, lambda a: a.topk(100)),
+            "var": (dense, lambda a: a.var(ddof=1)),
+            "quantile": (dense, lambda a: da.quantile(a, SHARES, axis=0)),
+            "quantile of columns": (table, lambda a: da.quantile(a, SHARES, axis=0)),
+            "cumsum": (dense, lambda a: a.cumsum(0), lambda a: a.cumsum(0, method="blelloch")),
+            "stencil": (dense, lambda a: a[1:] - a[:-1]),
+            "tall SVD": (table, da.linalg.svd),
+            "nonzero, 1% set": (sparse, lambda a: a.nonzero()[0]),
+        }
+        ours = {label: partial(op, x) for label, op in ANALYSES.items()}
+        ours["nonzero, 1% set"] = lambda: few.nonzero()[:, 0]
 
         print(f"{length} float32 on {args.workers} workers; Dask with 1 and 4 chunks on each")
         print(f"{'ms':20}{'teletensor':>12}{'Dask, 1':>12}{'Dask, 4':>12}{'speed-up':>12}")
-        # Dask's topk gives no indices, and its nonzero no shape. Neither side fetches those rows.
-        for label, ours, theirs, data in [
-            (
-                "topk, k=100",
-                lambda: [y.numpy() for y in x.topk(100)],
-                lambda a: a.topk(100).compute(),
-                dense,
-            ),
-            ("var", lambda: x.var().item(), lambda a: a.var(ddof=1).compute(), dense),
-            (
-                "nonzero, 1% set",
-                lambda: few.nonzero(),
-                lambda a: persisted(a.nonzero()[0]),
-                sparse,
-            ),
-        ]:
-            chunkings = data, persisted(data.rechunk(-(-share // 4)))
+        for label, (data, *ways) in rivals.items():
+            if args.cases and not any(case in label for case in args.cases):
+                continue
+            expected = ways[0](data)
+            expected = (expected[1] if label == "tall SVD" else expected).compute()
+            # Dask's running sum is in float32, and drifts.
+            slack = 1e-3 * np.abs(expected).max() if label == "cumsum" else 1e-6
+            np.testing.assert_allclose(ours[label]().numpy(), expected, 1e-4, slack)
+            chunkings = data, persisted(data.rechunk({0: data.chunks[0][0] // 4}))
             time.sleep(0.3)  # For Dask to drop what the last case left.
             reset = partial(forget, task_count())
-            times = [median_ms(partial(theirs, each), args.runs, reset) for each in chunkings]
-            ms = median_ms(ours, args.runs)
-            print(f"{label:20}", *(f"{t:11.1f}" for t in (ms, *times, min(times) / ms)))
+            times = [
+                min(median_ms(partial(finished, way, each), args.runs, reset) for way in ways)
+                for each in chunkings
+            ]
+            ms = synchronized_ms(ours[label], cluster, args.runs)
+            print(f"{label:20}", *(f"{t:11.1f}" for t in (ms, *times, min(times) / ms)), flush=True)
+
+
+def synchronized_ms(call: Callable[[], Any], cluster: tt.Cluster, runs: int) -> float:
+    return median_ms(lambda: (call(), cluster.synchronize()), runs, cluster.synchronize)
+
+
+def sort(args: argparse.Namespace) -> None:
+    with tt.local(args.workers, backend="numpy") as cluster:
+        spread = tt.randn(2**26 // args.shrink, device=cluster.sharded())
+        whole = spread.to(cluster.devices[0])
+        assert tt.equal(spread.argsort(), whole.argsort())
+        one, many = (synchronized_ms(x.sort, cluster, args.runs) for x in (whole, spread))
+        print(f"sort of {spread.size} float32, with indices")
+        print(f"1 worker {one:.0f} ms, {args.workers} workers {many:.0f} ms: {one / many:.2f}x")
+
+
+def growth(args: argparse.Namespace) -> None:
+    def peak(*, reset: bool) -> int:
+        """The most bytes of tensors that any worker has held."""
+        request = messages.OwnMemory(reset)
+        found = (
+            d._ask(d._link.live_session(), request, messages.OwnUsage) for d in cluster.devices
+        )
+        return max(usage.peak for usage in found)
+
+    def measure(op: Callable[[tt.Tensor], Any], x: tt.Tensor) -> tuple[float, float]:
+        peak(reset=True)
+        ms = synchronized_ms(partial(op, x), cluster, args.runs)
+        return ms, peak(reset=False) / x.shards[0].nbytes
+
+    ops = {**ANALYSES, "sort": tt.sort}
+    small = 2**24 // args.shrink // (args.workers * COLUMNS) * (args.workers * COLUMNS)
+    with tt.local(args.workers, backend="numpy") as cluster:
+        rows: dict[str, list[float]] = {label: [] for label in ops}
+        for length in (small, 10 * small):
+            x = tt.randn(length, device=cluster.sharded())
+            for label, op in ops.items():
+                rows[label] += measure(op, x)
+        print(f"{small} float32 on {args.workers} workers, and ten times as many")
+        print("memory is the peak of any worker's tensors, in shards of the input")
+        print(f"{'':20}{'ms':>10}{'memory':>10}{'ms':>10}{'memory':>10}")
+        for label, row in rows.items():
+            print(f"{label:20}", *(f"{figure:9.1f}" for figure in row))
+
+
+def copy(args: argparse.Namespace) -> None:
+    with tt.local(2) as cluster:
+        source, destination = cluster.devices
+        x, same = (
+            tt.arange(2**28 // args.shrink, dtype=tt.int32, device=d) for d in cluster.devices
+        )
+        assert tt.equal(x.to(destination), same)
+        ms = synchronized_ms(partial(x.to, destination), cluster, 2 * args.runs + 1)
+        print(
+            f"{x.nbytes >> 20} MiB on {source.hardware}: {ms:.1f} ms, {x.nbytes / ms / 1e6:.1f} GB/s"
+        )
 
 
 def cores() -> list[int]:
@@ -180,6 +260,7 @@ def master(args: argparse.Namespace) -> None:
 
     ops: dict[str, Callable[[tt.Tensor], Any]] = {
         "x + 1": lambda x: x + 1,
+        "x.sum(0)": lambda x: x.sum(0),
         "x.var(0)": lambda x: x.var(0),
         "x.topk(10, 0)": lambda x: x.topk(K, 0),
         "x.nonzero()": lambda x: x.nonzero(),
@@ -199,12 +280,15 @@ def master(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (gpu, dask, scaling, master)}
+    parts = {part.__name__: part for part in (gpu, dask, sort, growth, copy, scaling, master)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--workers", type=int, default=8, help="`master` goes to 4 times as many")
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
     parser.add_argument("--shrink", type=int, default=1, help="make the data this many times less")
+    parser.add_argument(
+        "--cases", nargs="+", help="for `dask`, only those with these in their names"
+    )
     args = parser.parse_args()
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     print(f"{psutil.cpu_count()} CPUs on {psutil.cpu_count(logical=False)} cores")

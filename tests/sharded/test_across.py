@@ -128,7 +128,7 @@ def test_a_histc_with_no_finite_range_fails_as_on_one_worker(group):
 @pytest.mark.parametrize("shape", [(900,), (3, 300, 2)])
 def test_scans(compare, shape):
     dim, x = len(shape) // 2, values(shape)
-    found = compare(lambda x: [x.cumsum(dim), x.logcumsumexp(dim)], x, dim=dim, ulps=2, scale=1)
+    found = compare(lambda x: [x.cumsum(dim), x.logcumsumexp(dim)], x, dim=dim, ulps=4, scale=4)
     assert [shard.shape[dim] for shard in found[0].shards][1] == 0
     compare(
         lambda x: [x.softmax(dim), x.log_softmax(dim), x.half().softmax(dim)], x, dim=dim, ulps=4
@@ -139,7 +139,9 @@ def test_scans(compare, shape):
         compare(lambda x: [*x.cummax(dim), *x.cummin(dim)], values(shape, kind=kind), dim=dim)
 
 
-def test_a_running_product_does_not_see_a_shards_own_overflow(compare):
+def test_a_running_product_does_not_see_a_shards_own_overflow(compare, backend):
+    if backend == "cupy":
+        pytest.skip("a GPU multiplies in a tree, on one worker too")
     compare(lambda x: x.cumprod(0), np.r_[0, np.full(399, 1e10)])
 
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from teletensor._base import sites, striding
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
-from teletensor._client.link import REENTERED
+from teletensor._client.link import REENTERED, Link
 from teletensor._client.passage import Negotiation
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
@@ -43,7 +43,9 @@ class Exchange:
     def __init__(self, devices: Sequence[RemoteWorker]) -> None:
         self.devices = tuple(devices)
         links = [device._link for device in devices]
+        needed: set[Link] = set()
         for link in links:
+            link.needed = needed
             link.neighbours = [other.channel for other in links if other is not link]
         # Workers rely on tickets rising, and on each offer being followed at once by its take.
         # Nobody holds this while waiting. It is an RLock only because that knows its owner.
@@ -74,14 +76,14 @@ class Exchange:
         return known[there]
 
     def fill_all(self, copies: Sequence[tuple[StorageView, StorageView, m.Source]]) -> None:
-        """`fill` for each. A worker gets all its offers of short copies in one message."""
+        """`fill` for each, at less cost if all are short."""
         if recording.active or any(copy[1].layout.nbytes >= _PASSAGE_BYTES for copy in copies):
             for copy in copies:
                 self.fill(*copy)
             return
-        site, last = self._begin(), {tensor.device: tensor for _, tensor, _ in copies}
+        site = self._begin()
         for place, tensor, source in copies:
-            self._send(tensor, place, source, site, has_more=last[tensor.device] is not tensor)
+            self._send(tensor, place, source, site)
 
     def fill(self, place: StorageView, tensor: StorageView, source: m.Source) -> None:
         """A failure spoils the whole storage of `place` for good."""
@@ -130,11 +132,10 @@ class Exchange:
         site: int,
         wants_reply: bool = False,
         by_passage: bool = False,
-        has_more: bool = False,
     ) -> Pending | None:
         """Returns the offer's reply. An offer that gets no take is dropped with a later one.
 
-        A short take can wait for company, since whatever needs it comes later on the same link.
+        Those for a short chunk wait for company, as small ops do, until anyone waits for a worker.
         """
         sender, receiver = chunk.device._link, place.device._link
         is_short = chunk.layout.nbytes < _PASSAGE_BYTES and not by_passage
@@ -153,10 +154,12 @@ class Exchange:
                     by_passage,
                 )
                 take = m.Take(place.storage.id, place.layout, ticket, source, site)
-                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply, has_more)
+                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply, is_short)
                 if is_offered and receiver.try_submit(
                     place.storage.session, take, None, None, is_short
                 ):
+                    if is_short:
+                        sender.needed.add(sender)
                     return reply
 
     def _find_way(

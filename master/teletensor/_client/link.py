@@ -43,6 +43,8 @@ class Link:
         self.channel = Channel(target)
         self.round_trips = 0
         self.neighbours: Sequence[Channel] = ()  # Those of the cluster's other workers.
+        # The cluster's links whose batch another worker needs. Whoever waits sends those first.
+        self.needed: set[Link] = set()
         self._make_lock()
         self._waiters: set[Waker | TaskWaker] = set()
         self._tasks: set[TaskWaker] = set()
@@ -155,6 +157,7 @@ class Link:
         started = reply.since if reply else self.channel.clock
         if ready():
             return
+        self._send_needed()
         waker = TaskWaker(ready)
         try:
             self._waiters.add(waker)
@@ -205,6 +208,8 @@ class Link:
     def _wait(self, session: Session | None, started: float, ready: Callable[[], bool]) -> None:
         if self.is_locked_by_us():
             raise RuntimeError(REENTERED)
+        if self.needed:
+            self._send_needed()
         channel, waker = self.channel, own_waker()
         try:
             self._waiters.add(waker)
@@ -213,6 +218,16 @@ class Link:
                 waker.sleep(channel.connection.fd, TICK, channel.lane_fds, eager=eager)
         finally:
             self._waiters.discard(waker)
+
+    def _send_needed(self) -> None:
+        for link in tuple(self.needed):
+            self.needed.discard(link)
+            if link.channel.batch and not link.is_locked_by_us():
+                with link._lock:
+                    if not link.channel.closed:
+                        link.channel.begin()
+                        link.channel.flush()
+                        link.channel.in_use = False
 
     def _is_ready(
         self,
