@@ -218,9 +218,8 @@ def copy(args: argparse.Namespace) -> None:
         )
         assert tt.equal(x.to(destination), same)
         ms = synchronized_ms(partial(x.to, destination), cluster, 2 * args.runs + 1)
-        print(
-            f"{x.nbytes >> 20} MiB on {source.hardware}: {ms:.1f} ms, {x.nbytes / ms / 1e6:.1f} GB/s"
-        )
+        rate = x.nbytes / ms / 1e6
+        print(f"{x.nbytes >> 20} MiB on {source.hardware}: {ms:.1f} ms, {rate:.1f} GB/s")
 
 
 def cores() -> list[int]:

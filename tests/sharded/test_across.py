@@ -54,14 +54,19 @@ def values(shape, dtype=np.float32, kind="spread"):
 
 
 LINES = [
-    ((6000,), np.float32, "spread"),
-    ((6000,), np.float64, "special"),
-    ((9000, 2), dtypes.bfloat16, "special"),
-    ((6000,), np.uint64, "spread"),
-    ((9000,), np.int8, "ties"),
-    ((9000,), np.bool_, "ties"),
+    ((6000,), np.float32, "special"),
     ((30, 8), np.float32, "special"),
-    ((70, 3), np.int64, "spread"),
+    *(
+        pytest.param(*line, marks=pytest.mark.slow)
+        for line in [
+            ((6000,), np.float64, "spread"),
+            ((9000, 2), dtypes.bfloat16, "special"),
+            ((6000,), np.uint64, "spread"),
+            ((9000,), np.int8, "ties"),
+            ((9000,), np.bool_, "ties"),
+            ((70, 3), np.int64, "spread"),
+        ]
+    ),
 ]
 on_lines = pytest.mark.parametrize(("shape", "dtype", "kind"), LINES)
 

@@ -5,6 +5,7 @@ import pytest
 
 import teletensor as tt
 from teletensor._sharded import cuts
+from teletensor_protocol.messages import OwnMemory, OwnUsage
 from tests.support.arrays import assert_same
 from tests.support.leaks import leaving_nothing
 
@@ -64,3 +65,38 @@ def test_what_must_gather_is_limited_by_the_memory_that_is_free(three):
     ballast.append(tt.zeros(FULL // 2, device=three.devices[2]))
     with pytest.raises(tt.OutOfMemoryError, match=r"^fft must gather .* 24 MiB .* free is 13.3"):
         tt.fft.fft(x)
+
+
+SHARE = 1 << 18  # Elements on each worker.
+ANALYSES = {
+    "quantile": lambda x: [x.quantile([0.1, 0.5]), *x.view(-1, 8).nanmedian(0)],
+    "argsort": lambda x: [x.argsort(descending=True)],
+    "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
+    "mode": lambda x: x.mode(),
+    "topk": lambda x: x.topk(SHARE),
+    "cumsum": lambda x: [x.cumsum(0)],
+    "histograms": lambda x: [x.histc(), x.histogram().hist, x.view(-1, 8).T.cov()],
+    "isin": lambda x: [tt.isin(x, x[::2])],
+    "lstsq": lambda x: tt.linalg.lstsq(x.view(-1, 16)[:, 1:], x.view(-1, 16)[:, 0]),
+    "svd": lambda x: tt.linalg.svd(x.view(-1, 16), False),
+    "pooling": lambda x: [tt.avg_pool2d(x.view(1, -1, 64), 4)],
+    "fft": lambda x: [tt.fft.rfft(x.view(-1, 48), dim=0)],
+}
+
+
+@pytest.mark.slow
+def test_no_worker_needs_more_than_three_times_its_share(backend):
+    def peaks(reset):
+        ask = OwnMemory(reset)
+        return [d._ask(d._link.live_session(), ask, OwnUsage).peak for d in cluster.devices]
+
+    with tt.local(6, backend=backend) as cluster:
+        x = tt.randn(6 * SHARE, device=cluster.sharded())
+        for name, analyse in ANALYSES.items():
+            peaks(reset=True)
+            before = cluster.stats()
+            nbytes = x.nbytes + sum(each.nbytes for each in analyse(x))
+            assert max(peaks(reset=False)) <= 3 * nbytes / 6, name
+            after = cluster.stats()
+            assert after.bytes_sent - before.bytes_sent < 1 << 20, name
+            assert after.bytes_received - before.bytes_received < 1 << 16, name

@@ -76,7 +76,7 @@ def test_a_long_chunk_that_finds_no_slot_goes_in_parts():
 def test_a_frozen_receiver_holds_up_no_other_and_nothing_outlives_the_session(workers, backend):
     started = [workers.start(backend=backend) for _ in range(3)]
     source = psutil.Process(started[0].process.pid)
-    array = np.tile(ARRAY, (6, 1))
+    array = np.tile(ARRAY, (6 if backend == "cupy" else 1, 1))  # More than a passage holds.
     with tt.connect(*(each.address for each in started), token=TOKEN, timeout=1) as cluster:
         first, second, third = cluster.devices
         x = tt.tensor(array, device=first)

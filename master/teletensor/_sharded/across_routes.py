@@ -206,8 +206,9 @@ def _gather(job: Job) -> list[Pieces] | None:
     def pick(*inputs: Tensor) -> Tensor:
         spec = Spec(broadcast(*(each.shape for each in inputs[1:])), x.dtype)
         attrs = {"dim": 0, "from_end": job.attrs["from_end"]}
-        (pieces,) = _index(Job(job.workers, indexing.index, [*inputs], attrs, (spec,), None)) or ()
-        return merging.joined(job, *pieces)
+        results = _index(Job(job.workers, indexing.index, [*inputs], attrs, (spec,), None))
+        assert results is not None
+        return merging.joined(job, *results[0])
 
     if index.shape[dim] <= cuts.GATHERED_ELEMENTS:
         return cuts.pieces_of(pick(x, *_coordinates(index, dim)))

@@ -96,6 +96,6 @@ class SortedRuns:
         ties = through - before
         if descending:
             lengths = np.array([run.shape[-1] for run in self._runs], np.int64)
-            before = lengths.reshape(-1, *[1] * ranks.ndim) - through
+            before = -(through - lengths.reshape(-1, *[1] * ranks.ndim))
         wanted = ranks - before.sum(0) - (ties.cumsum(0) - ties)
         return before + wanted.clamp_min(0).minimum(ties), (wanted >= 0) & (wanted < ties)

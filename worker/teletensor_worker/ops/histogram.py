@@ -69,7 +69,7 @@ def histc(
     dtype = dtypes.float32 if narrow else dtypes.float64
     start, stop, totals = dtype.type(low), dtype.type(high), xp.zeros(bins + 1, dtypes.uint64)
     for block in blocks(x.shape, scratch.block_size(backend)):
-        own = x[(*block, ...)].reshape(-1).astype(dtype, copy=False)
+        own = xp.asarray(x[block]).reshape(-1).astype(dtype, copy=False)
         places = ((own - start) * dtype.type(bins) / (stop - start)).astype(dtypes.int64)
         # The last bin has its upper edge too. One more bin takes NaN and whatever is out of range.
         places = xp.where((own >= start) & (own <= stop), places.clip(0, bins - 1), bins)

@@ -114,7 +114,7 @@ def masked_select(backend: Backend, allocate: Allocate, x: Array, mask: Array) -
         return
     shape = np.broadcast_shapes(x.shape, mask.shape)
     x, mask = (np.broadcast_to(each, shape or 1) for each in (bits(x), mask))
-    out, start = bits(allocate(np.count_nonzero(mask))[0]), 0
+    out, start = bits(allocate(int(np.count_nonzero(mask)))[0]), 0
     for block in blocks(x.shape, scratch.block_size(backend)):
         (places,) = true_places(backend, mask[block].reshape(-1))
         out[start : start + places.size] = x[block].reshape(-1)[places]

@@ -27,7 +27,7 @@ def _in_bands(tiler: Tiler, work: Work, must: bool) -> bool:
         return False
 
     def part(x: Array, span: range) -> Array:
-        return x[(..., slice(span.start, span.stop), *[slice(None)] * (1 - at))]
+        return x[(*[slice(None)] * (x.ndim - 2 + at), slice(span.start, span.stop))]
 
     length, step = outputs[0].shape[at - 2], rows if is_backward else rows // windows.stride
     for start in range(0, length, step):

@@ -46,14 +46,15 @@ def _softmax(tiler: Tiler, work: Work, must: bool) -> bool:
         return False
     backend, (out, x), dims = tiler.backend, work.arrays, (work.attrs["dim"],)
     xp, dtype = backend.xp, dtypes.widen_half(dtypes.promote(x.dtype, out.dtype))
-    peak, total = reduced(backend, "amax", x, dims).astype(dtype), 0.0
+    peak = reduced(backend, "amax", x, dims).astype(dtype)
+    total = xp.zeros(peak.shape, dtypes.float64)
     tiles = list(blocks(x.shape, scratch.block_size(backend)))
     for tile in tiles:
         total += reduced(backend, "sum", xp.exp(x[tile].astype(dtype) - peak), dims, dtypes.float64)
     for tile in tiles:
         shifted = x[tile].astype(dtype) - peak
         if work.op is scan.softmax:
-            store(backend, out[tile], xp.exp(shifted) * (1 / xp.asarray(total).astype(dtype)))
+            store(backend, out[tile], xp.exp(shifted) * (1 / total.astype(dtype)))
         else:
             store(backend, out[tile], shifted - xp.log(total).astype(dtype))
     return True

@@ -5,6 +5,7 @@ that order no block reads what an earlier one wrote. That covers `x[1:] += x[:-1
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from teletensor_worker.ops.tiling import Tiler
 def run_overlapping(tiler: Tiler, work: Work, kernel: Kernel, clashing: Sequence[int]) -> None:
     """`clashing` has the positions of the inputs that overlap."""
     (out,), inputs, room = work.outputs, list(work.inputs), scratch.room.get()
-    nbytes = sum(tiler.backend.xp.asarray(inputs[at]).nbytes for at in clashing)
+    nbytes = sum(cast(Array, inputs[at]).nbytes for at in clashing)
     if nbytes > room // 2 and _run_in_blocks(tiler, work, clashing):
         return
     tiler.claim(nbytes)
@@ -35,8 +36,8 @@ def run_overlapping(tiler: Tiler, work: Work, kernel: Kernel, clashing: Sequence
     kernel.run([out], copies)
 
 
-def _with_copies(inputs: Sequence[Array], clashing: Sequence[int]) -> list[Array]:
-    return [x.copy() if at in clashing else x for at, x in enumerate(inputs)]
+def _with_copies(inputs: Sequence[Array | Number], clashing: Sequence[int]) -> list[Array | Number]:
+    return [cast(Array, x).copy() if at in clashing else x for at, x in enumerate(inputs)]
 
 
 def _run_in_blocks(tiler: Tiler, work: Work, clashing: Sequence[int]) -> bool:
@@ -49,7 +50,7 @@ def _run_in_blocks(tiler: Tiler, work: Work, clashing: Sequence[int]) -> bool:
         x if isinstance(x, Number) else xp.broadcast_to(x, out.shape).transpose(order)
         for x in work.inputs
     ]
-    out, overlapping = out.transpose(order), [inputs[at] for at in clashing]
+    out, overlapping = out.transpose(order), [cast(Array, inputs[at]) for at in clashing]
     with scratch.room.shrunk_to(scratch.room.get() // 2):
         forwards = list(blocks(out.shape, scratch.fitting()))
         safe = [each for each in (forwards, forwards[::-1]) if _is_safe(out, overlapping, each)]

@@ -58,7 +58,7 @@ def _by_blocks(tiler: Tiler, work: Work, must: bool) -> bool:
     has_long = op is not lapack.svdvals and attrs.get("mode") != "r"
     is_turned = is_wide != (op is lapack.pinv)
     tall = (outputs[at].T if is_turned else outputs[at]) if has_long else None
-    xp, width, spans = backend.xp, a.shape[1], list(_blocks(*a.shape, step))
+    xp, width, spans = backend.xp, a.shape[1], list(_blocks(len(a), a.shape[1], step))
     short = xp.empty(((len(spans) + 1) * width, width), a.dtype)
     short[:width] = a[:width]
     for rows, own in spans:
@@ -80,7 +80,7 @@ def _by_blocks(tiler: Tiler, work: Work, must: bool) -> bool:
 def _least_squares(tiler: Tiler, work: Work, step: int) -> None:
     backend, (solution, residuals, _, _, a, b) = tiler.backend, work.arrays
     xp, dtype, width = backend.xp, solution.dtype, a.shape[1]
-    spans = list(_blocks(*a.shape, step))
+    spans = list(_blocks(len(a), a.shape[1], step))
     short, right = (xp.empty(((len(spans) + 1) * width, x.shape[1]), dtype) for x in (a, b))
     short[:width], right[:width] = a[:width], b[:width]
     beyond = xp.zeros(b.shape[1], dtypes.float64)  # What no solution can reach.

@@ -102,11 +102,13 @@ def _part(work: Work, labels: list[axes.Labels], dim: int, span: slice) -> Work:
     def cut(x: Array, along: int) -> Array:
         return x[(*[slice(None)] * along, span)]
 
+    def alongside(x: Array | Number, own: axes.Labels) -> Array | Number:
+        if isinstance(x, Number) or dim not in own or x.shape[own.index(dim)] != length:
+            return x
+        return cut(x, own.index(dim))
+
     length = work.outputs[0].shape[dim]
-    inputs = [
-        cut(x, own.index(dim)) if dim in own and _spec(x).shape[own.index(dim)] == length else x
-        for x, own in zip(work.inputs, labels, strict=True)
-    ]
+    inputs = [alongside(x, own) for x, own in zip(work.inputs, labels, strict=True)]
     outputs, attrs = [cut(out, dim) for out in work.outputs], work.attrs
     if "shape" in attrs:
         attrs = {**attrs, "shape": resized(attrs["shape"], dim, outputs[0].shape[dim])}

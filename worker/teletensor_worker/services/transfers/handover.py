@@ -76,7 +76,7 @@ def receive(listener: socket.socket, secret: bytes) -> tuple[socket.socket, Key]
     proof = _proof(secret)
     for _ in range(_BACKLOG):
         connection, _ = listener.accept()
-        message, descriptors = b"", []
+        message, descriptors = b"", list[int]()
         try:
             connection.setblocking(False)
             if _is_our_user(connection):
