@@ -92,6 +92,11 @@ def test_operands_that_repeat_along_either_dimension(gpu, shape):
     check(gpu, p, p.cast(p("add", p("mul", x, row), column), BFLOAT16))
 
 
+def test_a_cat_of_many_unlike_parts(gpu):
+    p = Program(*(normal(size) for size in (5000, 3, 4098, 7001, *range(10, 20))))
+    check(gpu, p, p("cat", *p.views, dim=0))
+
+
 GROUPS = [
     ((300, 3), [1]),
     ((70, 100), [1]),
@@ -233,11 +238,11 @@ def philox(key, counter):
     return words
 
 
-@pytest.mark.parametrize("count", [24, 22, 23])
+@pytest.mark.parametrize("count", [23, 4000, 4003])
 def test_random_numbers_follow_philox_whatever_the_kernel(gpu, count):
     assert philox(0, 0) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]  # Its authors' vector.
     seed = 0x1234_5678_9ABC_DEF0
-    wanted = np.array([philox(seed, block) for block in range(6)]).ravel()[:count]
+    wanted = np.array([philox(seed, block) for block in range(1001)]).ravel()[:count]
     p = Program()
     uniform = p("uniform", seed, 0.0, 1.0, shape=(count,), dtype=dtypes.float32)
     (ours,) = generated(gpu, p, [uniform])

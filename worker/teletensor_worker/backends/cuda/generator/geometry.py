@@ -30,7 +30,6 @@ _MAX_UNROLLED = 1500  # A tile's instructions, which bound the time that compili
 _BUSY_THREADS = 1024  # On each multiprocessor.
 _BLOCKS_IN_PARTS = 8  # Likewise.
 _TILES_WORTH_A_MERGE = 8  # A thread with fewer is done before a second kernel would be.
-_MIN_RAGGED = 1 << 14  # A shorter loop's last, partial vector is not worth its own code.
 _MIN_RAGGED_ROW = 192
 _LONGEST_ROW = 1 << 15
 _LONGEST_COLUMN = 64
@@ -197,12 +196,14 @@ class _Operands:
 def elementwise(loop: Loop, multiprocessors: int) -> list[Geometry]:
     """One geometry, or two if a long run of elements ends in a partial vector."""
     operands, size = _Operands(loop), loop.shape[0]
-    widest = operands.width(0)
-    if len(loop.shape) == 1 and size >= _MIN_RAGGED and (tail := size % widest):
+    # While each element can have a thread, one kernel serves every size and alignment as well.
+    is_small = loop.size <= _BUSY_THREADS * multiprocessors
+    widest = 1 if is_small else operands.width(0)
+    if len(loop.shape) == 1 and (tail := size % widest):
         body = reshaped(loop, [Dim(size - tail, 0)])
         rest = reshaped(loop, [Dim(tail, 0)], [(0, size - tail)])
         return [*elementwise(body, multiprocessors), Geometry(rest, 1, 1)]
-    width = operands.width(size)
+    width = operands.width(size, widest)
     if square := _square(operands, width):
         return [
             Geometry(loop, width, square.along * square.down // (THREADS * width), square=square)

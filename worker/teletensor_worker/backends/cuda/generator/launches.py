@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 _STATES = -2  # A slot for what the parts of a reduction leave.
 _MAX_STATE_BYTES = 32  # Of any accumulator.
-_MAX_SECTIONS = 6  # In one kernel.
+_MAX_SECTIONS = 8  # In one kernel.
+_MAX_MIXED_SECTIONS = 4  # Each mixture is a kernel of its own, to be compiled.
 _MAX_INT32 = 2**31 - 2**24  # Threads past the end count a little further.
 
 
@@ -74,10 +75,7 @@ class Launches:
                 self._calls += self._reduction(geometry.reduction(loops[0], multiprocessors))
                 continue
             sections = [s for loop in loops for s in geometry.elementwise(loop, multiprocessors)]
-            flat = [section for section in sections if not section.square]
-            self._calls += [self._elementwise([each]) for each in sections if each.square]
-            for start in range(0, len(flat), _MAX_SECTIONS):
-                self._calls.append(self._elementwise(flat[start : start + _MAX_SECTIONS]))
+            self._calls += map(self._elementwise, _batches(sections))
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -142,6 +140,22 @@ class Launches:
                 start(*[known[at] for at in wanted])
 
         return launch
+
+
+def _batches(sections: Sequence[Geometry]) -> Iterator[list[Geometry]]:
+    """The sections that share a launch."""
+    kinds: dict[tuple[int, ...], list[Geometry]] = {}
+    for section in sections:
+        kind = section.width, section.depth, len(section.loop.shape)
+        if section.square:
+            yield [section]
+        else:
+            kinds.setdefault(kind if len(sections) > _MAX_MIXED_SECTIONS else (), []).append(
+                section
+            )
+    for alike in kinds.values():
+        for start in range(0, len(alike), _MAX_SECTIONS):
+            yield alike[start : start + _MAX_SECTIONS]
 
 
 def _index_bits(loops: Iterable[Loop]) -> int:
