@@ -170,14 +170,13 @@ def test_an_op_with_nothing_to_write_takes_no_time_however_long_its_other_dimens
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap scratch memory")
 def test_scratch_that_the_machine_cannot_give_is_an_error(rig, client):
-    """The system would grant these 256 MiB, and kill the worker once it touched them."""
+    """The system would grant these 128 MiB, and kill the worker once it touched them."""
     rig.backend.total_memory = psutil.Process().memory_info().rss + (128 << 20)
     x = client.upload(np.ones(4, np.float32))
     operands = [repeated(dtypes.int8, 2**25), repeated(dtypes.int16, 2**25)]
     assert client.call("matmul", operands, {}, [x, x]) == m.Done()
-    operands[1] = repeated(dtypes.complex64, 2**24)
-    operands[0] = repeated(dtypes.float64, 2**24)
-    failure = client.call("matmul", operands, {}, [x, x])
+    # A product goes in parts, but the mode of a line takes a sorted copy of it.
+    failure = client.call("mode", [repeated(dtypes.float64, 2**24)], {}, [x])
     assert (failure.kind, "scratch memory" in failure.message) == ("memory", True)
 
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from teletensor_protocol import codec, limits
+from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import TABLE, UNKNOWN, Attrs, Family, Op, Spec
-from teletensor_protocol.ops.indexing import index_put, nonzero
+from teletensor_protocol.ops.indexing import index_put, indexed_shape, nonzero
 from teletensor_protocol.schema import refuse
 from teletensor_worker import ops
 from teletensor_worker.backends.base import Array, Backend, Buffer
@@ -19,6 +19,7 @@ from teletensor_worker.ops.tiling import Tiler
 
 CACHED_PLANS = 4096
 MAX_CACHED_BYTES = 1024
+_VAST = 1024
 _HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
 
 
@@ -55,6 +56,16 @@ def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
         x, _, *indices = specs
         return math.prod(math.prod(spec.shape) for spec in (x, *indices)) >= _HEAVY_ELEMENTS
     return not known and op is not nonzero
+
+
+def _visits(op: Op, specs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
+    """What `index_put` goes through, as an operand, if that is out of all proportion to its own."""
+    if op is not index_put:
+        return []
+    x, _, *indices = specs
+    shape = indexed_shape(x.shape, [index.shape for index in indices], attrs["dim"])
+    is_vast = math.prod(shape) > _VAST * sum(math.prod(spec.shape) for spec in specs)
+    return [Spec(shape, dtypes.complex128)] if is_vast else []  # For a place and a value.
 
 
 def too_large(nbytes: int, backend: Backend) -> NoRoomError:
@@ -170,8 +181,9 @@ class Planner:
         self, op: Op, outputs: list[Layout] | None, inputs: Sequence[Layout | DType], attrs: Attrs
     ) -> ops.Kernel:
         specs = tuple(map(Spec.of, inputs))
-        nbytes = max((spec.layout().nbytes for spec in specs), default=0)
-        if self._fits(specs):
+        work = [*specs, *_visits(op, specs, attrs)]
+        nbytes = max((spec.layout().nbytes for spec in work), default=0)
+        if self._fits(work):
             kernel = outputs and ops.prepare_launch(op, self.backend, outputs, inputs, attrs)
             return kernel or ops.prepare(op, self.backend, specs, attrs)
 

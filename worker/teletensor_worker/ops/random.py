@@ -31,7 +31,7 @@ Sampler: TypeAlias = Callable[..., Array]
 
 def _keys(backend: Backend, out: Array) -> Iterator[Key]:
     """Cuts an output into views, which keeps the scratch small."""
-    return ((*key, ...) for key in blocks(out.shape or (1,), scratch.block_size(backend)))
+    return ((*key, ...) for key in blocks(out.shape, scratch.block_size(backend)))
 
 
 def _samples(op: Op, check: NumberCheck | None = None) -> Callable[[Sampler], Sampler]:
@@ -177,7 +177,7 @@ def bernoulli(
         return
     _check_probabilities([p] if isinstance(p, Number) else extremes(backend, p))
     generator = np.random.default_rng(seed % 2**64)
-    chances = np.broadcast_to(p, out.shape or (1,))
+    chances = np.broadcast_to(p, out.shape)
     for key in _keys(backend, out):
         block = out[key]
         store(backend, block, generator.random(block.shape) < chances[key])
