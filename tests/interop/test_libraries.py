@@ -10,6 +10,7 @@ from tests.support.leaks import leaving_nothing
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 XARRAY = """
+a.pad(t=(3, 1), x=(0, 2), mode="linear_ramp", end_values=-7); a.differentiate("t")
 a.where(a > 1); a.where(a.t > 3, -1); a.where(a.t > 3, drop=True); xr.where(a > 1, a, 0)
 a.fillna(0); a.quantile(0.3); a.quantile([0.1, 0.9], "t"); a.quantile(0.5, ["t", "x"], skipna=False)
 a.rolling(t=3).mean(); a.rolling(t=4, center=True, min_periods=1).max(); a.rolling(x=2).std()

@@ -11,7 +11,7 @@ from teletensor.array_api._axes import as_axis, rank_of
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops.rules import resized
 
-__all__ = ["pad"]
+__all__ = ["gradient", "pad"]
 
 _REPEATING = ("edge", "reflect", "symmetric", "wrap")
 _STATISTICS = {
@@ -20,6 +20,9 @@ _STATISTICS = {
     "mean": _statistical.mean,
     "median": _quantiles.median,
 }
+
+
+_MODES = ("constant", "empty", "linear_ramp", *_REPEATING, *_STATISTICS)
 
 
 def _pairs(values: ArrayLike, rank: int) -> list[list[int]]:
@@ -36,15 +39,16 @@ def pad(
     mode: str = "constant",
     *,
     constant_values: ArrayLike = 0,
+    end_values: ArrayLike = 0,
     stat_length: ArrayLike | None = None,
     reflect_type: str = "even",
 ) -> Tensor:
-    """As `np.pad`, in every mode but "linear_ramp" and the odd reflections."""
-    if mode not in ("constant", "empty", *_REPEATING, *_STATISTICS) or reflect_type != "even":
+    """As `np.pad`, in every mode but the odd reflections."""
+    if mode not in _MODES or reflect_type != "even":
         raise ValueError(f"the mode {mode!r}, or its odd form, is not supported")
     rank, original = rank_of(x), x
     lengths = _pairs(max(x.shape, default=0) if stat_length is None else stat_length, rank)
-    constants = _pairs(constant_values, rank)
+    constants = _pairs(end_values if mode == "linear_ramp" else constant_values, rank)
     for axis, widths in enumerate(_pairs(pad_width, rank)):
         before, after = as_ints(widths, "a width")
         if min(before, after) < 0:
@@ -53,6 +57,10 @@ def pad(
             continue
         if mode in _REPEATING:
             sides = _repeated(x, axis, before, after, mode)
+        elif mode == "linear_ramp":
+            first = _ramp(x.narrow(axis, 0, 1), axis, before, constants[axis][0])
+            last = _ramp(x.narrow(axis, x.shape[axis] - 1, 1), axis, after, constants[axis][1])
+            sides = [first, last.flip(axis)]
         else:
             values = (
                 [_statistic(x, axis, end, n, mode) for end, n in enumerate(lengths[axis])]
@@ -74,6 +82,13 @@ def _repeated(x: Tensor, axis: int, before: int, after: int, mode: str) -> list[
     return [x[(*front, side)] for side in (picks[:before], picks[before + len(ends) :])]
 
 
+def _ramp(edge: Tensor, axis: int, width: int, end: float) -> Tensor:
+    """From `end` to one step short of the edge."""
+    steps = np.arange(width).reshape(resized((1,) * edge.ndim, axis, width))
+    ramp = (edge.double() - end) / max(width, 1) * steps + end
+    return (ramp if edge.dtype in dtypes.INEXACT else ramp.floor()).to(edge.dtype)
+
+
 def _statistic(x: Tensor, axis: int, end: int, length: int, mode: str) -> Tensor:
     length = min(length, x.shape[axis])
     part = x.narrow(axis, end * (x.shape[axis] - length), length)
@@ -81,6 +96,16 @@ def _statistic(x: Tensor, axis: int, end: int, length: int, mode: str) -> Tensor
     return (found if x.dtype in dtypes.INEXACT or found.dtype == x.dtype else found.round()).to(
         x.dtype
     )
+
+
+@public
+def gradient(x: Tensor, /, spacing: ArrayLike = 1.0, *, axis: int, edge_order: int = 1) -> Tensor:
+    """Central differences along one axis, for a step or for the coordinates of the elements."""
+    x = _statistical.averaged(x, None)
+    gaps = np.unique(np.diff(spacing) if np.ndim(spacing) else spacing)
+    # As in NumPy, even coordinates count as a step, so that an element's own NaN does not.
+    steps = float(gaps[0]) if len(gaps) == 1 else [tt.tensor(spacing, x.dtype, x.device)]
+    return tt.gradient(x, spacing=steps, dim=axis, edge_order=edge_order)[0]
 
 
 @public
