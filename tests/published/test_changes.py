@@ -174,6 +174,7 @@ def test_bad_rows_and_keys_change_nothing(connect):
         (lambda: cluster.delete("t", [1, 1], key="id"), ValueError, "repeated"),
         (lambda: cluster.delete("t", [2**32 + 1], key="id"), ValueError, "cannot hold"),
         (lambda: cluster.delete("t", [[1]], key="id"), ValueError, "a vector"),
+        (lambda: cluster.delete("t", good["flag"], key="id"), TypeError, "not a mask"),
     ]:
         with pytest.raises(error, match=words):
             call()

@@ -1,5 +1,7 @@
 """Copies on several workers, and what goes on when one is lost."""
 
+import functools
+import itertools
 import json
 import time
 
@@ -9,10 +11,14 @@ import pytest
 import teletensor as tt
 from teletensor import _cli
 from teletensor_protocol.messages import published as p
+from tests.ops import harness
+from tests.ops.cases import CASES
 from tests.published import chaos
 from tests.published.fleet import TIMEOUT
 from tests.published.model import as_rows, every_copy, rows_of
 from tests.published.pauses import before
+from tests.sharded.test_table import ONE_STORAGE
+from tests.support.arrays import Maker
 from tests.support.workers import eventually
 
 ROWS = rows_of(range(30), 0)
@@ -28,6 +34,8 @@ def nearest(table, key):
     """It uploads queries, and uses every column."""
     queries, mask = np.float32([[0, key, 0, 0]]), table["flag"] | (table["id"] >= 0)
     found = tt.knn(queries, table["x"], 1, metric="l2", mask=mask, ids=table["id"])
+    each = tt.knn(queries, table["x"], 1, metric="l2", mask=[[True] * 30], ids=np.arange(30))
+    assert each.indices.item() == found.indices.item()
     return found.indices.item()
 
 
@@ -188,6 +196,37 @@ def test_a_writer_that_has_vanished_holds_up_the_others_only_for_its_turn(connec
     with before(first, p.HoldName, lambda: second.append("a", [1])):
         first.append("a", [2])
     assert second.get("a").tolist() == [0, 1, 2] and time.monotonic() - started > 0.2
+
+
+@pytest.mark.slow
+def test_every_op_avoids_a_lost_worker(fleet):
+    victim, *_ = fleet.start(3)
+    cluster, tensors, trials = fleet.connect(timeout=TIMEOUT), {}, []
+
+    def place(array, device):
+        tensors[key := str(len(tensors))] = tt.tensor(array, device=device)
+        return np.array(key)
+
+    for case in CASES:
+        dtype = tt.float32 if tt.float32 in case.dtypes else case.dtypes[-1]
+        for one in itertools.islice(case.samples(Maker(dtype)), 1):
+            for device in (cluster.devices[0], cluster.sharded()):
+                count = len(tensors)
+                keys = harness.map_arrays(functools.partial(place, device=device), one.args)
+                if len(tensors) > count and case.name not in ONE_STORAGE:
+                    trials.append((case, one, keys, harness.expected(case, dtype, one)))
+    cluster.publish("all", tensors, replicas=2)
+    got = cluster.get("all")
+    victim.kill()
+    noticed(cluster, 0)
+    failures = []
+    for case, one, keys, wanted in trials:
+        args = harness.map_arrays(lambda key: got[key.item()], keys)
+        try:
+            harness.check(case, harness.as_tuple(case.function()(*args, **one.kwargs)), wanted)
+        except Exception as error:
+            failures.append(f"{case.name}: {error!r:.150}")
+    assert len(trials) > 400 and not failures, "\n".join(failures)
 
 
 @pytest.mark.slow

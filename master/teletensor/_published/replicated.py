@@ -106,7 +106,9 @@ class Replicated(Backing):
     def diagonal(self, offset: int, rows: int, columns: int) -> Replicated:
         return self._each(lambda copy: copy.diagonal(offset, rows, columns))
 
-    def unfold(self, dim: int, size: int, step: int) -> Replicated:
+    def unfold(self, dim: int, size: int, step: int) -> Backing:
+        if dim == self.sharded_dim:  # Windows that span shards are copied.
+            return self.plain.unfold(dim, size, step)
         return self._each(lambda copy: copy.unfold(dim, size, step))
 
     def restride(self, layout: Layout) -> Replicated:

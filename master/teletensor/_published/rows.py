@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -73,8 +73,12 @@ class Columns:
         """One key, or any collection of them."""
         if isinstance(keys, Tensor):
             keys = keys.numpy()
-        elif isinstance(keys, set | frozenset | range):
+        elif (
+            isinstance(keys, Iterable) and not isinstance(keys, str) and not hasattr(keys, "dtype")
+        ):
             keys = list(keys)
+        if getattr(keys, "dtype", None) == dtypes.bool_:
+            raise TypeError(f"{self._call}: expected the keys themselves, not a mask of bools")
         array = np.atleast_1d(self._array(key, keys))
         if array.ndim != 1:
             raise ValueError(f"{self._call}: the keys must be a vector, not of shape {array.shape}")
@@ -100,7 +104,7 @@ class Columns:
         else:
             values = self._array(key, given.numpy())
         if values.shape[1:] != shape[1:] or not values.shape:
-            wanted = ", ".join(["rows", *map(str, shape[1:])])
+            wanted = f"rows, {', '.join(map(str, shape[1:]))}".strip()
             raise ValueError(
                 f"{self._call}: the rows of {key!r} must have shape ({wanted}), not {values.shape}"
             )
@@ -110,7 +114,8 @@ class Columns:
         dtype, where = self.layouts[key].dtype, f"{self._call}: the column {key!r} has"
         is_exact = dtype not in dtypes.INEXACT
         try:
-            if is_exact and isinstance(given, list | tuple | int):
+            is_mixed = isinstance(given, np.ndarray) and given.dtype == object
+            if is_exact and (is_mixed or isinstance(given, list | tuple | int)):
                 array = np.array(given, dtype=object)  # NumPy would round some mixtures of them.
             else:
                 array, _ = host.as_array(given, None if hasattr(given, "dtype") else dtype)
@@ -134,7 +139,7 @@ def _misfits(array: HostArray, dtype: DType) -> list[object]:
     """The first value that an integer or boolean dtype cannot hold, if there is one."""
     low, high = (0, 1) if dtype == dtypes.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if array.dtype == object:
-        suspects = [each.item() if isinstance(each, np.generic) else each for each in array.flat]
+        suspects = [each.item() if _is_number(each) else each for each in array.flat]
     elif array.size == 0:
         return []
     elif array.dtype.kind in "biu":
@@ -152,6 +157,10 @@ def _misfits(array: HostArray, dtype: DType) -> list[object]:
         for each in suspects
         if not (isinstance(each, int | float) and low <= each <= high and each == int(each))
     ][:1]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, np.generic | np.ndarray) and value.ndim == 0
 
 
 def _short(value: object) -> str:

@@ -59,6 +59,8 @@ def upsert(
 def delete(
     devices: Sequence[Device], name: str, keys: object, key: str, if_version: int | None
 ) -> int:
+    keys = list(keys) if isinstance(keys, Iterator) else keys  # We may have to start again.
+
     def plan(table: _Table) -> _Plan:
         _, rows = table.find(table.columns.key_column(key), table.columns.keys(key, keys))
         return stripes.deleting(table.stripes, rows), None

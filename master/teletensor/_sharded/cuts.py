@@ -74,7 +74,7 @@ def device_of(dense: Tensor) -> Device:
 
 
 def cut_of(x: Tensor) -> Partition:
-    return cast("Sharded", x._data).cut
+    return cast("Sharded", x._data.plain).cut
 
 
 def filled(x: Tensor) -> list[tuple[Span, Tensor]]:

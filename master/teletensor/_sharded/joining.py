@@ -55,6 +55,7 @@ def from_shards(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     indexing.cat.rule(*map(Spec.of, layouts), dim=dim)
     if len({layout.dtype for layout in layouts}) > 1:
         raise TypeError("the parts must have one dtype")
+    parts = [wrap(part._data.plain) for part in parts]
     if not all(isinstance(part._data, Dense) for part in parts):
         raise TypeError("each part must be an ordinary tensor on one worker")
     devices = {part.device for part in parts}
@@ -66,7 +67,7 @@ def from_shards(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def in_any_order(x: Tensor) -> Tensor:
     """All elements as a vector, for an op to which their order is nothing. None changes worker."""
-    data = x._data
+    data = x._data.plain
     if not isinstance(data, Sharded) or x.sharded_dim is None:
         return x.reshape(-1)
     return wrap(Sharded.of(data.workers, cuts.Pieces(0, [each.reshape(-1) for each in x.shards])))
@@ -74,14 +75,15 @@ def in_any_order(x: Tensor) -> Tensor:
 
 def sorted_shards(vector: Tensor) -> Tensor:
     """A sharded vector in which each shard is sorted by itself."""
-    assert isinstance(vector._data, Sharded)
+    data = vector._data.plain
+    assert isinstance(data, Sharded)
     runs = [call(selection.sort_values, [shard])[0] for shard in vector.shards]
-    return wrap(Sharded.of(vector._data.workers, cuts.Pieces(0, runs)))
+    return wrap(Sharded.of(data.workers, cuts.Pieces(0, runs)))
 
 
 def balanced(x: Tensor) -> Tensor:
     """`x`, cut evenly if it is sharded."""
-    data, dim = x._data, x.sharded_dim
+    data, dim = x._data.plain, x.sharded_dim
     if not isinstance(data, Sharded) or dim is None:
         return x
     cut = cuts.even_cut(cuts.reachable(data.workers), x.shape[dim])

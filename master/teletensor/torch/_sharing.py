@@ -45,7 +45,7 @@ def _shareable(tensor: object, label: str) -> Dense:
         raise TypeError(f"as_torch: {label} must be a teletensor.Tensor, not a {kind}")
     if tensor.is_sparse:
         raise TypeError(f"as_torch: {label} is sparse; call to_dense() first")
-    if not isinstance(dense := tensor._data, Dense):
+    if not isinstance(dense := tensor._data.plain, Dense):
         raise ValueError(
             f"as_torch: {label} is sharded, and a PyTorch tensor lives on one worker; "
             "pass one of its shards, or gather it with .to(device)"
