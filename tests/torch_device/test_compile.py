@@ -136,3 +136,21 @@ def test_a_compiled_optimizer():
 
     there = functools.partial(train, wrap=torch.compile(backend="teletensor"))
     assert_same(train, nn.Linear(3, 2), torch.randn(4, 3), there=there)
+
+
+@pytest.mark.parametrize("reach", [-1, 0, 9])
+@pytest.mark.parametrize("trains", [False, True])
+def test_constant_masks_and_repeated_keys(reach, trains):
+    def attend(query, key):
+        places = torch.arange(4, device=query.device)
+        mask = places <= (places[:, None] + reach).clamp_min(0)
+        key = key[:, :, None, :, :].expand(2, 2, 3, 4, 8).reshape(2, 6, 4, 8)
+        return nn.functional.scaled_dot_product_attention(query, key, key, mask)
+
+    def run(attend, *inputs):
+        out = attend(*inputs)
+        return out, torch.autograd.grad(out.sin().sum(), inputs) if trains else ()
+
+    inputs = [torch.randn(2, heads, 4, 8, requires_grad=trains) for heads in (6, 2)]
+    there = functools.partial(run, compiled(attend))
+    assert_same(functools.partial(run, attend), *inputs, there=there)

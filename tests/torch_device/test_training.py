@@ -197,3 +197,14 @@ def test_gradient_scaling_skips_a_step_that_overflows(fused):
         return list(model.parameters())
 
     assert_same(train, _network(), torch.randn(5, 4))
+
+
+def test_a_large_layer_of_odd_sizes():
+    layer, x = nn.Linear(1027, 2051), torch.randn(1025, 1027, requires_grad=True)
+
+    def run(layer, x):
+        with torch.autocast("tt", torch.float16):
+            y = layer(x).float()
+        return y, torch.autograd.grad(y.sin().sum() / 30, [x, layer.weight])
+
+    assert_same(run, layer, x, tolerance=0.01, check_stride=True)

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 import teletensor as tt
 from teletensor._core.device import Device
 from teletensor.torch import _errors, _graphs, _private, _programs, _tensors
+from teletensor.torch._attention_passes import drop_plain_masks, share_keys
 from teletensor.torch._private import NAME, Graph, Kernel
 from teletensor.torch._programs import Args, Body, Kwargs
 from teletensor.torch._stretches import in_stretches
@@ -72,6 +73,8 @@ class _Compilation:
 
     def forward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
         visible = _private.count_visible_outputs()
+        drop_plain_masks(graph)
+        share_keys(graph)
         _graphs.write_in_place(graph)
         if _graphs.convolves(graph) and visible and not _graphs.needs_exact_strides(graph):
             self._has_free_strides = True
@@ -89,7 +92,10 @@ class _Compilation:
 def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
     """`mode` and `options` are for PyTorch's own compiler, and have no effect here."""
     passes = _Compilation()
-    return _private.with_autograd(passes.forward, passes.backward, _DECOMPOSED)(graph, examples)
+    compiler = _private.with_autograd(
+        drop_plain_masks, passes.forward, passes.backward, _DECOMPOSED
+    )
+    return compiler(graph, examples)
 
 
 def register() -> None:

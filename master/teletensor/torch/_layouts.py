@@ -58,6 +58,11 @@ def permuted(x: tt.Tensor, order: Shape) -> tt.Tensor:
     return x[(None,) * (len(order) - x.ndim)].permute(order)
 
 
+def without_repeats(x: tt.Tensor) -> tt.Tensor:
+    """A view with size 1 wherever `x` has been expanded."""
+    return x[tuple(slice(None if stride else 1) for stride in x.stride())]
+
+
 def conform(x: tt.Tensor, wanted: Result, *, copy: bool) -> tt.Tensor:
     """`x` with the wanted dtype and strides, as the whole of a storage. It may broadcast."""
     order, dense = wanted.order, _tensors.backing(x)

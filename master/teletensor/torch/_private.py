@@ -335,9 +335,15 @@ Compiler: TypeAlias = Callable[[Graph, Sequence[Any]], Kernel]
 
 
 def with_autograd(
-    forward: Compiler, backward: Compiler, decomposed: Sequence[Operator]
+    rewrite: Callable[[Graph], None],
+    forward: Compiler,
+    backward: Compiler,
+    decomposed: Sequence[Operator],
 ) -> Compiler:
-    """A backend that gets graphs of ATen ops. What is cheap to compute again is not saved."""
+    """A backend that gets graphs of ATen ops. What is cheap to compute again is not saved.
+
+    `rewrite` sees both passes as one graph, before they are cut apart.
+    """
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
@@ -355,14 +361,25 @@ def with_autograd(
 
         return compile_boxed
 
+    def partition(joint: Graph, *args: Any, **kwargs: Any) -> Any:
+        rewrite(joint)
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
     backend: Compiler = aot_autograd(
         fw_compiler=boxed(forward),
         bw_compiler=boxed(backward),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         decompositions={op: decompositions[op] for op in decomposed},
         keep_inference_input_mutations=True,
     )
     return backend
+
+
+@contextlib.contextmanager
+def with_real_tensors() -> Iterator[None]:
+    """While a graph is being compiled, ops would otherwise make fake ones."""
+    with torch.utils._python_dispatch._disable_current_modes(), inside_kernel():
+        yield
 
 
 def count_visible_outputs() -> int | None:

@@ -7,6 +7,7 @@ import torch
 import teletensor as tt
 from teletensor.nn._attention import Attention, additive
 from teletensor.torch import _private
+from teletensor.torch._layouts import without_repeats
 from teletensor.torch._rules import lowers
 
 _whole = torch.ops.aten.scaled_dot_product_attention.default
@@ -33,7 +34,7 @@ def _forward(
     scale: float | None,
     for_backward: bool,
 ) -> list[tt.Tensor]:
-    mask = None if mask is None else additive(mask, query.dtype)
+    mask = None if mask is None else additive(without_repeats(mask), query.dtype)
     passes = Attention(query, key, value, mask, causal, scale, dropout, seeds)
     return passes.forward(logsumexp=for_backward)
 
@@ -52,7 +53,7 @@ def _backward(
     causal: bool,
     scale: float | None,
 ) -> list[tt.Tensor]:
-    mask = None if mask is None else additive(mask, query.dtype)
+    mask = None if mask is None else additive(without_repeats(mask), query.dtype)
     passes = Attention(query, key, value, mask, causal, scale, dropout, seeds)
     return passes.backward(grad, out, logsumexp)
 

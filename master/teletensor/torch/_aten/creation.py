@@ -50,7 +50,7 @@ def fill(x: tt.Tensor, value: tt.Tensor | Number) -> tt.Tensor:
 @lowers("fill_.*", numbers=("value",))
 def fill_(x: tt.Tensor, value: tt.Tensor | Number = 0) -> tt.Tensor:
     """Unlike other writes, this may go to a tensor that has been expanded."""
-    once = x[tuple(slice(None if stride else 1) for stride in x.stride())]
+    once = _layouts.without_repeats(x)
     target = _layouts.permuted(once, _layouts.memory_order(once.shape, once.stride()))
     target.fill_(value if isinstance(value, tt.Tensor) else storable(value, x.dtype))
     return x
