@@ -1,9 +1,14 @@
 """Runs the same code on the CPU and on "tt"."""
 
 import copy
+import os
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_map_only
+
+# Tests run with a home of their own, where downloads would not be kept.
+HUB_CACHE = os.environ.get("HF_HUB_CACHE") or str(Path.home() / ".cache/huggingface/hub")
 
 
 def moved(value, device):

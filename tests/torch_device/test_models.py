@@ -1,26 +1,22 @@
 """Published models. A NumPy worker gets their real weights, and a GPU seeded random ones."""
 
 import copy
-import os
-from pathlib import Path
 
 import pytest
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from tests.torch_device.support import assert_same, round_trips
+from tests.torch_device.support import HUB_CACHE, assert_same, round_trips
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("cluster")]
 
-# Tests run with a home of their own, where the downloads would not be kept.
-CACHE = os.environ.get("HF_HUB_CACHE") or str(Path.home() / ".cache/huggingface/hub")
 TEXTS = ["The tensors live on a GPU that is", "translate English to German: The house is small."]
 
 
 def _pretrained(kind, name):
-    model = kind.from_pretrained(name, cache_dir=CACHE).eval()
-    return model, transformers.AutoTokenizer.from_pretrained(name, cache_dir=CACHE)
+    model = kind.from_pretrained(name, cache_dir=HUB_CACHE).eval()
+    return model, transformers.AutoTokenizer.from_pretrained(name, cache_dir=HUB_CACHE)
 
 
 def _gpt2(backend):
@@ -87,7 +83,7 @@ def test_sentence_embeddings(backend):
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     wanted, got = (
-        SentenceTransformer(name, device=device, cache_folder=CACHE).encode(TEXTS)
+        SentenceTransformer(name, device=device, cache_folder=HUB_CACHE).encode(TEXTS)
         for device in ("cpu", "tt")
     )
     torch.testing.assert_close(got, wanted, atol=1e-5, rtol=1e-4)
@@ -96,7 +92,9 @@ def test_sentence_embeddings(backend):
 def test_resnet18(backend):
     import timm
 
-    model = timm.create_model("resnet18.a1_in1k", pretrained=backend == "numpy", cache_dir=CACHE)
+    model = timm.create_model(
+        "resnet18.a1_in1k", pretrained=backend == "numpy", cache_dir=HUB_CACHE
+    )
     with torch.no_grad():
         assert_same(
             lambda model, x: model(x), model.eval(), torch.randn(2, 3, 96, 96), tolerance=1e-3

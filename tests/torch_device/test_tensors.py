@@ -185,6 +185,11 @@ def test_distributions_have_their_moments(name, parameters):
     assert abs(draws.var() / distribution.variance - 1) < 0.15
 
 
+def test_gamma_draws_have_gradients():
+    shapes, draws = torch.tensor([0.3, 1.0, 5.0, 200.0]), torch.tensor([0.01, 2.0, 4.0, 190.0])
+    assert_same(torch._standard_gamma_grad, shapes, draws, tolerance=2e-3)
+
+
 def test_a_freed_tensor_frees_the_workers_memory():
     gc.collect()
     before = torch.tt.memory_allocated()

@@ -57,6 +57,7 @@ def _is_causal(mask: torch.Tensor, queries: int, keys: int) -> bool | None:
 def drop_plain_masks(graph: Graph) -> None:
     """A mask that depends on no input is worked out now, on its worker."""
     constants = _constants(graph)
+    verdicts: dict[tuple[object, ...], bool | None] = {}
     for node in graph.graph.nodes:
         if node.target not in (attention, attention_backward):
             continue
@@ -65,12 +66,12 @@ def drop_plain_masks(graph: Graph) -> None:
         if mask not in constants or tensors_of(mask)[0].dtype != torch.bool:
             continue
         if all(type(size) is int for size in sizes):
-            if "is_causal" not in mask.meta:
+            if (case := (mask, *sizes)) not in verdicts:
                 with _private.with_real_tensors():
-                    mask.meta["is_causal"] = _is_causal(_evaluate(mask, constants), *sizes)
-            if mask.meta["is_causal"] is not None:
+                    verdicts[case] = _is_causal(_evaluate(mask, constants), *sizes)
+            if verdicts[case] is not None:
                 node.update_arg(_place(node, "mask"), None)
-                node.update_arg(_place(node, "causal"), mask.meta["is_causal"])
+                node.update_arg(_place(node, "causal"), verdicts[case])
     graph.graph.eliminate_dead_code()
 
 

@@ -18,7 +18,14 @@ _LEFT_TO_PYTORCH = {
     *("empty_like", "full_like", "ones_like", "zeros_like", "resize_as", "lift", "is_same_size"),
     *("new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "randn"),
     *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_unsafe_index"),
-    *("_unsafe_index_put", "as_strided_copy", "as_strided_scatter", "view_copy", "hann_window"),
+    *(
+        "_unsafe_index_put",
+        "as_strided_copy",
+        "as_strided_scatter",
+        "view_copy",
+        "hann_window",
+        "linspace",
+    ),
 }
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 # PyTorch makes all other views from these.

@@ -78,7 +78,10 @@ def _operators(names: tuple[str | Operator, ...]) -> Iterator[Operator]:
 
 def is_primitive(op: Operator) -> bool:
     """Whether a backend is to have a kernel for it. For the rest, one would break autograd."""
-    return _private.is_dispatched(op) and not _private.has_kernel(op, "CompositeImplicitAutograd")
+    if not _private.is_dispatched(op):
+        return False
+    has = functools.partial(_private.has_kernel, op)
+    return not has("CompositeImplicitAutograd") or (has("CPU") and has("Autograd"))
 
 
 def lowers(

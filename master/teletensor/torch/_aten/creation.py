@@ -70,3 +70,10 @@ def arange(start: float, end: float | None, step: float = 1, *, result: Result) 
         start, step = int(start), int(step)
     attrs = {"count": result.shape[0], "dtype": result.dtype}
     return call(creation.arange, [start + 0, step + 0], attrs, device=result.device)[0]
+
+
+@lowers("linspace")
+def linspace(start: float, end: float, steps: int, *, result: Result) -> tt.Tensor:
+    if result.dtype in dtypes.INTEGER:
+        start, end = int(start), int(end)
+    return tt.linspace(start, end, steps, dtype=result.dtype, device=result.device)

@@ -87,6 +87,15 @@ def gamma(shape: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
     return tt.where(alpha < 1, lowered, drawn).clamp_min(float(tt.finfo(shape.dtype).tiny))
 
 
+@lowers("_standard_gamma_grad")
+def gamma_slope(shape: tt.Tensor, drawn: tt.Tensor) -> tt.Tensor:
+    """How a draw moves with the shape while its cumulative probability stays, for `rsample`."""
+    alpha, x = shape.double(), drawn.double()
+    step = 1e-5 * alpha.minimum(alpha.sqrt())
+    rise = tt.special.gammainc(alpha + step, x) - tt.special.gammainc(alpha - step, x)
+    return -rise / (2 * step) / ((alpha - 1) * x.log() - x - alpha.lgamma()).exp()
+
+
 @lowers("_sample_dirichlet")
 def dirichlet(shape: tt.Tensor, *, generator: tt.Generator) -> tt.Tensor:
     drawn, limits = gamma(shape.double(), generator=generator), tt.finfo(shape.dtype)
