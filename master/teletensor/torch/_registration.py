@@ -18,3 +18,5 @@ def register() -> None:
     _autocast.register()
     _generators.register()
     _compiler.register()
+    # Unless told so, transformers swaps layers for compiled kernels, and refuses unknown devices.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")

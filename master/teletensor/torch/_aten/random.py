@@ -93,7 +93,8 @@ def gamma_slope(shape: tt.Tensor, drawn: tt.Tensor) -> tt.Tensor:
     alpha, x = shape.double(), drawn.double()
     step = 1e-5 * alpha.minimum(alpha.sqrt())
     rise = tt.special.gammainc(alpha + step, x) - tt.special.gammainc(alpha - step, x)
-    return -rise / (2 * step) / ((alpha - 1) * x.log() - x - alpha.lgamma()).exp()
+    density = ((alpha - 1) * x.log() - x - alpha.lgamma()).exp()
+    return (-rise / (2 * step) / density).to(shape.dtype)
 
 
 @lowers("_sample_dirichlet")
