@@ -47,13 +47,13 @@ def _as_meta(value: Any) -> Any:
 
 def _expected(op: Operator, args: Args, kwargs: Kwargs, device: Device) -> Any:
     """What PyTorch gives for these arguments, or None if it cannot say. It raises for bad ones."""
-    args, kwargs = tree_map(_as_meta, (list(args), dict(kwargs)))
-    for at, (each, value) in enumerate(zip(_private.parameters(op), args, strict=False)):
+    metas, keywords = tree_map(_as_meta, (list(args), dict(kwargs)))
+    for at, (each, value) in enumerate(zip(_private.parameters(op), metas, strict=False)):
         if each.type == "Tensor" and isinstance(value, int | float | complex):
-            beside = next(x for x in args if isinstance(x, torch.Tensor))
-            args[at] = torch.empty((), dtype=torch.result_type(beside, value), device=_META)
+            beside = next(x for x in metas if isinstance(x, torch.Tensor))
+            metas[at] = torch.empty((), dtype=torch.result_type(beside, value), device=_META)
     try:
-        results = op(*args, **kwargs)
+        results = op(*metas, **keywords)
     except NotImplementedError:
         return None
     except AssertionError as error:  # Meta kernels written in Python refuse some arguments so.

@@ -34,7 +34,7 @@ _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "vie
 
 def _adopt_decompositions() -> None:
     for op, function in _private.decompositions.items():
-        if getattr(op, "namespace", None) != "aten" or not isinstance(op, Operator):
+        if getattr(op, "namespace", None) != "aten":
             continue
         if op in rules or op in kernels or op.is_view or not is_primitive(op):
             continue
@@ -49,7 +49,10 @@ def _kernel(op: Operator, rule: Rule, prepare: Prepare) -> Kernel:
         kernel = _programs.plain(prepare)
     else:
         names = [each.name for each in _private.parameters(op)]
-        varying = {*rule.numbers, *(at for at, name in enumerate(names) if name in rule.numbers)}
+        varying: set[int | str] = {
+            *rule.numbers,
+            *(at for at, name in enumerate(names) if name in rule.numbers),
+        }
         kernel = _programs.cached(prepare, varying, rule.settings)
     return rule.around(kernel) if rule.around else kernel
 

@@ -24,7 +24,7 @@ import struct
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 Handler: TypeAlias = Callable[[int, FrameType | None], object]
 
@@ -67,7 +67,7 @@ class _Shielded:
         if not _looked_up:
             return self.handler(number, frame)
         # Sent from here it would be handled at once. The result is dropped after we have returned.
-        send = functools.partial(_thread.interrupt_main, number)
+        send = functools.partial(_thread.interrupt_main, cast(signal.Signals, number))
         return type("Deferred", (), {"__del__": staticmethod(send)})()
 
 

@@ -76,7 +76,8 @@ def in_stretches(graph: Graph, as_program: Callable[[Graph, torch.device], Kerne
     members: dict[_Stretch, list[Node]] = {}
     for node, stretch in _assign(graph).items():
         members.setdefault(stretch, []).append(node)
-    whole, programs = torch.fx.Graph(), []
+    whole = torch.fx.Graph()
+    programs: list[Kernel] = []
     all_programs = whole.placeholder("programs")
     copies: dict[Node, Any] = {
         node: whole.node_copy(node) for node in graph.graph.find_nodes(op="placeholder")

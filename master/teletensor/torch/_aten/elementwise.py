@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import torch
 
@@ -119,7 +119,13 @@ _scaled(_with_alpha(lambda a, b, **alpha: tt.sub(b, a, **alpha)), "rsub")
 
 
 @lowers("div.*", numbers=_NUMBERS)
-def div(a: Operand, b: Operand, *, rounding_mode: str | None = None, result: Result) -> tt.Tensor:
+def div(
+    a: Operand,
+    b: Operand,
+    *,
+    rounding_mode: Literal["trunc", "floor"] | None = None,
+    result: Result,
+) -> tt.Tensor:
     formula = functools.partial(tt.div, rounding_mode=rounding_mode)
     return apply(formula, [a, b], result, result.dtype)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import teletensor as tt
 from teletensor.torch._layouts import Result
 from teletensor.torch._rules import lowers
+from teletensor_protocol.ops.fourier import Norm
 
 linalg = tt.linalg
 
@@ -64,7 +65,7 @@ def cdist(a: tt.Tensor, b: tt.Tensor, p: float) -> tt.Tensor:
 lowers("_pdist_forward")(tt.nn.functional.pdist)
 
 # ATen numbers what a transform divides by: nothing, the root of its length, or its length.
-_FORWARD_NORMS = ("backward", "ortho", "forward")
+_FORWARD_NORMS: tuple[Norm, ...] = ("backward", "ortho", "forward")
 _INVERSE_NORMS = _FORWARD_NORMS[::-1]
 
 
