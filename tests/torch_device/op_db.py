@@ -6,6 +6,7 @@ reports on each entry that does not pass.
 
 import argparse
 import collections
+import contextlib
 import random
 import traceback
 import warnings
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import teletensor as tt
 import teletensor.torch
@@ -67,11 +68,13 @@ def _is_unpredictable(entry, sample):
         return options.get("training", True) and sample.args[9] > 0
     if name.startswith("fractional"):
         return "_random_samples" not in options
-    if name.endswith("_lowrank"):  # Unless it is asked for the whole rank, it samples.
-        return options.get("q", 0) < min(sample.input.shape[-1], sample.input.shape[-2])
     if name == "rrelu":
         return options.get("training", False)
     return name.startswith(_UNPREDICTABLE) or options.get("dropout_p", 0) > 0
+
+
+def _widened(x):
+    return x.double() if x.is_floating_point() else x
 
 
 def _moved(value, device):
@@ -88,14 +91,26 @@ def _moved(value, device):
     return view.requires_grad_(value.requires_grad)
 
 
-def _run(entry, sample, device, with_gradients):
+class _DrawingOnTheCpu(torch.overrides.TorchFunctionMode):
+    """The randomised factorisations can be compared only if both sides draw the same numbers."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.randn:
+            return function(*args, device="cpu").to(kwargs["device"], kwargs["dtype"])
+        return function(*args, **kwargs or {})
+
+
+def _run(entry, sample, device, with_gradients, widen=False):
     given = (sample.input, sample.args, sample.kwargs)
+    if widen:
+        given = tree_map_only(torch.Tensor, _widened, given)
     first, args, kwargs = tree_map(
         lambda x: _moved(x, device), given, is_leaf=lambda x: isinstance(x, torch.Size)
     )
     if entry.name == "tensor_split":  # It takes its places from the CPU alone.
         args = sample.args
-    results = entry.op(first, *args, **kwargs)
+    with _DrawingOnTheCpu() if entry.name.endswith("_lowrank") else contextlib.nullcontext():
+        results = entry.op(first, *args, **kwargs)
     if entry.name in _CANONICAL:
         results = _CANONICAL[entry.name](*tree_leaves(results))
     elif entry.name in _PICKS_AMONG_TIES and not isinstance(results, torch.Tensor):
@@ -149,6 +164,7 @@ def judge(entry, *, with_gradients, dtype=torch.float32, most=None, seed=0):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(seed)
+        torch.backends.cudnn.conv.fp32_precision = "ieee"
         samples = list(entry.sample_inputs("cpu", dtype, with_gradients))
         if most is not None and len(samples) > most:
             samples = random.Random(seed).sample(samples, most)
@@ -159,6 +175,22 @@ def judge(entry, *, with_gradients, dtype=torch.float32, most=None, seed=0):
                 break
     order = ("wrong", "refused", "missing", "passed", "skipped")
     return min(verdicts, key=lambda verdict: order.index(verdict.kind))
+
+
+def _is_as_exact(got, wanted, entry, sample, with_gradients):
+    """Some samples magnify rounding. Ours may be 10 times as far from float64 as the CPU's is."""
+    try:
+        exact = _home(_run(entry, sample, "cpu", with_gradients, widen=True))
+        for ours, theirs, true in zip(got, wanted, exact, strict=True):
+            if (
+                not ours.is_floating_point()
+                or not (ours - true).norm() <= 10 * (theirs - true).norm()
+            ):
+                _compare([ours], [theirs], True)
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    except (AssertionError, AttributeError, RuntimeError, ValueError):
+        return False
+    return True
 
 
 def _judge_sample(entry, sample, with_gradients):
@@ -177,7 +209,8 @@ def _judge_sample(entry, sample, with_gradients):
     try:
         _compare(got, wanted, not is_open)
     except AssertionError as error:
-        return Verdict("wrong", f"{error}\n{sample.summary()}")
+        if not _is_as_exact(got, wanted, entry, sample, with_gradients):
+            return Verdict("wrong", f"{error}\n{sample.summary()}")
     return Verdict("passed")
 
 

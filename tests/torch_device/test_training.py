@@ -127,7 +127,7 @@ def test_hooks_and_second_derivatives():
     def run(model, x):
         seen = []
         hook = model[0].register_full_backward_hook(
-            lambda module, given, grads: seen.append(grads[0])
+            lambda module, given, grads: seen.append(grads[0].detach())
         )
         model[0].weight.register_hook(lambda grad: grad * 2)
         (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)

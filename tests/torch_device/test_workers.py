@@ -56,6 +56,9 @@ def test_the_current_device():
         assert where() == {1}
         assert torch.nn.Linear(1, 1).to("tt").weight.device.index == 1
     assert where() == {0}
+    with torch.accelerator.device_index(1):
+        assert where() == {torch.accelerator.current_device_index()} == {1}
+        torch.accelerator.synchronize()
     for bad in (lambda: torch.tt.set_device(2), lambda: torch.ones(1, device="tt:2")):
         with pytest.raises(RuntimeError, match=r'no "tt:2".*2 worker'):
             bad()

@@ -6,6 +6,7 @@ Under `torch.compile` it spells both out, which doubles the work.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -46,8 +47,9 @@ def _evaluate(target: Node, constants: dict[Node, None]) -> torch.Tensor:
     return values[target]
 
 
-def _is_causal(mask: torch.Tensor, queries: int, keys: int) -> bool | None:
+def _is_causal(node: Node, constants: dict[Node, None], queries: int, keys: int) -> bool | None:
     """False if it hides nothing, and None if it has to stay."""
+    mask = _evaluate(node, constants)
     if mask.all():
         return False
     triangle = torch.ones(queries, keys, dtype=torch.bool, device=mask.device).tril()
@@ -67,8 +69,8 @@ def drop_plain_masks(graph: Graph) -> None:
             continue
         if all(type(size) is int for size in sizes):
             if (case := (mask, *sizes)) not in verdicts:
-                with _private.with_real_tensors():
-                    verdicts[case] = _is_causal(_evaluate(mask, constants), *sizes)
+                judge = functools.partial(_is_causal, mask, constants, *sizes)
+                verdicts[case] = _private.with_real_tensors(judge)
             if verdicts[case] is not None:
                 node.update_arg(_place(node, "mask"), None)
                 node.update_arg(_place(node, "causal"), verdicts[case])

@@ -9,12 +9,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import itertools
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 import torch._decomp
@@ -22,6 +21,8 @@ import torch.utils.backend_registration
 
 from teletensor.torch import _shield
 from teletensor_protocol.layout import Shape
+
+T = TypeVar("T")
 
 NAME = "tt"
 KEY = "PrivateUse1"
@@ -148,20 +149,22 @@ def without_autocast() -> contextlib.AbstractContextManager[None]:
     return guard
 
 
-@contextlib.contextmanager
-def inside_kernel() -> Iterator[None]:
+# These take functions. Ctrl-C could leave a context manager written in Python half entered.
+
+
+def inside_kernel(work: Callable[[], T]) -> T:
     """The calls that a kernel makes are none of autocast's business, autograd's or a mode's."""
     with torch._C._ExcludeDispatchKeyGuard(_LAYERS_ABOVE), torch._C.DisableTorchFunction():
-        yield
+        return work()
 
 
-@contextlib.contextmanager
-def with_autograd_inside_kernel() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
-        for key in (_Key.AutogradFunctionality, _Key.ADInplaceOrView):
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-        yield
+def with_autograd_inside_kernel(work: Callable[[], T]) -> T:
+    with (
+        torch._C._SetExcludeDispatchKeyGuard(_Key.AutogradFunctionality, False),
+        torch._C._SetExcludeDispatchKeyGuard(_Key.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        return work()
 
 
 def put_mode_at_bottom(mode: torch.overrides.TorchFunctionMode, *, present: bool) -> None:
@@ -249,6 +252,12 @@ def intercept_storages(
         (resize if self.device.type == NAME else base.resize_)(self, size)
         return self
 
+    def byteswap(self: torch.UntypedStorage, size: int) -> None:
+        base._byteswap(here := self.cpu(), size)
+        if here is not self:
+            self.copy_(here)
+
+    torch.UntypedStorage._byteswap = byteswap
     torch.UntypedStorage.__new__ = staticmethod(new)
     torch.UntypedStorage._write_file = write_file
     torch.UntypedStorage._set_from_file = set_from_file
@@ -266,8 +275,7 @@ class _Guard(torch._C._acc.DeviceGuard):
 
 class _Hooks(torch._C._acc.PrivateUse1Hooks):
     __slots__ = ()
-    is_available = is_built = staticmethod(itertools.repeat(True).__next__)
-    has_primary_context = staticmethod((0).__le__)
+    is_available = is_built = has_primary_context = _shield.method_giving(True)
 
 
 class _Engine:
@@ -287,6 +295,11 @@ class _Engine:
             error = raised
         try:
             _shield.raise_error_set_aside()
+            if "opt_ready_stream && opt_parent_stream" in str(error):
+                raise RuntimeError(
+                    f'importing teletensor.torch made "{NAME}" PyTorch\'s one accelerator, so '
+                    "gradients cannot be computed on a GPU of this machine; use another process"
+                ) from None
             raise error
         finally:
             del error  # Its traceback holds this frame, and the tensors of the whole pass.
@@ -375,11 +388,10 @@ def with_autograd(
     return backend
 
 
-@contextlib.contextmanager
-def with_real_tensors() -> Iterator[None]:
+def with_real_tensors(work: Callable[[], T]) -> T:
     """While a graph is being compiled, ops would otherwise make fake ones."""
-    with torch.utils._python_dispatch._disable_current_modes(), inside_kernel():
-        yield
+    with torch.utils._python_dispatch._disable_current_modes():
+        return inside_kernel(work)
 
 
 def count_visible_outputs() -> int | None:

@@ -5,10 +5,10 @@ An ATen op, a list of them from an optimizer and a graph from `torch.compile` ar
 
 from __future__ import annotations
 
-import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch.utils._pytree import TreeSpec, tree_flatten
@@ -24,6 +24,8 @@ from teletensor.torch import _errors, _private, _tensors
 from teletensor.torch._private import NAME, Blueprint
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import elementwise
+
+T = TypeVar("T")
 
 Args: TypeAlias = Sequence[Any]
 Kwargs: TypeAlias = Mapping[str, Any]
@@ -120,13 +122,11 @@ def _substitute(
     return next(numbers) if varies and _can_vary(value) else value
 
 
-@contextlib.contextmanager
-def _running_on(device: Device) -> Iterator[None]:
+def _running_on(device: Device, work: Callable[[], T]) -> T:
     before = _tensors.current.pinned
     try:
         _tensors.current.pinned = device
-        with _private.inside_kernel():
-            yield
+        return _private.inside_kernel(work)
     finally:
         _tensors.current.pinned = before
 
@@ -169,11 +169,11 @@ class _Plan:
             return self._describe(result, tensors)
 
         tensors = [tt.Tensor._wrap(_tensors.dense_of(each)) for each in scan.tensors]
-        with _running_on(device):
-            if trace:
-                results, self.trace = tracing.trace(run, tensors, scan.numbers)
-            else:
-                results = run(tensors, scan.numbers)
+        if trace:
+            traced = _running_on(device, lambda: tracing.trace(run, tensors, scan.numbers))
+            results, self.trace = traced
+        else:
+            results = _running_on(device, lambda: run(tensors, scan.numbers))
         return self.assemble(scan, [_tensors.backing(each).storage for each in results])
 
     def _describe(self, result: Any, arguments: list[tt.Tensor]) -> list[tt.Tensor]:
@@ -259,8 +259,8 @@ def cached(
             if storages is not None:
                 return plan.assemble(scan, storages)
         if plan is None:
-            with _running_on(device):
-                plan = plans[signature] = _Plan(prepare(args, kwargs, device))
+            body = _running_on(device, functools.partial(prepare, args, kwargs, device))
+            plan = plans[signature] = _Plan(body)
             if len(plans) > max_signatures:
                 plans.pop(next(iter(plans)), None)
         # Other threads may be using the plan that is there, so this fills in a new one.

@@ -9,9 +9,23 @@ import torch
 from teletensor._base import sites
 from teletensor.torch import _aten, _autocast, _compiler, _generators, _module, _operators, _private
 
+# Code that is written for any device asks these, which would ask the guard and the allocator.
+_ACCELERATOR = {
+    "current_device_index": _module.current_device,
+    "set_device_index": _module.set_device,
+    "device_index": _module.device,
+    "synchronize": _module.synchronize,
+    "empty_cache": _module.empty_cache,
+    "get_memory_info": _module.mem_get_info,
+    "memory_allocated": _module.memory_allocated,
+    "max_memory_allocated": _module.max_memory_allocated,
+    "reset_peak_memory_stats": _module.reset_peak_memory_stats,
+}
+
 
 def register() -> None:
     _private.register_device(_module)
+    vars(torch.accelerator).update(_ACCELERATOR)
     sites.look_past(os.path.dirname(torch.__file__))
     _aten.register()
     _operators.register_all()

@@ -40,6 +40,7 @@ _looked_up: list[object] = []  # An answer for each lookup whose call is still t
 
 
 def method_giving(answer: object) -> property:
+    """It takes one argument or none. `next` ignores its second, as it ignores `self` here."""
     error = (ctypes.c_void_p * 3)()
     fields = [ctypes.byref(error, at * ctypes.sizeof(ctypes.c_void_p)) for at in range(3)]
     fetches = itertools.starmap(_fetch_error, itertools.repeat(tuple(fields)))
@@ -47,7 +48,8 @@ def method_giving(answer: object) -> property:
     threads = itertools.starmap(threading.get_ident, itertools.repeat(()))
     set_aside = map(_errors_set_aside.add, zip(fetched, threads, strict=False))
     marked = map(_looked_up.append, map({None: answer}.__getitem__, set_aside))
-    methods = map({None: functools.partial(_looked_up.pop)}.__getitem__, marked)
+    method = functools.partial(next, itertools.starmap(_looked_up.pop, itertools.repeat(())))
+    methods = map({None: method}.__getitem__, marked)
     return property(functools.partial(next, methods))
 
 

@@ -199,3 +199,8 @@ def complex_(real: tt.Tensor, imag: tt.Tensor, *, result: Result) -> tt.Tensor:
     both.real.copy_(real)
     both.imag.copy_(imag)
     return both
+
+
+@lowers("conj_physical_")
+def conj_(x: tt.Tensor) -> None:
+    _layouts.overwrite(x, x.conj())

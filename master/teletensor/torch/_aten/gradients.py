@@ -19,12 +19,15 @@ def gradients(
     forward: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
 ) -> list[Tensor]:
     """Has autograd work out a backward op, from a form of the forward one that it can follow."""
-    with _private.with_autograd_inside_kernel():
+
+    def differentiate() -> list[Tensor]:
         leaves = [each.detach().requires_grad_() for each in inputs]
         result = forward(*leaves)
         if not result.requires_grad:
             return [torch.zeros_like(each) for each in inputs]
         return list(torch.autograd.grad(result, leaves, grad, materialize_grads=True))
+
+    return _private.with_autograd_inside_kernel(differentiate)
 
 
 @decomposes("hardshrink_backward", "softshrink_backward")
