@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.layout import Layout
+from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import linalg as rows
 from teletensor_worker.backends.symbols import traced
 from teletensor_worker.ops.groups import SymbolGroups
@@ -24,6 +24,10 @@ def _with_axis(x: Operand, at: int) -> Operand:
         dtype, offset, (*shape[:cut], 1, *shape[cut:]), (*strides[:cut], 0, *strides[cut:])
     )
     return x._replace(layout=layout)
+
+
+def _expanded(x: Operand, shape: Shape) -> Operand:
+    return x._replace(layout=x.layout._replace(shape=shape, strides=x.access(shape).strides))
 
 
 @lowers(rows.matmul, rows.affine)
@@ -41,15 +45,7 @@ def _lower(
     if out.dtype not in dtypes.FLOATING or activation not in ("none", "relu"):
         raise NotGeneratedError
     # The loop's dimensions are the batch's, the rows, the inner one and the columns.
-    results = [
-        out,
-        *(
-            x._replace(
-                layout=x.layout._replace(shape=out.shape, strides=x.access(out.shape).strides)
-            )
-            for x in addends
-        ),
-    ]
+    results = [out, *(_expanded(x, out.shape) for x in addends)]
     if len(b.shape) == 1:
         b, results = _with_axis(b, 0), [_with_axis(x, 0) for x in results]
     if len(a.shape) == 1:
@@ -61,11 +57,8 @@ def _lower(
         raise NotGeneratedError  # Both factors would be read more than once.
 
     left, right = (build.read(x, shape).astype(out.dtype) for x in factors)
-    total = (
-        SymbolGroups(build, shape, (len(shape) - 2,))
-        .sum(left * right)
-        .astype(dtypes.widen_half(out.dtype))
-    )
+    groups = SymbolGroups(build, shape, (len(shape) - 2,))
+    total = groups.sum(left * right).astype(dtypes.widen_half(out.dtype))
     if alpha != 1:
         total *= setting(total.dtype, alpha)
     for addend in others:

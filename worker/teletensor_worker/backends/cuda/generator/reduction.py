@@ -44,6 +44,7 @@ def write(source: Source, geometry: Geometry) -> None:
 
 def _store_subtotals(source: Source, geometry: Geometry, subtotals: Mapping[str, Store]) -> None:
     lanes, axes = geometry.lanes, sorted(geometry.loop.reduced)
+    teams = f"{geometry.threads}, {lanes}"
     share = f"block * {source.size(geometry.length * geometry.width)}"
     with source.unrolled("u", geometry.depth):
         number = source.let("i", f"thread + u * {lanes}")
@@ -54,9 +55,7 @@ def _store_subtotals(source: Source, geometry: Geometry, subtotals: Mapping[str,
             start = f"{share} + {offset(source, access.strides, place)}"
             target = f"{source.pointer(access.slot, value.dtype)}[{start} + v]"
             with source.unrolled("v", geometry.width):
-                total = source.let(
-                    "e", f"sum_teams<{geometry.threads}, {lanes}>({name}[u][v])", "float"
-                )
+                total = source.let("e", f"sum_teams<{teams}>({name}[u][v])", "float")
                 source.line(f"if ({is_real}) {target} = {total};")
 
 
