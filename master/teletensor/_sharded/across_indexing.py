@@ -26,7 +26,7 @@ def _leading_cut(job: Job, x: Tensor) -> tuple[int, Partition]:
     dim = cuts.leading_dim(x.shape)
     if x.sharded_dim == dim:
         return dim, cuts.cut_of(x)
-    return dim, cuts.even_cut(cuts.reachable(job.workers), x.shape[dim])
+    return dim, cuts.even_cut(job.helpers, x.shape[dim])
 
 
 def _shifted(rows: Tensor, starts: dict[int, int]) -> Tensor:
@@ -73,7 +73,7 @@ def _cat(job: Job) -> list[Pieces]:
         if x.sharded_dim in (dim, None):
             pieces += x.shards
         else:
-            pieces += cuts.recut(x, dim, cuts.even_cut(cuts.reachable(job.workers), x.shape[dim]))
+            pieces += cuts.recut(x, dim, cuts.even_cut(job.helpers, x.shape[dim]))
     pieces = [piece for piece in pieces if piece.shape[dim]] or pieces[:1]
     homes = _homes(pieces, dim, spec.shape[dim] // len(job.workers) // _SLIVERS_IN_SHARE)
     with moving.Shipment() as shipment:

@@ -34,7 +34,7 @@ class _Shortened:
         self.dim, width = a.ndim - 2, a.shape[-1]
         self.cut = cuts.cut_of(a)
         if a.sharded_dim != self.dim or len(self.cut) > len(job.workers) + 1:
-            self.cut = cuts.even_cut(cuts.reachable(job.workers), a.shape[-2])
+            self.cut = cuts.even_cut(job.helpers, a.shape[-2])
         self.home: Device = max(self.cut, key=lambda span: span.length).device
         self._shards: list[_Shard] = []
         rows: list[Tensor] = []

@@ -59,7 +59,7 @@ def _ranks(x: Tensor, ranks: Sequence[int]) -> Tensor:
 
 def _are_dealt_whole(job: Job, x: Tensor) -> bool:
     """Whether the lines are better given out whole, by cutting along another dimension."""
-    count, lines = len(cuts.reachable(job.workers)), max(x.shape[:-1], default=1)
+    count, lines = len(job.helpers), max(x.shape[:-1], default=1)
     is_even = lines >= _LINES_FOR_EACH * count or lines % count == 0
     return lines > 1 and (is_even or (lines >= count and x.shape[-1] < _SHORT_SLICE * count**2))
 
@@ -68,7 +68,7 @@ def _compact(job: Job, x: Tensor) -> Tensor:
     """Each shard sends to each worker, so very many shards are first joined into one for each."""
     if len(x.shards) <= 2 * len(job.workers):
         return x
-    cut = cuts.even_cut(cuts.reachable(job.workers), x.shape[-1])
+    cut = cuts.even_cut(job.helpers, x.shape[-1])
     return merging.joined(job, x.ndim - 1, cuts.recut(x, x.ndim - 1, cut))
 
 
@@ -109,7 +109,7 @@ def _topk(job: Job) -> list[Pieces] | None:
             return cuts.whole(*results)
     elif _are_dealt_whole(job, lines):
         return None
-    cut = cuts.even_cut(cuts.reachable(job.workers), k)
+    cut = cuts.even_cut(job.helpers, k)
     if lines is None:
         return [Pieces(dim, [x.clone() for x in cuts.recut(each, dim, cut)]) for each in results]
     shards = _in_order(_compact(job, lines), cut, largest)
@@ -172,7 +172,7 @@ def _sort_values(job: Job) -> list[Pieces] | None:
     x = _lines(job.inputs[0], job.inputs[0].ndim - 1)
     if x is None or _are_dealt_whole(job, x):
         return None
-    cut = cuts.even_cut(cuts.reachable(job.workers), x.shape[-1])
+    cut = cuts.even_cut(job.helpers, x.shape[-1])
     runs = [_sorted(shard) for shard in _shards(_compact(job, x))]
     runs = _dealt(runs, _bounds(x, runs, cut, descending=False), cut)
     return [Pieces(x.ndim - 1, [_sorted(run) for run in runs])]
@@ -220,7 +220,7 @@ def _mode(job: Job) -> list[Pieces] | None:
     x = _lines(job.inputs[0], job.inputs[0].ndim - 1)
     if x is None or _are_dealt_whole(job, x):
         return None
-    x, home, devices = _compact(job, x), cuts.home_of(x), cuts.reachable(job.workers)
+    x, home, devices = _compact(job, x), cuts.home_of(x), job.helpers
     cut = cuts.even_cut([*devices] * _MODE_ROUNDS, x.shape[-1])
     cut = tuple(span for span in cut if span.length)
     runs = [_sorted(shard) for shard in _shards(x)]

@@ -70,14 +70,14 @@ def _flattened(
     for each in flat:
         if each.sharded_dim is not None:
             return shape, flat, _few_spans(job, cuts.cut_of(each))
-    sharers = cuts.reachable(job.workers) if nbytes > _UNSHARED_BYTES else [cuts.home_of(flat[0])]
+    sharers = job.helpers if nbytes > _UNSHARED_BYTES else [cuts.home_of(flat[0])]
     return shape, flat, cuts.even_cut(sharers, math.prod(shape))
 
 
 def _few_spans(job: Job, cut: Partition) -> Partition:
     """Each piece of an index has a route to each shard, so there must not be many of both."""
     is_few = len(cut) <= len(job.workers) + 1
-    return cut if is_few else cuts.even_cut(cuts.reachable(job.workers), cut[-1].stop)
+    return cut if is_few else cuts.even_cut(job.helpers, cut[-1].stop)
 
 
 def _is_indexed(x: Tensor, dim: int, count: int) -> bool:

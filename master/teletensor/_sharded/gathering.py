@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -19,13 +20,12 @@ _UNCHECKED_BYTES = 1 << 20  # Moving so few takes less time than asking whether 
 
 def home_with_room(inputs: Sequence[Tensor], results: int, devices: Sequence[Device]) -> Device:
     """The first of `devices` that can hold the inputs, and `results` bytes more. It may wait."""
-    scattered = [x for x in inputs if x.sharded_dim is not None and len(cuts.filled(x)) > 1]
-    if sum(x.nbytes for x in scattered) <= _UNCHECKED_BYTES:
+    if sum(x.nbytes for x in inputs if _is_scattered(x)) <= _UNCHECKED_BYTES:
         return devices[0]
     shortages = []
     for device in dict.fromkeys(devices):
-        far = (x for x in inputs if x in set(scattered) or cuts.home_of(x) is not device)
-        needs, (allocated, limit) = sum(x.nbytes for x in far) + results, device.memory()
+        needs = sum(_bytes_to_bring(x, device) for x in inputs) + results
+        allocated, limit = device.memory()
         if needs <= limit - allocated:
             return device
         shortages.append((needs, max(limit - allocated, 0)))
@@ -37,3 +37,14 @@ def home_with_room(inputs: Sequence[Tensor], results: int, devices: Sequence[Dev
         f"is {format_size(free)}; cut it along another dimension with .to(cluster.sharded(dim)), "
         "work on its .shards, or raise --memory-limit"
     )
+
+
+def _is_scattered(x: Tensor) -> bool:
+    return x.sharded_dim is not None and len(cuts.filled(x)) > 1
+
+
+def _bytes_to_bring(x: Tensor, device: Device) -> int:
+    if _is_scattered(x):
+        return x.nbytes
+    distinct = (size for size, stride in zip(x.shape, x.stride(), strict=True) if stride)
+    return 0 if cuts.home_of(x) is device else math.prod(distinct) * x.dtype.itemsize

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from teletensor._sharded.cuts import Pieces
+from teletensor._sharded.cuts import Pieces, reachable
 from teletensor_protocol.ops import Attrs, Op, Spec
 
 if TYPE_CHECKING:
@@ -22,6 +22,12 @@ class Job(NamedTuple):
     attrs: Attrs
     outputs: tuple[Spec, ...]
     target: Tensor | None
+
+    @property
+    def helpers(self) -> Sequence[Device]:
+        """The workers to use when the choice is ours. One of an older release may lack the op."""
+        able = [device for device in self.workers if self.op.name in device._link.channel.ops]
+        return reachable(able or self.workers)
 
 
 # Returns the results, nothing if it wrote to the target, or None to have the inputs gathered.

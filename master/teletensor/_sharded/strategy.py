@@ -106,7 +106,7 @@ def _along_another_dim(job: Job, lead: Tensor, labels: list[axes.Labels]) -> lis
     dim = max((dim for dim in dims if dim is not None), key=shape.__getitem__, default=None)
     if dim is None:
         return None
-    cut = cuts.even_cut(cuts.reachable(job.workers)[: shape[dim]], shape[dim])
+    cut = cuts.even_cut(job.helpers[: shape[dim]], shape[dim])
     results = aligning.on_each_shard(job._replace(target=None), labels, dim, cut)
     if job.target is None:
         return results
@@ -124,7 +124,7 @@ def _on_one_worker(job: Job, tensors: list[Tensor]) -> list[Pieces]:
         home = gathering.home_with_room(
             [x for x in job.inputs if isinstance(x, Tensor)],
             0 if is_fixed else sum(spec.layout().nbytes for spec in job.outputs),
-            [home] if is_fixed else [home, *cuts.reachable(job.workers)],
+            [home] if is_fixed else [home, *job.helpers],
         )
     inputs = [moving.on(x, home) if isinstance(x, Tensor) else x for x in job.inputs]
     if job.target is None:
