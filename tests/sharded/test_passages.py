@@ -16,6 +16,7 @@ from teletensor_worker.services.transfers.outlet import messages_of
 from tests.support.arrays import assert_same
 from tests.support.workers import TOKEN, eventually
 
+LOST = passages.AwaitPassage(b"another secret")
 ARRAY = np.arange(5 << 20, dtype=np.float32).reshape(1024, -1)
 
 
@@ -36,6 +37,19 @@ def test_any_view_arrives_whole(group, five):
     for copy, expected in zip(moved, [ARRAY, ARRAY.T[::-2], ARRAY], strict=True):
         assert_same(copy, expected)
     assert has_passage(first, second)
+
+
+def test_the_socket_serves_where_no_passage_opens(group, five, monkeypatch):
+    """As between two hosts, the source finds nobody listening."""
+    first, second = five.devices[3:]
+    monkeypatch.setattr(first._exchange, "_passages", {})
+    monkeypatch.setattr(
+        second, "_send", lambda session, _: type(first)._send(second, session, LOST)
+    )
+    moved = tt.tensor(ARRAY[:40], device=first).to(second)
+    assert not has_passage(first, second)
+    monkeypatch.undo()
+    assert_same(moved, ARRAY[:40])
 
 
 def test_no_passage_opens_without_the_secret(group, five):

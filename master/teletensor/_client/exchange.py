@@ -77,7 +77,13 @@ class Exchange:
 
     def fill_all(self, copies: Sequence[tuple[StorageView, StorageView, m.Source]]) -> None:
         """`fill` for each, at less cost if all are short."""
-        if recording.active or any(copy[1].layout.nbytes >= _PASSAGE_BYTES for copy in copies):
+        long = [copy for copy in copies if copy[1].layout.nbytes >= _PASSAGE_BYTES]
+        if long and not recording.active:  # Side by side, all pairs take as long as one.
+            self._begin()
+            going = list({self._negotiation(*copy): None for copy in long})
+            while going:
+                going = [negotiation for negotiation in going if negotiation.go_on()]
+        if long or recording.active:
             for copy in copies:
                 self.fill(*copy)
             return
@@ -103,7 +109,7 @@ class Exchange:
         if is_watched:  # A tensor whose allocation has failed can be of any size.
             nothing = m.Read(place.storage.id, Layout.contiguous(dtype, (0,)))
             answers.append(place.device._send(place.storage.session, nothing))
-        near = self._passage_bytes(tensor, place, source) if nbytes else 0
+        near = self._negotiation(place, tensor, source).chunk_bytes() if nbytes else 0
         for key in striding.blocks(shape, (near or _CHUNK_BYTES) // dtype.itemsize):
             ends = tensor.index(key), place.index(key)
             if answer := self._send(*ends, source, site, is_watched, bool(near)):
@@ -118,11 +124,13 @@ class Exchange:
             raise RuntimeError(REENTERED)
         return sites.current(2)
 
-    def _passage_bytes(self, tensor: StorageView, place: StorageView, source: m.Source) -> int:
+    def _negotiation(
+        self, place: StorageView, tensor: StorageView, source: m.Source
+    ) -> Negotiation:
         if (negotiation := self._passages.get(source.receiver)) is None:
             new = Negotiation(tensor, place, source.receiver)
             negotiation = self._passages.setdefault(source.receiver, new)
-        return negotiation.chunk_bytes()
+        return negotiation
 
     def _send(
         self,

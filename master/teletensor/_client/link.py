@@ -146,9 +146,8 @@ class Link:
         assert reply.answer is not None
         return reply.answer
 
-    def linger(self, reply: Pending, seconds: float) -> None:
-        """Waits for a reply that we can do without, for at most `seconds` and a tick."""
-        deadline = time.monotonic() + seconds
+    def linger(self, reply: Pending, deadline: float) -> None:
+        """Waits for a reply that we can do without, until a tick past `deadline` at most."""
         self._wait(None, reply.since, lambda: reply.is_answered() or time.monotonic() >= deadline)
 
     async def wait_async(self, session: Session, reply: Pending | None) -> None:

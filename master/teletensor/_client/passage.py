@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from teletensor._client.session import Pending
@@ -31,33 +32,41 @@ class Negotiation:
             (*destination, passages.EnterPassage(secret, receiver)),
         ]
         self._replies: list[Pending] = []  # A step that Ctrl-C kept out of here is taken again.
-        self._patience = _PATIENCE_SECONDS
-        self._is_over = not all(end.device._has(passages.LendPassage) for end in (there, here))
+        self._deadline = 0.0  # For the latest reply.
+        ends = there.device, here.device
+        is_alike = ends[0]._welcome.backend == ends[1]._welcome.backend
+        self._is_over = not (is_alike and all(end._has(passages.LendPassage) for end in ends))
         self._chunk_bytes = 0
         self._lock = threading.Lock()
 
     def chunk_bytes(self) -> int:
         """How long a chunk that goes through the passage may be, or 0 while there is none."""
-        if not self._is_over and not self._lock.locked():  # Nobody waits for another's turn.
-            with self._lock:
-                self._go_on()
+        while self.go_on():
+            pass
         return self._chunk_bytes
 
-    def _go_on(self) -> None:
-        while not self._is_over:
-            most, taken = limits.MAX_PASSAGE_BYTES, len(self._replies)
-            if taken:
-                worker, reply = self._steps[taken - 1][0], self._replies[-1]
-                if reply.answer is None:
-                    worker._link.linger(reply, self._patience)
-                if reply.answer is None:
-                    self._patience = 0
-                    return
-                result = reply.answer[0]
-                most = min(most, worker._count(result)) if type(result) is m.Scalar else 0
-            if most and taken < len(self._steps):
-                worker, session, request = self._steps[taken]
-                self._replies.append(worker._send(session, request))
-            else:
-                self._chunk_bytes, self._is_over = most, True
-                self._steps.clear()  # They would keep the sessions.
+    def go_on(self) -> bool:
+        """Takes one step, and says whether it has."""
+        if self._is_over or self._lock.locked():  # Nobody waits for another thread's turn.
+            return False
+        with self._lock:
+            return not self._is_over and self._step()
+
+    def _step(self) -> bool:
+        most, taken = limits.MAX_PASSAGE_BYTES, len(self._replies)
+        if taken:
+            worker, reply = self._steps[taken - 1][0], self._replies[-1]
+            if reply.answer is None:
+                worker._link.linger(reply, self._deadline)
+            if reply.answer is None:
+                return False
+            result = reply.answer[0]
+            most = min(most, worker._count(result)) if type(result) is m.Scalar else 0
+        if most and taken < len(self._steps):
+            worker, session, request = self._steps[taken]
+            self._deadline = time.monotonic() + _PATIENCE_SECONDS
+            self._replies.append(worker._send(session, request))
+        else:
+            self._chunk_bytes, self._is_over = most, True
+            self._steps.clear()  # They would keep the sessions.
+        return True

@@ -15,6 +15,7 @@ from teletensor_protocol.ops import (
     Attrs,
     Family,
     Op,
+    convolution,
     elementwise,
     fourier,
     indexing,
@@ -135,6 +136,11 @@ def _pooling(backend: Backend, work: Work) -> int:
     return 0 if backend.gpu else POOLING_BYTES * int(plane)
 
 
+def _one_image(backend: Backend, work: Work) -> int:
+    (out,) = work.outputs
+    return 0 if backend.gpu else math.prod(out.shape[1:]) * dtypes.widen_half(out.dtype).itemsize
+
+
 def _sampling(backend: Backend, work: Work) -> int:
     """The CPU takes a block of rows at a time."""
     return 72 * max(int(x.size if backend.gpu else x.shape[-1]) for x in work.arrays)
@@ -163,6 +169,7 @@ _BY_OP: dict[Op, Estimate] = {
     random.multinomial: _sampling,
     linalg.cross: _copies(4),
     linalg.cdist: _none,
+    convolution.convolution_backward_input: _one_image,
     order.topk: _topk,
     order.searchsorted: _searching,
 }
