@@ -19,7 +19,7 @@ from tests.support.arrays import LAYOUTS, Maker, assert_same, place
 
 DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 
-SHARDED_ROWS = {"scan_from"}  # Only sharded tensors use it, and tests/sharded covers it.
+SHARDED_ROWS = {"bracket", "scan_from"}  # For sharded tensors alone. tests/sharded covers them.
 
 IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 

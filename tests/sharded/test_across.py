@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor._sharded import cuts, gathering
+from teletensor._sharded import across_order, cuts, gathering, shortlists
 from teletensor.nn import functional
 from teletensor_protocol import dtypes
 from tests.ops.harness import as_tuple
@@ -85,6 +85,24 @@ def test_quantiles(compare, kind):
     x = values((6000, 2), kind=kind)
     compare(lambda x: [x.quantile([0, 0.3, 1], 0), x.nanquantile(0.61, 0), x.nanquantile(0.5)], x)
     compare(lambda x: x.nanquantile(np.linspace(0, 1, 500), 0, interpolation="nearest"), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int32])
+def test_shortlists_serve_unless_the_data_defeats_them(compare, dtype, backend, monkeypatch):
+    def select(x):
+        ends = [*x.kthvalue(2, 0), *x.kthvalue(len(x), 0)]
+        return [*x.median(0), *ends, x.double().quantile([0.2, 0.9], 0)]
+
+    def spy(x, ranks):
+        served.append((found := shortlists.shortlists(x, ranks)) is not None)
+        return found
+
+    monkeypatch.setattr(across_order, "shortlists", spy)
+    x = values((150_000, 2), dtype)
+    for data, serves in [(x, backend == "numpy"), (values((150_000,), dtype, "ties"), False)]:
+        served = []
+        compare(select, data)
+        assert served == [serves] * 4
 
 
 def test_the_mode_of_values_that_all_differ(compare):

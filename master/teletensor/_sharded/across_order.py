@@ -17,6 +17,7 @@ from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor._sharded.runs import SortedRuns, is_worth_counting
+from teletensor._sharded.shortlists import shortlists
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Shape
@@ -190,6 +191,11 @@ def _kth(job: Job) -> list[Pieces] | None:
         ordered = _ranked(x, length, largest=False) if job.attrs["indices"] else [_sorted(x)]
         return cuts.pieces_of(*(each.gather(-1, ranks) for each in ordered))
     ranks = moving.on(ranks, cuts.home_of(x)).clamp(0, x.shape[-1] - 1)
+    if (short := shortlists(x, ranks)) is not None:
+        if not job.attrs["indices"]:
+            return cuts.whole(short.runs.values_at(short.ranks).squeeze(-1))
+        places, is_holder = (each.squeeze(-1) for each in short.runs.shares(short.ranks))
+        return _elements_at(x, short.below + places, is_holder)
     runs = SortedRuns([_sorted(shard) for shard in _shards(x)])
     if not job.attrs["indices"]:
         return cuts.whole(runs.values_at(ranks))

@@ -58,7 +58,9 @@ class SortedRuns:
     Ranks count from 0 and are dense, with a vector for each line. Answers come to their worker.
     """
 
-    def __init__(self, runs: Sequence[Tensor]) -> None:
+    def __init__(self, runs: Sequence[Tensor], lengths: Tensor | None = None) -> None:
+        """If the runs are padded, `lengths` has those of each without that."""
+        self._lengths = lengths
         self._runs = runs
         self._dtype = runs[0].dtype
         self.length = sum(run.shape[-1] for run in runs)
@@ -93,7 +95,7 @@ class SortedRuns:
         """
         values = self.values_at((self.length - 1 - ranks).clamp_min(0) if descending else ranks)
         before, through = (self.counts(values, right=right) for right in (False, True))
-        ties = through - before
+        ties = (through if self._lengths is None else through.minimum(self._lengths)) - before
         if descending:
             lengths = np.array([run.shape[-1] for run in self._runs], np.int64)
             before = -(through - lengths.reshape(-1, *[1] * ranks.ndim))

@@ -1,8 +1,10 @@
 """Order statistics and sets, along the last dimension. They rank as `topk` does."""
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.ops.rules import common_dtype, require
+from teletensor_protocol.ops.rules import common_dtype, new, require
 from teletensor_protocol.ops.table import Family, Spec, row
+
+MAX_BRACKETS = 16
 
 
 def _require_lines(x: Spec, least: int = 0) -> None:
@@ -34,6 +36,22 @@ def kth(x: Spec, ranks: Spec, *, indices: bool) -> tuple[Spec, ...]:
         )
     values = Spec(ranks.shape, x.dtype)
     return (values, Spec(ranks.shape, dtypes.int64)) if indices else (values,)
+
+
+@row(Family.ORDER)
+def bracket(x: Spec, low: Spec, high: Spec, *, capacity: int) -> tuple[Spec, Spec, Spec]:
+    """For each pair of ends: the elements from one to the other, how many are below, and between.
+
+    The elements are sorted, and padded with `high`. Any beyond `capacity` are left out.
+    """
+    _require_lines(x)
+    require(x.dtype, dtypes.INTEGER + dtypes.FLOATING)
+    if low != high or low.dtype != x.dtype or not low.shape or low.shape[:-1] != x.shape[:-1]:
+        raise ValueError("each line needs a vector of lower ends and one of upper, in its dtype")
+    if low.shape[-1] > MAX_BRACKETS:
+        raise ValueError(f"a line has at most {MAX_BRACKETS} brackets")
+    counts = Spec(low.shape, dtypes.int64)
+    return new((*low.shape, capacity), x.dtype), counts, counts
 
 
 @row(Family.ORDER)

@@ -14,9 +14,10 @@ from teletensor_worker.ops.keys import keys_of, nan_key
 from teletensor_worker.ops.registry import implements
 from teletensor_worker.ops.scratch import along, block_size
 
-_CACHED_TILE = 1 << 15
+_CACHED_TILE = 1 << 16
 _RUN = 16
 _TRIANGLE = np.tri(_RUN)
+_TRANSPOSED = _TRIANGLE.T.copy()  # BLAS is twice as fast with this as with a view.
 _NARROW_FLOATS = (*dtypes.HALF, dtypes.float32)
 
 
@@ -62,7 +63,7 @@ def _sums_by_products(tile: Array, dim: int, carry: Array | None) -> Array | Non
             return None
         runs[:, :, 0] += carry.reshape(-1, 1, inner)
     runs[:, 1:, 0] += before[:, :-1]
-    sums = runs.reshape(-1, _RUN) @ _TRIANGLE.T if inner == 1 else _TRIANGLE @ runs
+    sums = runs.reshape(-1, _RUN) @ _TRANSPOSED if inner == 1 else _TRIANGLE @ runs
     return sums.reshape(tile.shape)
 
 
