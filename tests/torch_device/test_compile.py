@@ -7,6 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.torch_device.support import assert_same, moved, with_gradients
 
@@ -154,3 +155,14 @@ def test_constant_masks_and_repeated_keys(reach, trains):
     inputs = [torch.randn(2, heads, 4, 8, requires_grad=trains) for heads in (6, 2)]
     there = functools.partial(run, compiled(attend))
     assert_same(functools.partial(run, attend), *inputs, there=there)
+
+
+def test_a_checkpointed_block_that_drops_elements():
+    @compiled
+    def function(x):
+        return checkpoint(lambda x: nn.functional.dropout(x.exp()) * 2, x, use_reentrant=False)
+
+    x = torch.randn(64, device="tt", requires_grad=True)
+    y = function(x)
+    assert 0 < y.count_nonzero() < 64
+    assert torch.allclose(torch.autograd.grad(y.sum(), x)[0], y)

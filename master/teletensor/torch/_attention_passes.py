@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from teletensor.torch import _private
 from teletensor.torch._aten.attention import attention, attention_backward
-from teletensor.torch._graphs import tensors_of
+from teletensor.torch._graphs import is_random, tensors_of
 from teletensor.torch._private import Graph
 
 aten = torch.ops.aten
@@ -28,8 +28,7 @@ def _constants(graph: Graph) -> dict[Node, None]:
     """The nodes that are the same in every run, in order."""
     found: dict[Node, None] = {}
     for node in graph.graph.nodes:
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        is_pure = node.op == "call_function" and not is_random and not node.is_impure()
+        is_pure = node.op == "call_function" and not is_random(node) and not node.is_impure()
         if is_pure and all(each in found for each in node.all_input_nodes):
             found[node] = None
     return found

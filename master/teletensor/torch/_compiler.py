@@ -71,6 +71,10 @@ class _Compilation:
     def __init__(self) -> None:
         self._has_free_strides = False
 
+    def joint(self, graph: Graph) -> None:
+        drop_plain_masks(graph)
+        _graphs.save_random_numbers(graph)
+
     def forward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
         visible = _private.count_visible_outputs()
         drop_plain_masks(graph)
@@ -92,9 +96,7 @@ class _Compilation:
 def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
     """`mode` and `options` are for PyTorch's own compiler, and have no effect here."""
     passes = _Compilation()
-    compiler = _private.with_autograd(
-        drop_plain_masks, passes.forward, passes.backward, _DECOMPOSED
-    )
+    compiler = _private.with_autograd(passes.joint, passes.forward, passes.backward, _DECOMPOSED)
     return compiler(graph, examples)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
 
 from teletensor.torch import _private
 from teletensor.torch._private import Graph
@@ -42,6 +44,18 @@ def convolves(graph: Graph) -> bool:
 
 def needs_exact_strides(graph: Graph) -> bool:
     return any(node.target in _NEED_EXACT_STRIDES for node in graph.graph.nodes)
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def save_random_numbers(graph: Graph) -> None:
+    """A checkpointed block would draw them again, by a way that PyTorch has for CUDA alone."""
+    for node in filter(is_random, graph.graph.nodes):
+        for each in (node, *(user for user in node.users if user.target is operator.getitem)):
+            if "recompute" in each.meta:
+                each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def write_in_place(graph: Graph) -> None:

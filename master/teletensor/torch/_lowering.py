@@ -166,6 +166,8 @@ def prepare_in_place(op: Operator, rule: Rule, args: Args, kwargs: Kwargs, devic
     """For the in-place form of `op`, which writes its result over its first argument."""
     if args[0].is_cpu:
         raise _errors.mixed_devices(_private.NAME, "cpu")
+    if args[0].is_conj():
+        raise _errors.missing(f"{op.name()} in place", "for a conjugated view")
     if (expected := _expected(op, args, kwargs, device)) is not None:
         check_fits(expected, args[0])
         if expected.shape != args[0].shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -12,7 +13,8 @@ from teletensor.torch._rules import decomposes
 
 aten = torch.ops.aten
 
-_MEAN = 1  # As ATen numbers the reductions of a loss.
+# As ATen numbers a loss's reductions, and the modes and paddings of `grid_sample`.
+_MEAN, _NEAREST, _ZEROS, _REFLECTION = 1, 1, 0, 2
 
 
 def gradients(
@@ -99,18 +101,34 @@ def pdist_backward(grad: Tensor, x: Tensor, p: float, distances: Tensor) -> Tens
     return torch.zeros_like(x).index_add(0, first, pulls).index_add(0, second, -pulls)
 
 
+def _position(unit: Tensor, size: int, padding: int, aligned: bool) -> Tensor:
+    """From a coordinate that runs from -1 to 1, to one that counts elements."""
+    if padding == _REFLECTION:
+        unit = 1 - ((unit + 1).remainder(4) - 2).abs()
+    position = (unit + 1) * ((size - aligned) / 2) - (0 if aligned else 0.5)
+    return position if padding == _ZEROS else position.clamp(0, size - 1)
+
+
 def _sample_volumes(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Tensor:
-    """Samples every layer at each point, and then each point's column of those at its height."""
-    batch, channels, depth = x.shape[:3]
-    plane = _private.decompositions[aten.grid_sampler_2d.default]
-    points = grid.flatten(1, 3).unsqueeze(1)
-    layers = plane(x.flatten(1, 2), points[..., :2], mode, padding, aligned)
-    columns = layers.view(batch, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)
-    heights = points[..., 2].reshape(-1, 1, 1, 1)
-    along = torch.cat([torch.zeros_like(heights), heights], -1)
-    sampled = plane(columns.unsqueeze(-1), along, mode, padding, aligned)
-    result: Tensor = sampled.view(batch, -1, channels).mT.unflatten(2, grid.shape[1:4])
-    return result
+    taps = []
+    for size, unit in zip(x.shape[2:], grid.flatten(1, 3).unbind(-1)[::-1], strict=True):
+        position = _position(unit, size, padding, aligned)
+        low = position.detach().round() if mode == _NEAREST else position.detach().floor()
+        near = (
+            [(low, 1)]
+            if mode == _NEAREST
+            else [(low, 1 + low - position), (low + 1, position - low)]
+        )
+        taps.append(
+            [(at.clamp(0, size - 1).long(), share * (at >= 0) * (at < size)) for at, share in near]
+        )
+    total = x.new_zeros(())
+    for (layer, a), (row, b), (column, c) in itertools.product(*taps):
+        places = ((layer * x.shape[3] + row) * x.shape[4] + column).unsqueeze(1)
+        total = total + x.flatten(2).gather(2, places.expand(-1, x.shape[1], -1)) * (
+            a * b * c
+        ).unsqueeze(1)
+    return total.unflatten(2, grid.shape[1:4])
 
 
 @decomposes("grid_sampler_2d_backward", "grid_sampler_3d_backward")
