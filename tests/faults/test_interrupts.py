@@ -129,3 +129,27 @@ def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(wor
     """
     env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": worker.address}
     assert run_program(source, env=env) == "0 0 []\n"
+
+
+def test_a_signal_handler_that_defines_a_program_while_one_is_being_defined(worker):
+    source = """
+        import signal, sys, teletensor as tt
+        x = tt.ones(1)
+
+        def handler(*_):
+            try:
+                tt.compile(lambda x: x * 2 + 1)(x)
+            except RuntimeError as error:
+                print(str(error)[:16])
+
+        def interrupt(frame, event, _):
+            if event == "call" and frame.f_code.co_name == "make_room":
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, handler)
+        sys.setprofile(interrupt)
+        print(tt.compile(lambda x: x * 3 + 1)(x).item())
+    """
+    with running(source, worker) as program:
+        assert program.stdout.read() == "a signal handler\n4.0\n"

@@ -59,6 +59,20 @@ def test_a_name_attaches_to_all_of_its_workers_in_order_or_to_none(workers, pool
         attached(f"pool:{port}", timeout=0.2)
 
 
+def test_a_name_is_followed_when_its_one_worker_moves(workers, pool):
+    first = workers.start(bind="127.0.0.2:0")
+    pool.append("127.0.0.2")
+    with tt.connect(f"pool:{port_of(first)}", token=TOKEN):
+        x = tt.ones(1)
+        x.item()
+        workers.start(bind=f"127.0.0.3:{port_of(first)}")
+        pool[0] = "127.0.0.3"
+        first.kill()
+        with pytest.raises(tt.WorkerLostError, match="the worker was restarted"):
+            x.item()
+        assert tt.ones(1).item() == 1
+
+
 def test_a_worker_with_several_addresses_is_attached_once(workers):
     worker = workers.start()
     name = f"tcp://localhost:{port_of(worker)}"

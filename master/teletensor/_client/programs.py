@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from teletensor._client.link import REENTERED
 from teletensor._client.session import ProgramId, Session
 from teletensor_protocol import codec, limits
 from teletensor_protocol.layout import Layout
@@ -28,7 +29,7 @@ class _Defined:
     """The programs that one session has on its worker."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # Only because that knows its owner.
         self.programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self.weight = 0  # At most. Those that were collected come off when it matters.
 
@@ -104,6 +105,8 @@ class Program:
 
     def _define(self) -> ProgramId:
         defined = _defined.setdefault(self.session, _Defined())
+        if defined.lock._is_owned() or self.worker._link.is_locked_by_us():  # type: ignore[attr-defined]
+            raise RuntimeError(REENTERED)
         with defined.lock:
             if (held := self.id) is None:
                 defined.make_room(self.weight)
