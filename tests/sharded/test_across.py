@@ -184,6 +184,15 @@ def test_tall_factorisations(compare, dtype):
     assert_same(u * s @ vh, a.T, ulps=300, scale=1)
 
 
+def test_a_factorisation_that_failed_stays_spoiled(group):
+    a = values((400, 6))
+    a[-1, 0] = np.nan
+    first = tt.linalg.qr(uneven(group(4), a, 0)).Q.shards[0]
+    for _ in range(2):
+        with pytest.raises(ValueError, match="NaN"):
+            first.numpy()
+
+
 def test_least_squares_does_not_square_the_condition(group):
     a = np.vander(np.linspace(0, 1, 500), 12)
     solution = tt.linalg.lstsq(uneven(group(4), a, 0), uneven(group(4), a.sum(1), 0)).solution

@@ -8,11 +8,13 @@ same pivots in both, and gives the signs that one worker would.
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
 from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
 from teletensor._sharded import cuts, moving
+from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.ops import lapack
@@ -20,64 +22,76 @@ from teletensor_protocol.ops import lapack
 if TYPE_CHECKING:
     from teletensor._core.device import Device
 
+_PARTS = 4  # A shard's Q becomes its result in so many steps, and so needs no room for both.
+
 
 class _Shard(NamedTuple):
     untouched: int  # Its first so many rows are in the short matrix as they are.
-    q: Tensor | None  # What the others are, in terms of their rows there.
-    height: int  # How many rows it has there.
+    runs: list[slice]  # Of its other rows. Each has an R there.
+    q: Tensor  # Of its own shape, with the Q of each run in those rows.
+
+
+def _factorised(shard: Tensor, untouched: int, keep_q: bool) -> tuple[_Shard, list[Tensor]]:
+    """Also gives its rows of the short matrix."""
+    (height, width), attrs = shard.shape[-2:], {"mode": "reduced" if keep_q else "r"}
+    if height - untouched <= width:
+        return _Shard(height, [], shard.clone() if keep_q else shard), [shard]
+    if not (untouched and keep_q):
+        q, r = call(lapack.qr, [shard[..., untouched:, :]], attrs)
+        return _Shard(untouched, [slice(untouched, height)], q), [shard[..., :untouched, :], r]
+    # This Q is shorter than the shard, so it has to be copied into place.
+    runs = _runs(untouched, height, _PARTS if height - untouched >= _PARTS**2 * width else 1)
+    whole, rows = shard.new_empty(shard.shape), [shard[..., :untouched, :]]
+    for run in runs:
+        whole[..., run, :], r = call(lapack.qr, [shard[..., run, :]], attrs)
+        rows.append(r)
+    return _Shard(untouched, runs, whole), rows
+
+
+def _runs(start: int, stop: int, count: int) -> list[slice]:
+    ends = [start + (stop - start) * at // count for at in range(count + 1)]
+    return [slice(*pair) for pair in itertools.pairwise(ends)]
 
 
 class _Shortened:
     """A tall matrix, as a short one on one worker and the way back."""
 
     def __init__(self, job: Job, a: Tensor, *, keep_q: bool) -> None:
-        self.dim, width = a.ndim - 2, a.shape[-1]
-        self.cut = cuts.cut_of(a)
-        if a.sharded_dim != self.dim or len(self.cut) > len(job.workers) + 1:
-            self.cut = cuts.even_cut(job.helpers, a.shape[-2])
+        self.dim, (height, width), self.cut = a.ndim - 2, a.shape[-2:], cuts.cut_of(a)
+        is_splintered = len(self.cut) > max(len(job.workers) + 1, height // width // _PARTS**3)
+        if a.sharded_dim != self.dim or is_splintered:
+            self.cut = cuts.even_cut(job.helpers, height)
         self.home: Device = max(self.cut, key=lambda span: span.length).device
-        self._shards: list[_Shard] = []
-        rows: list[Tensor] = []
-        for span, shard in zip(self.cut, cuts.recut(a, self.dim, self.cut), strict=True):
-            untouched = max(width - span.start, 0)
-            if span.length - untouched <= width:
-                rows.append(shard)
-                self._shards.append(_Shard(span.length, None, span.length))
-                continue
-            mode = "reduced" if keep_q else "r"
-            q, r = call(lapack.qr, [shard[..., untouched:, :]], {"mode": mode})
-            rows += [shard[..., :untouched, :], r]
-            self._shards.append(_Shard(untouched, q, untouched + width))
-        self.short = moving.joined_on(rows, self.dim, self.home)
+        pairs = zip(self.cut, cuts.recut(a, self.dim, self.cut), strict=True)
+        found = [_factorised(shard, max(width - span.start, 0), keep_q) for span, shard in pairs]
+        self._shards = [shard for shard, _ in found]
+        self.short = moving.joined_on([x for _, rows in found for x in rows], self.dim, self.home)
 
     def lowered(self, b: Tensor) -> Tensor:
         """What the same map makes of the rows of `b`."""
-        rows = []
-        for own, (untouched, q, _) in zip(
-            cuts.recut(b, self.dim, self.cut), self._shards, strict=True
-        ):
+        rows, pairs = [], zip(cuts.recut(b, self.dim, self.cut), self._shards, strict=True)
+        for own, (untouched, runs, q) in pairs:
             rows.append(own[..., :untouched, :])
-            if q is not None:
-                rows.append((own[..., untouched:, :].mH @ q).mH)
+            rows += [(own[..., run, :].mH @ q[..., run, :]).mH for run in runs]
         return moving.joined_on(rows, self.dim, self.home)
 
     def lifted(self, columns: Tensor) -> list[Tensor]:
-        """The shards of the tall columns that these short ones stand for. It uses the Qs up."""
-        blocks = columns.split([shard.height for shard in self._shards], -2)
+        """The shards of the tall columns that these short ones stand for. They replace the Qs."""
+        width, shards = columns.shape[-1], self._shards
+        blocks = columns.split([own.untouched + width * len(own.runs) for own in shards], -2)
         with moving.Shipment() as shipment:
-            own = [shipment.bring(x, span.device) for x, span in zip(blocks, self.cut, strict=True)]
-        results = []
-        for block in own:
-            untouched, q, _ = self._shards.pop(0)
-            if q is None:
-                results.append(block.clone())
-                continue
-            rest = q @ block[..., untouched:, :]
-            del q
-            results.append(
-                moving.cat([block[..., :untouched, :], rest], self.dim) if untouched else rest
-            )
-        return results
+            near = [
+                shipment.bring(x, span.device) for x, span in zip(blocks, self.cut, strict=True)
+            ]
+        for block, (untouched, runs, q) in zip(near, shards, strict=True):
+            top, *factors = block.split([untouched, *[width] * len(runs)], -2)
+            q[..., :untouched, :] = top
+            for run, factor in zip(runs, factors, strict=True):
+                for part in _runs(run.start, run.stop, _PARTS // len(runs)):
+                    q[..., part, :] = q[..., part, :] @ factor
+            keep_failures(q)
+        self._shards = []
+        return [own.q for own in shards]
 
 
 def _is_tall(job: Job, a: Tensor) -> bool:

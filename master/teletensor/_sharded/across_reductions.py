@@ -57,7 +57,7 @@ def _is_widest(job: Job) -> bool:
 @composite
 def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     """The weights are exact, and add up to less than 1, so that nothing overflows."""
-    scale = 2 ** sum(lengths).bit_length()
+    scale = 1 << sum(lengths).bit_length()
     weights = _for_each(stacked, lengths, lambda start, length: (length / scale, 0.0))
     return (stacked * weights).sum(0) / (sum(lengths) / scale)
 

@@ -110,17 +110,18 @@ def on_each_shard(job: Job, labels: list[Labels], dim: int, cut: Partition) -> l
         )
     if job.target is None:
         for result in (target for target in targets if target is not None):
-            _keep_failures(cast(Dense, result._data))
+            keep_failures(result)
     return [Pieces(dim, shards) for shards in zip(*rows, strict=True)]
 
 
-def _keep_failures(result: Dense) -> None:
+def keep_failures(tensor: Tensor) -> None:
     """The target of a failed op is usable again once the failure has been raised. A result that
     was written in stretches must not be, and a write of nothing that meets the failure sees to it.
 
     In a program it is a new value anyway.
     """
     if not (recording.active and recording.current()):
+        result = cast(Dense, tensor._data)
         nothing = m.Write(result.storage.id, Layout.contiguous(result.layout.dtype, (0,)))
         result.device._link.submit(result.storage.session, nothing)
 
