@@ -175,10 +175,11 @@ class Programs:
                 storages.free(each)
             for each in outputs:
                 storages.spoil(each, failure, intact=True)
-            is_torn = launch is not None and not isinstance(error, RefusedError | SpoiledError)
-            torn = {ids[at] for at in launch.writes if at < len(ids)} if launch and is_torn else ()
+            half_written = set()
+            if launch and not isinstance(error, RefusedError | SpoiledError):
+                half_written = {ids[at] for at in launch.writes if at < len(ids)}
             for each in written:
-                storages.spoil(each, failure, intact=each not in torn)
+                storages.spoil(each, failure, intact=each not in half_written)
             return failure
         finally:
             if mask:

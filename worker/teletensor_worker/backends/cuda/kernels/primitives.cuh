@@ -150,6 +150,12 @@ __device__ T logaddexp(T a, T b) {
   return maximum(a, b) + log1p(exp(a == b ? T(0) : -fabs(a - b)));
 }
 
+// CUDA's have a long way round for large angles. Written out at each use, that takes ten times as
+// long to compile as the rest of a kernel.
+template <class T> __device__ __noinline__ T sin(T x) { return ::sin(x); }
+template <class T> __device__ __noinline__ T cos(T x) { return ::cos(x); }
+template <class T> __device__ __noinline__ T tan(T x) { return ::tan(x); }
+
 template <class T> __device__ T arcsin(T x) { return asin(x); }
 template <class T> __device__ T arccos(T x) { return acos(x); }
 template <class T> __device__ T arctan(T x) { return atan(x); }
