@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import gc
 import math
+import pickle
 import types
 import warnings
 
@@ -253,6 +254,18 @@ def test_a_float_that_is_always_looked_at_warns_too(cluster):
     with pytest.warns(RuntimeWarning, match="traced again"):
         results = [grow(x, n / 8) for n in range(12)]
     np.testing.assert_allclose(tt.cat(results), np.exp(np.arange(12) / 8), rtol=1e-6)
+
+
+@tt.compile
+def decorated(x):
+    return x + 1
+
+
+def test_it_can_be_pickled_as_its_function_can(cluster):
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    compiled = tt.compile(math.prod)
+    assert compiled([tt.ones(1), 2]).item() == 2
+    assert pickle.loads(pickle.dumps(compiled))([tt.ones(1), 3]).item() == 3
 
 
 def test_only_a_plain_function_can_be_compiled():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 import warnings
 from collections import deque
@@ -60,8 +61,12 @@ class CompiledFunction(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<compiled {self._name}>"
 
-    def __reduce__(self) -> str:
-        return self._name  # As a function is pickled and copied: by name.
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """By name if it has taken its function's, and in any case without its traces."""
+        found: object = sys.modules.get(self.__module__)
+        for name in self._name.split("."):
+            found = getattr(found, name, None)
+        return self._name if found is self else (compile, (self.__wrapped__,))
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
         """Says how such a call runs: its programs and their kernels, or where and why it breaks.

@@ -14,7 +14,7 @@ from teletensor_worker.executor.plan import Planner, too_large
 from teletensor_worker.executor.programs.arrangement import Arrangement
 from teletensor_worker.executor.programs.definition import Definition
 from teletensor_worker.executor.programs.placement import Placement, place
-from teletensor_worker.executor.programs.replay import Replayer, Stage, is_worth_replaying
+from teletensor_worker.executor.programs.replay import Replayer, Stage, may_be_worth_replaying
 from teletensor_worker.executor.programs.schedule import Binder, Launch
 from teletensor_worker.executor.programs.values import to_values
 from teletensor_worker.ops.fusion import fuse
@@ -60,7 +60,7 @@ class Schedule:
         self.launches = launches
         self.steps = [(launch, launch.run) for launch in launches]
         self.replayer = None
-        if gpu is not None and is_worth_replaying(launches, self.arena):
+        if gpu is not None and may_be_worth_replaying(launches, self.arena):
             self.replayer = Replayer(gpu, launches, placement.sizes, self.inputs, self.arena)
 
     def explain(self) -> str:

@@ -32,7 +32,8 @@ _MAX_ARENA = 160 << 20
 _MAX_SHUTTLED = 64 << 20
 _MAX_SHUTTLED_EACH = 4 << 20  # Copying so much takes as long as a launch.
 _MAX_SCRATCH = 32 << 20
-_LEAST_LAUNCHES = 5  # Fewer take less time than a graph with its copies in and out.
+_LEAST_EFFORT = 5  # So many launches take as long as a graph with its copies in and out.
+_EFFORT_OF_SCRATCH = 3  # An op that takes scratch is several kernels.
 _LEAST_IN_GRAPH = 3
 _MOST_IN_GRAPH = 512  # Other clients get their turns between graphs.
 _FIRST_REVIEW = 16
@@ -66,9 +67,8 @@ class Stage:
             self.buffer, self._nbytes = None, 0
 
 
-def is_worth_replaying(launches: Sequence[Launch], arena: int) -> bool:
-    effort = sum(each.effort for each in launches if each.capturable)
-    return len(launches) > 1 and arena <= _MAX_ARENA and effort >= _LEAST_LAUNCHES
+def may_be_worth_replaying(launches: Sequence[Launch], arena: int) -> bool:
+    return arena <= _MAX_ARENA and sum(each.capturable for each in launches) > 1
 
 
 def _picker(positions: Sequence[int]) -> Callable[[Sequence[object]], object]:
@@ -138,14 +138,12 @@ class Replayer:
         if self._is_given_up:
             return "which could not be captured in a graph"
         if not self._is_captured:
-            return "to be replayed as a CUDA graph from the second run on"
+            return "perhaps to be replayed as a CUDA graph from the second run on"
         return f"with {sum(self._is_captured)} of the launches replayed from CUDA graphs"
 
     def first_run(self) -> Iterator[tuple[Launch, Run]]:
         from teletensor_worker.backends.cuda import flags, replay
 
-        for kernel in (*flags.variants(), *replay.variants()):
-            self._gpu.compile(kernel)  # To be ready for the second run.
         scratch, sizes = replay.Scratch(), []
         for launch in self._launches:
 
@@ -157,10 +155,22 @@ class Replayer:
 
             yield launch, run
         self._scratch = sizes
+        self._launches = [
+            each._replace(effort=each.effort + _EFFORT_OF_SCRATCH) if nbytes else each
+            for each, nbytes in zip(self._launches, sizes, strict=True)
+        ]
+
+        for kernel in (*flags.variants(), *replay.variants()) if self.is_worthwhile else ():
+            self._gpu.compile(kernel)  # To be ready for the second run.
 
     @property
     def has_run(self) -> bool:
         return bool(self._scratch)
+
+    @property
+    def is_worthwhile(self) -> bool:
+        """To be asked after the first run."""
+        return sum(each.effort for each in self._launches if each.capturable) >= _LEAST_EFFORT
 
     def is_ready(self, addresses: list[int], bits: Sequence[int]) -> bool:
         """Takes note of a run. `bits` are those of its numbers, since 0.0 equals -0.0."""

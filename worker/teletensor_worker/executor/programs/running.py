@@ -68,7 +68,8 @@ class Running:
             elif schedule.arena:
                 arena = allocator.allocate(schedule.arena, zeroed=False)
                 buffers[-1], addresses[-1] = arena.buffer, arena.buffer.ptr if gpu else 0
-            if replayer and not replayer.has_run:
+            is_first_run = replayer is not None and not replayer.has_run
+            if replayer and is_first_run:
                 steps = replayer.first_run()
             if mask:
                 self._cast(schedule, held, mask)
@@ -81,6 +82,8 @@ class Running:
                     self._settle(schedule, held, blame)
                 self.launch = launch
                 run(frame)
+            if is_first_run and replayer and not replayer.is_worthwhile:
+                schedule.replayer = None
         finally:
             if replaying:
                 self._stage.is_taken = False
