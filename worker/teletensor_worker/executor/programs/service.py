@@ -175,7 +175,7 @@ class Programs:
                 storages.free(each)
             for each in outputs:
                 storages.spoil(each, failure, intact=True)
-            half_written = set()
+            half_written: set[int] = set()
             if launch and not isinstance(error, RefusedError | SpoiledError):
                 half_written = {ids[at] for at in launch.writes if at < len(ids)}
             for each in written:
