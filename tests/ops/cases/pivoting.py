@@ -37,6 +37,7 @@ def solve_ex(a, b):
 def nearly_definite(make):
     a = one_triangle(make, 3, 4, 4)
     yield sample(a.copy())
+    yield sample(a[:, :0, :0])
     a[1, 2, 2] = a[2, 0, 0] = -1
     yield sample(a)
 

@@ -168,7 +168,7 @@ def _cholesky_or_minor(backend: Backend, a: Array) -> tuple[Array, int]:
 @_routine(rows.cholesky_ex)
 def cholesky_ex(backend: Backend, a: Array) -> tuple[Array, Array]:
     try:
-        return cholesky(backend, a), np.zeros(a.shape[:-2], np.int32)
+        return cholesky(backend, a) if a.size else a, np.zeros(a.shape[:-2], np.int32)
     except (LinAlgError, BadValueError):
         each = [_cholesky_or_minor(backend, a[at]) for at in np.ndindex(a.shape[:-2])]
     factors, minors = zip(*each, strict=True)
