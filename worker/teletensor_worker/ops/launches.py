@@ -4,6 +4,7 @@ What a launcher declines, such as an empty tensor or an unusual conversion, goes
 function on arrays.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
@@ -113,8 +114,10 @@ def _cdist(
     prepare(distance.SCRATCH_BYTES)
 
     def launch(*addresses: int) -> None:
-        is_ample = scratch.room.get() >= distance.AMPLE_SCRATCH_BYTES
-        prepare(distance.AMPLE_SCRATCH_BYTES if is_ample else distance.SCRATCH_BYTES)(*addresses)
+        if scratch.room.get() >= distance.AMPLE_SCRATCH_BYTES:
+            with contextlib.suppress(MemoryError):  # Others on the card may have taken the room.
+                return prepare(distance.AMPLE_SCRATCH_BYTES)(*addresses)
+        return prepare(distance.SCRATCH_BYTES)(*addresses)
 
     return Kernel(launch=launch, capturable=True)
 
