@@ -70,7 +70,7 @@ def pooling(shape: Any, kernel: int, stride: int, kind: str = "", pad: int = 0) 
     window = ([kernel] * 2, [stride] * 2, [pad] * 2)
 
     def functional(lib: Any) -> Any:
-        return lib.nn.functional if hasattr(lib, "nn") else lib
+        return lib.nn.functional if lib.__name__ == "torch" else lib
 
     def forward(lib: Any, source: Any) -> list[Any]:
         return [draws(lib, source, shape, kind)]
@@ -87,13 +87,13 @@ def pooling(shape: Any, kernel: int, stride: int, kind: str = "", pad: int = 0) 
         return functional(lib).avg_pool2d(x, *window, ceil_mode=True)
 
     def max_backward(lib: Any, grad: Any, indices: Any, x: Any) -> Any:
-        if hasattr(lib, "nn"):
+        if lib.__name__ == "torch":
             aten = lib.ops.aten.max_pool2d_with_indices_backward
             return aten(grad, x, *window, [1, 1], True, indices)
         return lib.max_pool2d_backward(grad, indices, shape, *window, ceil_mode=True)
 
     def avg_backward(lib: Any, grad: Any, indices: Any, x: Any) -> Any:
-        if hasattr(lib, "nn"):
+        if lib.__name__ == "torch":
             return lib.ops.aten.avg_pool2d_backward(grad, x, *window, True, True, None)
         return lib.avg_pool2d_backward(grad, shape, *window, ceil_mode=True)
 

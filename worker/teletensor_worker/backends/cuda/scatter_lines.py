@@ -21,6 +21,7 @@ WARPS = THREADS // 32
 SHORT_LINE = 512  # One warp is soon done with so many writes.
 PLENTY_LINES = 1024  # So many warps keep a GPU busy.
 SUMS_BYTES = 4096  # For each warp.
+CACHED_BYTES = 32 << 20  # Lines that are written at once should stay in the cache until done.
 
 
 def _kernel(dtype: DType, combine: Combine, types: str) -> Kernel:
@@ -47,9 +48,11 @@ def prepare(gpu: Gpu, access: Access, dtype: DType, combine: Combine) -> Write |
         access = access._replace(indices=[index._replace(stride=1)])
     elif combine != "replace":
         return None
+    cached = CACHED_BYTES // (WARPS * max(index.size, 1) * dtype.itemsize)
+    most = max(cached, gpu.multiprocessors)
     types, data, *rest = access.arguments()
     launch = gpu.prepare(
-        *(_kernel(dtype, combine, types), ceil_div(lines, WARPS), THREADS),
+        *(_kernel(dtype, combine, types), min(ceil_div(lines, WARPS), most), THREADS),
         *(ADDRESS, ADDRESS, data, WATCH, *rest, np.int64(lines), np.int64(length), *step),
         shared_bytes=shared_bytes,
     )

@@ -35,7 +35,6 @@ TOURNAMENT_ROUNDS = 32  # More, one after another, pay only if slices are plenty
 TOURNAMENT_SLICES = 2048
 COUNTING_LENGTH = 48  # A sort by counting takes the square of the length,
 COUNTING_ELEMENTS = 2**16  # but with so few in all, it is only the latency that shows.
-GRID_SORT_THREADS = 512  # Two such blocks share a multiprocessor, and fill each other's waits.
 PRUNE_CHUNKS = 4  # The fewest chunks for each winner that make pruning pay.
 PRUNE_ROW_LENGTH = 2048  # Up to here, one selection costs less than two.
 PRUNE_ELEMENTS = 2**22  # With fewer, a launch costs more than pruning one tile saves.
@@ -327,6 +326,6 @@ def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> T
     if small or searches <= itemsize // 4 * 2:
         threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
         return TileSort(threads, threads * thread_bytes, ceil_div(k, threads * SORT_ITEMS))
-    threads = min(most_threads, GRID_SORT_THREADS)
-    parts = _parts(winners.slices, k, threads * SORT_ITEMS, device)
-    return GridSort(threads, threads * thread_bytes, parts)
+    # The larger a tile, the longer the runs that it writes, which outweighs resident blocks.
+    parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
+    return GridSort(most_threads, most_threads * thread_bytes, parts)
