@@ -3,7 +3,6 @@
 from typing import TypeAlias
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.blocks import blocks as blocks
 from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_strides
 
 # A basic index with no Ellipsis: one in-range, non-negative int or one slice for every dimension,

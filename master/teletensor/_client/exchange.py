@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from teletensor._base import sites, striding
+from teletensor._base import sites
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
 from teletensor._client.link import REENTERED, Link
@@ -24,6 +24,7 @@ from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
 from teletensor_protocol import auth, limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.layout import Layout
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Exchange:
             nothing = m.Read(place.storage.id, Layout.contiguous(dtype, (0,)))
             answers.append(place.device._send(place.storage.session, nothing))
         near = self._negotiation(place, tensor, source).chunk_bytes() if nbytes else 0
-        for key in striding.blocks(shape, (near or _CHUNK_BYTES) // dtype.itemsize):
+        for key in blocks(shape, (near or _CHUNK_BYTES) // dtype.itemsize):
             ends = tensor.index(key), place.index(key)
             if answer := self._send(*ends, source, site, is_watched, bool(near)):
                 is_watched = False

@@ -9,13 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
-from teletensor._base import host, striding
+from teletensor._base import host
 from teletensor._base.errors import Error, ProtocolError, RemoteError
 from teletensor._client import aside, shared
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView
 from teletensor_protocol import codec, copying
 from teletensor_protocol import messages as m
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.schema import MalformedError
 
@@ -37,7 +38,7 @@ _ASIDE_BYTES = 8 << 20  # Worth a thread, from which chunks can be sent with no 
 
 
 def _cut(tensor: StorageView, array: HostArray, nbytes: int) -> Iterator[Pair]:
-    for key in striding.blocks(array.shape, nbytes // tensor.layout.dtype.itemsize):
+    for key in blocks(array.shape, nbytes // tensor.layout.dtype.itemsize):
         yield tensor.index(key), array[key]
 
 

@@ -17,6 +17,7 @@ from teletensor._client.view import StorageView
 from teletensor._core.backing import Backing, Operand
 from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
@@ -258,6 +259,6 @@ def relay(device: Device, source: Backing) -> Dense:
     """Copies between workers by way of the master, a part at a time."""
     dtype, _, shape, _ = source.layout
     tensor = blank(device, shape, dtype)
-    for key in striding.blocks(shape, _RELAY_BYTES // dtype.itemsize):
+    for key in blocks(shape, _RELAY_BYTES // dtype.itemsize):
         transfers.write([(tensor.index(key), source.index(key).read())])
     return tensor

@@ -7,9 +7,9 @@ import itertools
 import math
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import blocks
 from teletensor_protocol.ops import linalg as rows
 from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.backends.cpu.blocks import blocks
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.indexing import true_places
 from teletensor_worker.ops.reduction import reduced

@@ -10,9 +10,6 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from teletensor_protocol.blocks import Block as Block
-from teletensor_protocol.blocks import blocks as blocks
-
 Array: TypeAlias = NDArray[Any]
 
 

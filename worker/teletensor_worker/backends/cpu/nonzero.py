@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from teletensor_worker.backends.cpu.blocks import Array, Block, blocks
+from teletensor_protocol.blocks import Block, blocks
+from teletensor_worker.backends.cpu.blocks import Array
 from teletensor_worker.backends.cpu.elements import is_nonzero
 
 BLOCK = 1 << 17

@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from teletensor_worker.backends.cpu.blocks import Array, Block, blocks, memory_order
+from teletensor_protocol.blocks import Block, blocks
+from teletensor_worker.backends.cpu.blocks import Array, memory_order
 
 TILE = 1 << 16
 # Tiles are at least this long if the groups are, so that merging costs little next to reducing.

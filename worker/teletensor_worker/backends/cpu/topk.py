@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from teletensor_worker.backends.cpu.blocks import Array, blocks, memory_order
+from teletensor_protocol.blocks import blocks
+from teletensor_worker.backends.cpu.blocks import Array, memory_order
 from teletensor_worker.backends.cpu.elements import HALVES
 from teletensor_worker.backends.cpu.ranking import best_mask, keys_of, stable_order
 

@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from numpy.lib.stride_tricks import as_strided
 
-from teletensor_worker.backends.cpu.blocks import Array, Block
+from teletensor_protocol.blocks import Block
+from teletensor_worker.backends.cpu.blocks import Array
 
 Pair: TypeAlias = tuple[int, int]
 CELL_DIMS = (4, 5)
