@@ -34,8 +34,11 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 2 << 20
 _PASSAGE_BYTES = 256 << 10  # A shorter copy is not worth opening a passage for.
 _WATCHED_BYTES = 512 << 20  # A longer copy is cut short if it turns out to be in vain.
+_SECRETS = 256
 _PROBE_SECONDS = 2.0
 _PAUSE_SECONDS = 0.5  # A worker that takes longer over nothing may have slept through a probe.
+
+_new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 
 
 class Exchange:
@@ -57,6 +60,7 @@ class Exchange:
             Session, weakref.WeakKeyDictionary[Session, m.Source | None]
         ] = weakref.WeakKeyDictionary()
         self._passages: dict[bytes, Negotiation] = {}  # By receiver.
+        self._secrets: list[bytes] = []
         self._warned = False
 
     def way(self, tensor: StorageView, device: RemoteWorker) -> m.Source | None:
@@ -147,29 +151,31 @@ class Exchange:
         Those for a short chunk wait for company, as small ops do, until anyone waits for a worker.
         """
         sender, receiver = chunk.device._link, place.device._link
+        there, here = chunk.storage, place.storage
         is_short = chunk.layout.nbytes < _PASSAGE_BYTES and not by_passage
         while True:
-            sender.wait_for_room(chunk.storage.session)
-            receiver.wait_for_room(place.storage.session)
             reply = sender.expect() if wants_reply else None
             with self._lock:
-                ticket = m.Ticket(next(self._numbers), secrets.token_bytes(limits.SECRET_BYTES))
-                offer = m.Offer(
-                    chunk.storage.id,
-                    chunk.layout,
-                    ticket,
-                    source.receiver,
-                    source.patience,
-                    by_passage,
+                ticket = _new(m.Ticket, (next(self._numbers), self._secret()))
+                terms = source.receiver, source.patience, by_passage
+                offer = _new(m.Offer, (there.id, chunk.layout, ticket, *terms))
+                take = _new(m.Take, (here.id, place.layout, ticket, source, site))
+                is_offered = here.session.has_room() and sender.try_submit(
+                    there.session, offer, None, reply, is_short
                 )
-                take = m.Take(place.storage.id, place.layout, ticket, source, site)
-                is_offered = sender.try_submit(chunk.storage.session, offer, None, reply, is_short)
-                if is_offered and receiver.try_submit(
-                    place.storage.session, take, None, None, is_short
-                ):
+                if is_offered and receiver.try_submit(here.session, take, None, None, is_short):
                     if is_short:
                         sender.needed.add(sender)
                     return reply
+            sender.wait_for_room(there.session)
+            receiver.wait_for_room(here.session)
+
+    def _secret(self) -> bytes:
+        """They are drawn many at a time, since a call to the system lets other threads in."""
+        if not self._secrets:
+            size, drawn = limits.SECRET_BYTES, secrets.token_bytes(_SECRETS * limits.SECRET_BYTES)
+            self._secrets = [drawn[start : start + size] for start in range(0, len(drawn), size)]
+        return self._secrets.pop()
 
     def _find_way(
         self, origin: RemoteWorker, session: Session, device: RemoteWorker
