@@ -15,7 +15,7 @@ import sys
 import time
 
 import torch
-from everyday_cases import OPS, PROGRAMS, VARIED_OPS, VARIED_PROGRAMS, Below
+from everyday_cases import OPS, PROGRAMS, VARIED_OPS, VARIED_PROGRAMS, WRITTEN_OPS, Below
 from layer_cases import LAYERS
 
 import teletensor as tt
@@ -24,6 +24,7 @@ SETS = {
     "ops": OPS,
     "programs": PROGRAMS,
     "varied-ops": VARIED_OPS,
+    "written-ops": WRITTEN_OPS,
     "varied-programs": VARIED_PROGRAMS,
     "layers": LAYERS,
 }

@@ -183,6 +183,36 @@ VARIED_OPS = {
     "median of all": case(lambda T, x: x.median(), X),
 }
 
+_POINTS, _TABLE = Normal((4096, 1024)), Normal((50257, 768), "bfloat16")
+
+# Likewise, for the ops that have written kernels or go to cuBLAS.
+WRITTEN_OPS = {
+    "cumsum of a transpose": case(lambda T, x: x.T.cumsum(1), X, tolerance=1e-3),
+    "cumsum of integers": case(lambda T, i: i.cumsum(0), Below(9, (1 << 26,))),
+    "embedding": case(lambda T, w, i: w.index_select(0, i), _TABLE, Below(50257, (100_000,))),
+    "index_add, float16": case(
+        lambda T, x, i: T.zeros_like(x[:1000]).index_add_(0, i, x),
+        Normal((1 << 18, 512), "float16"),
+        Below(1000, (1 << 18,)),
+        tolerance=0.02,
+    ),
+    "index_add, columns": case(
+        lambda T, x, i: T.zeros_like(x[:, :100]).index_add_(1, i, x), X, Below(100, (N // 2,))
+    ),
+    "x[mask], bfloat16 transposed": case(lambda T, x: x.T[x.T > 0], BFLOAT),
+    "bincount of a million bins": case(lambda T, i: T.bincount(i), Below(10**6, (1 << 26,))),
+    "histc over its own range": case(lambda T, x: T.histc(x, 1000), X),
+    "median columns": case(lambda T, x: x.median(0)[0], X),
+    "kthvalue of 64": case(lambda T, x: x.kthvalue(9, 1)[0], Normal((1 << 19, 64))),
+    "sort rows of 32": case(lambda T, x: x.sort(1)[0], Normal((1 << 20, 32))),
+    "sort flat, int64": case(lambda T, i: i.sort(0)[0], Below(1 << 40, (1 << 25,))),
+    "cdist of 1,024": case(lambda T, x: T.cdist(x, x + 1), _POINTS),
+    "cdist of 3": case(lambda T, x: T.cdist(x, x + 1), Normal((8192, 3))),
+    "cdist, p=1": case(lambda T, x: T.cdist(x, x + 1, 1.0), Normal((2048, 128))),
+    "matmul to 50,257": case(lambda T, x, w: x @ w.T, Normal((8192, 768), "bfloat16"), _TABLE),
+    "matrix times vector": case(lambda T, x: x @ x[0], POINTS),
+}
+
 PROGRAMS = {
     "k-means step": case(kmeans_step, POINTS, tolerance=1e-3),
     "logistic, 20 steps": case(logistic_steps, POINTS, Normal((2_000_000,)), tolerance=1e-3),
