@@ -7,8 +7,11 @@ reports on each entry that does not pass.
 import argparse
 import collections
 import contextlib
+import functools
+import itertools
 import random
 import traceback
+import types
 import warnings
 from typing import NamedTuple
 
@@ -100,6 +103,24 @@ class _DrawingOnTheCpu(torch.overrides.TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def _in_place(entry, first, *args, **kwargs):
+    entry.inplace_variant(first, *args, **kwargs)
+    return first
+
+
+def _into_out(entry, *args, **kwargs):
+    out = tree_map_only(torch.Tensor, lambda x: x.new_empty(0), entry.op(*args, **kwargs))
+    entry.op(*args, **kwargs, out=out)
+    return out
+
+
+def _other_forms(entry):
+    """Entries that call the same op in place, and with `out=`."""
+    for form, exists in [(_in_place, entry.inplace_variant), (_into_out, entry.supports_out)]:
+        if exists:
+            yield types.SimpleNamespace(name=entry.name, op=functools.partial(form, entry))
+
+
 def _run(entry, sample, device, with_gradients, widen=False):
     given = (sample.input, sample.args, sample.kwargs)
     if widen:
@@ -169,8 +190,10 @@ def judge(entry, *, with_gradients, dtype=torch.float32, most=None, seed=0):
         if most is not None and len(samples) > most:
             samples = random.Random(seed).sample(samples, most)
         verdicts = [Verdict("skipped")]
-        for sample in samples:
-            verdicts.append(_judge_sample(entry, sample, with_gradients))
+        few = [] if with_gradients else [each for each in samples if not each.broadcasts_input][:2]
+        others = itertools.product(_other_forms(entry), few)
+        for form, sample in [*((entry, each) for each in samples), *others]:
+            verdicts.append(_judge_sample(form, sample, with_gradients))
             if verdicts[-1].kind == "wrong":
                 break
     order = ("wrong", "refused", "missing", "passed", "skipped")

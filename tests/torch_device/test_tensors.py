@@ -125,7 +125,9 @@ def test_saving_and_loading(zipped):
     x = torch.arange(6.0, device="tt")
     torch.save([x, x[2:]], file := io.BytesIO(), _use_new_zipfile_serialization=zipped)
     for location, kind in [(None, "tt"), ("cpu", "cpu"), ("tt", "tt")]:
-        whole, part = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+        whole, part = torch.load(
+            io.BytesIO(file.getvalue()), map_location=location, weights_only=zipped
+        )
         part.zero_()
         assert (whole.device.type, whole.tolist()) == (kind, [0, 1, 0, 0, 0, 0])
 

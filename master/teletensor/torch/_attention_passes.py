@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from teletensor.torch import _private
+from teletensor.torch import _private, _private_compiler
 from teletensor.torch._aten.attention import attention, attention_backward
 from teletensor.torch._graphs import is_random, tensors_of
-from teletensor.torch._private import Graph
+from teletensor.torch._private_compiler import Graph
 
 aten = torch.ops.aten
 
@@ -69,7 +69,7 @@ def drop_plain_masks(graph: Graph) -> None:
         if all(type(size) is int for size in sizes):
             if (case := (mask, *sizes)) not in verdicts:
                 judge = functools.partial(_is_causal, mask, constants, *sizes)
-                verdicts[case] = _private.with_real_tensors(judge)
+                verdicts[case] = _private_compiler.with_real_tensors(judge)
             if verdicts[case] is not None:
                 node.update_arg(_place(node, "mask"), None)
                 node.update_arg(_place(node, "causal"), verdicts[case])

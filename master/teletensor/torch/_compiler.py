@@ -15,9 +15,10 @@ from torch.utils._pytree import tree_map_only
 
 import teletensor as tt
 from teletensor._core.device import Device
-from teletensor.torch import _errors, _graphs, _private, _programs, _tensors
+from teletensor.torch import _errors, _graphs, _private_compiler, _programs, _tensors
 from teletensor.torch._attention_passes import drop_plain_masks, share_keys
-from teletensor.torch._private import NAME, Graph, Kernel
+from teletensor.torch._private import NAME, Kernel
+from teletensor.torch._private_compiler import Graph
 from teletensor.torch._programs import Args, Body, Kwargs
 from teletensor.torch._stretches import in_stretches
 
@@ -76,7 +77,7 @@ class _Compilation:
         _graphs.save_random_numbers(graph)
 
     def forward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
-        visible = _private.count_visible_outputs()
+        visible = _private_compiler.count_visible_outputs()
         drop_plain_masks(graph)
         share_keys(graph)
         _graphs.write_in_place(graph)
@@ -96,9 +97,11 @@ class _Compilation:
 def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
     """`mode` and `options` are for PyTorch's own compiler, and have no effect here."""
     passes = _Compilation()
-    compiler = _private.with_autograd(passes.joint, passes.forward, passes.backward, _DECOMPOSED)
+    compiler = _private_compiler.with_autograd(
+        passes.joint, passes.forward, passes.backward, _DECOMPOSED
+    )
     return compiler(graph, examples)
 
 
 def register() -> None:
-    _private.register_backend("teletensor", backend, _is_ours)
+    _private_compiler.register_backend("teletensor", backend, _is_ours)

@@ -10,8 +10,8 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
-from teletensor.torch import _private
-from teletensor.torch._private import Graph
+from teletensor.torch import _private_compiler
+from teletensor.torch._private_compiler import Graph
 
 aten = torch.ops.aten
 
@@ -118,7 +118,7 @@ def _traced_order(node: Any) -> list[int] | None:
     value = node.meta.get("val") if isinstance(node, Node) else None
     if not isinstance(value, torch.Tensor) or value.dim() < 2:
         return None
-    return _private.packed_order(value)
+    return _private_compiler.packed_order(value)
 
 
 def _in_order(node: Node, order: list[int]) -> Node:

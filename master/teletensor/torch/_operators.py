@@ -14,19 +14,19 @@ from teletensor.torch._programs import Prepare
 from teletensor.torch._rules import Rule, is_primitive, kernels, rules
 
 # PyTorch defines these in C++ by ops that we have, and its decompositions of them would not do.
-_LEFT_TO_PYTORCH = {
-    *("empty_like", "full_like", "ones_like", "zeros_like", "resize_as", "lift", "is_same_size"),
-    *("new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "randn"),
-    *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_unsafe_index"),
-    *(
-        "_unsafe_index_put",
-        "as_strided_copy",
-        "as_strided_scatter",
-        "view_copy",
-        "hann_window",
-        "linspace",
-    ),
-}
+_LEFT_TO_PYTORCH = """
+    empty_like full_like ones_like zeros_like new_empty new_empty_strided new_full new_ones
+    new_zeros hann_window linspace randn is_same_size lift resize_as
+    _unsafe_index _unsafe_index_put _unsafe_view unsafe_split unsafe_split_with_sizes
+    as_strided_copy as_strided_scatter view_copy
+""".split()  # noqa: SIM905 (a list would take 24 lines)
+# PyTorch defines these by other ops too, but leaves their `out=` forms to each device.
+_WITH_OUT_KERNELS = (
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "conj_physical",
+    "linalg_eigvals",
+)
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 # PyTorch makes all other views from these.
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
@@ -97,6 +97,10 @@ def _out_kernel(op: Operator, form: Operator) -> Kernel:
         ):
             kwargs.setdefault("dtype", outs[0].dtype)
         results = op(*args, **kwargs)
+        if isinstance(outs[0], list):  # Such forms return nothing.
+            for out, result in zip(outs[0], results, strict=True):
+                _deliver(result, out)
+            return None
         for out, result in zip(outs, results if len(outs) > 1 else [results], strict=True):
             _deliver(result, out)
         return tuple(outs) if len(outs) > 1 else outs[0]
@@ -141,7 +145,7 @@ def register_all() -> None:
         for form in _in_place_forms(op):
             if form not in table and is_primitive(form) and not rule.reads:
                 add(form, op, functools.partial(_lowering.prepare_in_place, op, rule))
-    for op in [*rules, *kernels]:
+    for op in [*rules, *kernels, *map(_private.operator, _WITH_OUT_KERNELS)]:
         for form in _out_forms(op):
             if form not in table and is_primitive(form):
                 table[form] = _out_kernel(op, form)

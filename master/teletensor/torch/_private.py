@@ -1,7 +1,7 @@
-"""Every private interface of PyTorch that the device stands on.
+"""The private interfaces of PyTorch that the device stands on.
 
-When a release of PyTorch moves one, this is the file to mend. `_versions.py` says which releases
-have been tried.
+When a release of PyTorch moves one, this is the file to mend, or for those of `torch.compile`,
+`_private_compiler.py`. `_versions.py` says which releases have been tried.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -339,96 +339,3 @@ def subclass_generator(members: dict[str, Any], applies: Callable[[Any], bool]) 
 
     stand_in = StandIn("Generator", (base,), {"__module__": "torch", "__doc__": base.__doc__})
     torch.Generator = stand_in
-
-
-# torch.compile
-
-Graph: TypeAlias = torch.fx.GraphModule
-Compiler: TypeAlias = Callable[[Graph, Sequence[Any]], Kernel]
-
-
-def with_autograd(
-    rewrite: Callable[[Graph], None],
-    forward: Compiler,
-    backward: Compiler,
-    decomposed: Sequence[Operator],
-) -> Compiler:
-    """A backend that gets graphs of ATen ops. What is cheap to compute again is not saved.
-
-    `rewrite` sees both passes as one graph, before they are cut apart.
-    """
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
-
-    def boxed(compiler: Compiler) -> Compiler:
-        def compile_boxed(graph: Graph, examples: Sequence[Any]) -> Kernel:
-            function = compiler(graph, examples)
-
-            def run(arguments: list[Any]) -> Any:
-                given = arguments.copy()
-                arguments.clear()
-                return function(*given)
-
-            run._boxed_call = True  # type: ignore[attr-defined]
-            return run
-
-        return compile_boxed
-
-    def partition(joint: Graph, *args: Any, **kwargs: Any) -> Any:
-        rewrite(joint)
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
-
-    backend: Compiler = aot_autograd(
-        fw_compiler=boxed(forward),
-        bw_compiler=boxed(backward),
-        partition_fn=partition,
-        decompositions={op: decompositions[op] for op in decomposed},
-        keep_inference_input_mutations=True,
-    )
-    return backend
-
-
-def with_real_tensors(work: Callable[[], T]) -> T:
-    """While a graph is being compiled, ops would otherwise make fake ones."""
-    with torch.utils._python_dispatch._disable_current_modes():
-        return inside_kernel(work)
-
-
-def count_visible_outputs() -> int | None:
-    """How many results of the forward graph being compiled the caller sees; the rest are saved.
-
-    None if some are views of each other, which are rebuilt from their strides.
-    """
-    about = torch._guards.TracingContext.get().fw_metadata
-    is_plain = not (about.num_outputs_aliased or about.num_intermediate_bases)
-    return int(about.num_forward) if is_plain else None
-
-
-def register_backend(name: str, backend: Compiler, claims: Callable[[Graph], bool]) -> None:
-    """It also takes over from the default backend those graphs that it `claims`."""
-    import torch._dynamo
-    from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
-
-    module = getattr(torch, NAME)
-    names = ("current_device", "device_count", "is_available", "set_device", "synchronize")
-    members = {each: staticmethod(getattr(module, each)) for each in names}
-    interface = type("Interface", (DeviceInterface,), {"device": module.device, **members})
-    register_interface_for_device(NAME, interface)
-    torch._dynamo.register_backend(backend, name)
-    for package in ("teletensor", "teletensor_protocol"):
-        torch._dynamo.trace_rules.add(package)
-    default = torch._TorchCompileInductorWrapper.__call__
-
-    def choose(self: object, graph: Graph, examples: Sequence[Any], **options: Any) -> Any:
-        return (
-            backend(graph, examples) if claims(graph) else default(self, graph, examples, **options)
-        )
-
-    torch._TorchCompileInductorWrapper.__call__ = choose
-
-
-def packed_order(fake: torch.Tensor) -> list[int] | None:
-    """Its dims from the outermost to the innermost, unless it has gaps or repeats."""
-    if not torch._prims_common.is_non_overlapping_and_dense_or_false(fake):
-        return None
-    return list(fake.dim_order())

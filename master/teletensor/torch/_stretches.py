@@ -15,7 +15,8 @@ import torch
 from torch.fx import Node
 
 from teletensor.torch._graphs import tensors_of
-from teletensor.torch._private import NAME, Graph, Kernel
+from teletensor.torch._private import NAME, Kernel
+from teletensor.torch._private_compiler import Graph
 
 
 def _home(node: Node) -> torch.device | None:
