@@ -165,7 +165,7 @@ def _compare(got, wanted, is_predictable):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         else:
             # Sums lose digits in step with their largest terms, whatever the size of the result.
-            finite = theirs[theirs.isfinite()] if theirs.dtype.is_floating_point else theirs
+            finite = theirs[theirs.isfinite()]
             is_inexact = theirs.is_floating_point() or theirs.is_complex()
             scale = max(finite.abs().max().item(), 1) if is_inexact and finite.numel() else 1
             tolerance = {1: 0, 2: 2e-2}.get(theirs.itemsize, 1e-4) * is_inexact
