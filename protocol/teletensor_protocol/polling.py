@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import zmq
@@ -20,7 +21,7 @@ IS_EAGER = cores.COUNT >= 8
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
-def poll(watched: Watched, seconds: float, *, eager: bool) -> Watched:
+def poll(watched: Watched, seconds: float, *, eager: bool) -> Sequence[tuple[object, int]]:
     """Returns those that are ready."""
     if eager and IS_EAGER:
         deadline = time.perf_counter() + _EAGER_SECONDS

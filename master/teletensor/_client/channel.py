@@ -135,6 +135,7 @@ class Channel:
 
     def receive(self) -> bool:
         """Handles a message, if one has come."""
+        frame: Frame | None
         if self.lane and (frame := self.lane.receive()):
             self._batch_limit = _FIRST_BATCH
         elif (frame := self.connection.receive()) is None:

@@ -239,7 +239,9 @@ class Link:
         channel = self.channel
         with self._lock:
             if not channel.closed:
-                channel.begin()
+                if channel.in_use:
+                    channel.begin()
+                channel.in_use = True
                 self._pump(own, ready)
                 channel.in_use = False
             if ready():

@@ -65,9 +65,10 @@ def call(
     else:
         if type(first) is Dense and not recording.active:
             session = first.storage.session
+            assert written is None or type(written) is Dense
             results: list[Any] = dense.issue(
                 first.device, session, op, kinds, values, attrs, written
-            )  # type: ignore[arg-type]
+            )
             for at, data in enumerate(results):
                 results[at] = tensor = object.__new__(Tensor)
                 tensor._data = data
@@ -96,7 +97,7 @@ def _call_any(
             arrays.append(len(operands))
             operands.append(value)
     if (together := following.brought_together(operands, written)) is not operands:
-        operands = together
+        operands[:] = together
         tensors = [x for x in (written, *operands) if isinstance(x, Backing)]
         lead = max(tensors, key=lambda x: x.priority)
     for at in arrays:
