@@ -21,10 +21,12 @@ def check(case, dtype, device):
 
 
 with tt.connect() as cluster:
-    for case in CASES:
+    # The release makes a case of each elementwise row, which includes rows that are newer than it.
+    cases = [case for case in CASES if case.row in (None, *cluster.devices[0]._welcome.ops)]
+    for case in cases:
         usual = dtypes.float32 if dtypes.float32 in case.dtypes else case.dtypes[-1]
         for dtype in {usual, case.dtypes[0]}:
             check(case, dtype, cluster.devices[0])
         if case.name not in ONE_STORAGE:
             check(case, usual, cluster.sharded())
-print(len(CASES))
+print(len(cases))
