@@ -27,8 +27,17 @@ def used(cluster):
     return sum(device.memory().allocated for device in cluster.devices)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
-@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize(
+    ("placement", "replicas"),
+    [
+        ("sharded", 1),
+        ("mixed", 2),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [("plain", 1), ("plain", 2), ("sharded", 2), ("by columns", 2)]
+        ),
+    ],
+)
 def test_random_changes_match_a_model_and_old_versions_stay(connect, placement, replicas):
     cluster, rng = connect(), np.random.default_rng(replicas)
     first = rows_of(np.arange(40) % 37, 0)  # Three keys come twice.
@@ -245,6 +254,7 @@ def test_writers_that_race_all_succeed_in_turn(connect):
     ]
 
 
+@pytest.mark.slow
 def test_a_writer_whose_turn_has_lapsed_at_any_step_loses_nothing(connect, monkeypatch):
     monkeypatch.setattr("teletensor._published.turns._SECONDS", 0.0)
     first, second = connect(0, 1), connect(1, 0)

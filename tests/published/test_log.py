@@ -53,6 +53,7 @@ def test_small_changes_are_logged_folded_and_read_back(fleet):
     assert suffixes(member) == ["format-1", "format-2", "lock"]
 
 
+@pytest.mark.slow
 def test_a_long_entry_and_parts_that_were_stored_as_views(workers, backend, tmp_path):
     arguments, count = ("--state-dir", tmp_path / "state"), STEP_BYTES // 8 + 5
     worker = workers.start(*arguments, backend=backend)
@@ -70,6 +71,7 @@ def test_a_long_entry_and_parts_that_were_stored_as_views(workers, backend, tmp_
             np.testing.assert_array_equal(x.numpy(), expected[key], strict=True)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_of_a_change_leaves_the_old_version_or_the_new(fleet):
     def change(cluster, name):
         cluster.upsert(name, rows_of([1, 999], 1, WIDTH), key="id")

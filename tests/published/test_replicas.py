@@ -103,6 +103,8 @@ def test_a_worker_is_lost_replaced_and_comes_back_with_old_data(fleet, capsys):
     assert _cli.run(["status", "--json", "--insecure", "--timeout", "0.4", *addresses]) == 1
     shortages = json.loads(capsys.readouterr().out)["short_of_copies"]
     assert shortages == [{"name": "t", "copies": 1, "replicas": 2}]
+    assert _cli.run(["status", "--insecure", *addresses[1:]]) == 0
+    assert capsys.readouterr().out.split()[-6:] == ["SHORT", "COPIES", "REPLICAS", "t", "1", "2"]
     for write in (
         lambda: old.delete("t", [1], key="id"),
         lambda: short.delete("t", [1], key="id"),
