@@ -139,7 +139,7 @@ FUSED = (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.int8)
 @pytest.mark.parametrize("count", [1, 16, 17, 64, 65, 257])
 def test_fused_ceilings_for_each_tiling_and_ragged_edge(engine, gpu_steps, count, dtype):
     rng = np.random.default_rng(count)
-    for rows, width in [(1, 32), (900, 64), (128, 80), (641, 384), (255, 1040)]:
+    for rows, width in [(1, 32), (900, 64), (128, 76), (641, 384), (255, 1040)]:
         points, corpus = rng.normal(size=(count, width)), rng.normal(size=(rows, width))
         masks = rng.random((count, rows)) < 0.1
         masks[:, 128:256] = False
@@ -157,7 +157,9 @@ def test_fused_ceilings_for_each_tiling_and_ragged_edge(engine, gpu_steps, count
     [
         (np.s_[:, :40], True),
         (np.s_[::-2, 8:48], True),
-        (np.s_[:, :39], False),
+        (np.s_[:, :39], True),
+        (np.s_[:, 2:73], True),
+        (np.s_[::-1, 4:70], True),
         (np.s_[:, 1:41], False),
         (np.s_[:, ::2], False),
     ],
@@ -169,9 +171,10 @@ def test_only_aligned_rows_are_fused(engine, gpu_steps, view, fused):
     there = put(engine, whole)[view]
     fused &= gpu_steps._gpu.capability >= 80
     assert (gpu_steps.group(there, 9, 1) is not None) == fused
-    points = rng.normal(size=(9, there.shape[1]))
-    for mask in (None, rng.random((9, len(there))) < 0.1):
-        check_groups(engine, gpu_steps, points, whole[view], there, mask)
+    for count in (9, 70):
+        points = rng.normal(size=(count, there.shape[1]))
+        for mask in (None, rng.random((count, len(there))) < 0.1):
+            check_groups(engine, gpu_steps, points, whole[view], there, mask)
 
 
 @on_the_gpu

@@ -19,7 +19,6 @@ from teletensor_worker.backends.cuda.neighbours_common import (
     QUERY_MULTIPLE,
     THREADS,
     Measured,
-    is_in_vectors,
     kernel,
     mask_fields,
     side_by_side,
@@ -37,6 +36,8 @@ HOPPER = 90
 WIDE = 512  # From here, scoring longer groups costs more than keeping more ceilings.
 MAX_WIDTH = 1 << 16  # The kernel counts the queries' pieces in 32 bits.
 MIN_FLOAT32_WIDTH = 32  # With fewer coordinates, neighbours lie too close for TF32 to tell apart.
+
+_GRAINS = (VECTOR_BYTES, 8, 4)  # The copies that a GPU can make in the background.
 
 # What rounding the factors can do to u.c, as a share of |c|. TF32 cuts both, and the norm too.
 _ROUNDING = {
@@ -61,37 +62,49 @@ class Tiling(NamedTuple):
 
 
 def _by_warps(
-    dtype: DType, groups: int, side: int, down: int, across: int, stages: int, resident: int
+    dtype: DType,
+    grain: int,
+    groups: int,
+    side: int,
+    down: int,
+    across: int,
+    stages: int,
+    resident: int,
 ) -> Tiling:
     """From the template arguments of `fused_ceilings`."""
     rows, queries = 16 * down * groups, 8 * across * side
     parts = _factors(dtype).itemsize // dtype.itemsize
     return Tiling(
-        kernel(SOURCE, "fused_ceilings", dtype, groups, side, down, across, stages, resident),
+        kernel(
+            SOURCE, "fused_ceilings", dtype, grain, groups, side, down, across, stages, resident
+        ),
         *(32 * groups * side, 16 * down, rows, queries),
         *(stages * (rows + parts * queries) * LINE_BYTES, 8 * rows, resident),
     )
 
 
-def _by_warpgroups(dtype: DType, group: int, ahead: int = 2) -> Tiling:
-    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, group, ahead)
+def _by_warpgroups(dtype: DType, grain: int, group: int, ahead: int = 2) -> Tiling:
+    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, grain, group, ahead)
     return Tiling(entry, 384, group, 256, 128, 4 * 384 * LINE_BYTES + 1024, 11 << 10, 1)
 
 
 @functools.cache
-def _tilings(dtype: DType) -> list[Tiling]:
+def _tilings(dtype: DType, grain: int) -> list[Tiling]:
     """Narrowest first."""
     shapes = (4, 1, 2, 2, 3, 4), (4, 1, 2, 4, 3, 3), (4, 1, 2, 8, 3, 3), (2, 2, 4, 8, 3, 2)
-    return [_by_warps(dtype, *shape) for shape in shapes]
+    return [_by_warps(dtype, grain, *shape) for shape in shapes]
 
 
 def variants() -> Iterator[Kernel]:
     yield kernel(SOURCE, "pack_masks")
     for dtype in _ROUNDING:
         yield kernel(SOURCE, "unit_queries", dtype)
-        yield from (tiling.kernel for tiling in _tilings(dtype))
+        yield from (tiling.kernel for tiling in _tilings(dtype, VECTOR_BYTES))
         if dtype != dtypes.int8:
-            yield from (_by_warpgroups(dtype, group).kernel for group in (32, 64))
+            yield from (_by_warpgroups(dtype, VECTOR_BYTES, n).kernel for n in (32, 64))
+    for grain in _GRAINS[1:]:  # It only changes the copies, so one of each kernel will do.
+        yield _tilings(dtypes.float16, grain)[0].kernel
+        yield _by_warpgroups(dtypes.float16, grain, 64).kernel
 
 
 def _factors(corpus: DType) -> DType:
@@ -100,17 +113,22 @@ def _factors(corpus: DType) -> DType:
 
 def tiling_for(gpu: Gpu, corpus: Layout, count: int) -> Tiling | None:
     """How `count` queries are taken, or None where no kernel applies."""
-    dtype, width = corpus.dtype, corpus.shape[1]
+    dtype, offset, (_, width), (pitch, step) = corpus
+    alignment = math.gcd(offset, pitch) * dtype.itemsize
+    grain = next((each for each in _GRAINS if alignment % each == 0), None)
     if not (
         gpu.capability >= FIRST_WITH_ASYNC_COPIES
         and dtype in _ROUNDING
         and (MIN_FLOAT32_WIDTH if dtype == dtypes.float32 else 1) <= width <= MAX_WIDTH
-        and is_in_vectors(corpus)
+        and step == 1
+        and grain
     ):
         return None
-    fitting = [x for x in _tilings(dtype) if x.ring_bytes + x.other_bytes <= gpu.max_shared_bytes]
+    fitting = [
+        x for x in _tilings(dtype, grain) if x.ring_bytes + x.other_bytes <= gpu.max_shared_bytes
+    ]
     if gpu.capability == HOPPER and dtype != dtypes.int8:
-        fitting[-1] = _by_warpgroups(dtype, 32 if width >= WIDE else 64)
+        fitting[-1] = _by_warpgroups(dtype, grain, 32 if width >= WIDE else 64)
     return next((each for each in fitting if each.queries >= count), fitting[-1])
 
 
@@ -154,8 +172,8 @@ class FusedCeilings:
             tiling.kernel,
             min(tiles * shares, min(tiling.resident, room) * gpu.multiprocessors),
             tiling.threads,
-            *(ADDRESS, np.int64(rows), np.int32(width * dtype.itemsize // VECTOR_BYTES)),
-            *(np.int64(pitch * dtype.itemsize // VECTOR_BYTES), MASK, ADDRESS, *settings),
+            *(ADDRESS, np.int64(rows), np.int32(width * dtype.itemsize)),
+            *(np.int64(pitch * dtype.itemsize), MASK, ADDRESS, *settings),
             *(ADDRESS, ADDRESS, np.int32(columns), ADDRESS),
             shared_bytes=tiling.ring_bytes,
         )

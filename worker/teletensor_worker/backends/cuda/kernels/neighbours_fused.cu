@@ -121,10 +121,10 @@ __device__ int fold(float (&highest)[N], int lane) {
 // GROUPS down by SIDE across. A task is a block's rows against one share of the queries. Tasks with
 // the same rows are neighbours, and so share them through the L2 cache. Both matrices stream through
 // a ring of STAGES stages, a line of each row at a time, and the copies run ahead into the next task.
-// `pieces` and `pitch` are the corpus's width and row stride, in pieces. `out` is (groups, queries).
-template <class T, int GROUPS, int SIDE, int DOWN, int ACROSS, int STAGES, int RESIDENT>
+// `pitch` is the corpus's row stride in bytes. `out` is (groups, queries).
+template <class T, int GRAIN, int GROUPS, int SIDE, int DOWN, int ACROSS, int STAGES, int RESIDENT>
 __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
-    fused_ceilings(const Piece* corpus, i64 rows, int pieces, i64 pitch, Mask mask, MaskBits bits,
+    fused_ceilings(const u8* corpus, i64 rows, int row_bytes, i64 pitch, Mask mask, MaskBits bits,
                    int metric, float relative, float min_norm, const Piece* units,
                    const QueryTerms* __restrict__ query_terms, int queries, float* out) {
   constexpr int PARTS = Cores<T>::PARTS, GROUP = 16 * DOWN, OWN = DOWN / SIDE;
@@ -139,35 +139,33 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
   const int warp_row = warp / SIDE * GROUP, warp_query = warp % SIDE * 8 * ACROSS;
   // Warps side by side take the squares in different orders, and each finds its first OWN's norms.
   const auto top_of = [&](int square) { return warp_row + (square + warp % SIDE * OWN) % DOWN * 16; };
-  const int lines = (pieces + LINE - 1) / LINE;
+  const int lines = (row_bytes + 16 * LINE - 1) / (16 * LINE);
   const u32 shares = (queries + QUERIES - 1) / QUERIES, tasks = (rows + ROWS - 1) / ROWS * shares;
 
   const int copy_row = threadIdx.x / LINE, copy_piece = threadIdx.x % LINE;
   u32 next_task = blockIdx.x;
   int next_line = 0, filling = 0, reading = 0, rows_left = 0;
-  const Piece *next_rows = corpus, *next_units = units;
+  const u8* next_rows = corpus;
+  const Piece* next_units = units;
   const auto fetch = [&] {
     if (next_task < tasks) {
       if (next_line == 0) {
         const i64 row = i64(next_task / shares) * ROWS + copy_row;
         rows_left = rows - row < ROWS ? rows - row : ROWS;
-        next_rows = corpus + row * pitch + copy_piece;
+        next_rows = corpus + row * pitch + 16 * copy_piece;
         next_units = units + i64(next_task % shares * QUERIES + copy_row) * lines * PARTS * LINE;
       }
       Piece* to = ring + filling * STAGE + place(copy_row, copy_piece);
-      const int present_rows = next_line * LINE + copy_piece < pieces ? rows_left : 0;
-#pragma unroll
-      for (int down = 0; down < ROWS; down += SWEEP)
-        start_copy(to + down * LINE, down < present_rows ? next_rows + down * pitch : corpus,
-                   down < present_rows);
+      const int left = row_bytes - 16 * (next_line * LINE + copy_piece);
+      start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left, corpus);
 #pragma unroll
       for (int part = 0; part < PARTS; ++part)
 #pragma unroll
         for (int down = 0; down < QUERIES; down += SWEEP)
           if (QUERIES >= SWEEP || copy_row < QUERIES)
             start_copy(to + (ROWS + part * QUERIES + down) * LINE,
-                       next_units + (down * lines * PARTS + part) * LINE + copy_piece, true);
-      next_rows += LINE, next_units += PARTS * LINE;
+                       next_units + (down * lines * PARTS + part) * LINE + copy_piece);
+      next_rows += 16 * LINE, next_units += PARTS * LINE;
       filling = filling + 1 == STAGES ? 0 : filling + 1;
       if (++next_line == lines) next_line = 0, next_task += gridDim.x;
     }

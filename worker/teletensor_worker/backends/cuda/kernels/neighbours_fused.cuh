@@ -16,12 +16,37 @@ constexpr double MAX_QUERY_NORM = 1e18;
 #define SM80_ASM(...) __trap()
 #endif
 
-// Starts a copy to shared memory. A piece that is not `present` is not read, and arrives as zeros.
-__device__ void start_copy(Piece* to, const Piece* from, bool present) {
-  SM80_ASM("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;"
-           :
-           : "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(present ? 16 : 0)
-           : "memory");
+// Starts to copy a piece to shared memory, of which all but the first `bytes` arrive as zeros and are
+// not read. GRAIN is what `from` is a multiple of.
+template <int GRAIN = 16>
+__device__ void start_copy(Piece* to, const void* from, int bytes = 16) {
+  const u32 place = __cvta_generic_to_shared(to);
+  if constexpr (GRAIN == 16) {
+    SM80_ASM("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;"
+             :
+             : "r"(place), "l"(from), "r"(bytes)
+             : "memory");
+  } else {
+#pragma unroll
+    for (int at = 0; at < 16; at += GRAIN)
+      SM80_ASM("cp.async.ca.shared.global.L2::256B [%0], [%1], %2, %3;"
+               :
+               : "r"(place + at), "l"(static_cast<const u8*>(from) + (at < bytes ? at : 0)),
+                 "n"(GRAIN), "r"(min(max(bytes - at, 0), GRAIN))
+               : "memory");
+  }
+}
+
+// Starts to copy one piece from every SWEEP-th of ROWS rows. Only `rows` of them exist, and each has
+// `bytes` from that piece on. `anywhere` is an address that exists.
+template <int GRAIN, int ROWS, int SWEEP>
+__device__ void start_column(Piece* to, const u8* from, i64 pitch, int rows, int bytes,
+                             const u8* anywhere) {
+  rows = bytes > 0 ? rows : 0, bytes = min(bytes, 16);
+#pragma unroll
+  for (int down = 0; down < ROWS; down += SWEEP)
+    start_copy<GRAIN>(to + down * LINE, down < rows ? from + down * pitch : anywhere,
+                      down < rows ? bytes : 0);
 }
 
 __device__ void close_batch() { SM80_ASM("cp.async.commit_group;" ::: "memory"); }

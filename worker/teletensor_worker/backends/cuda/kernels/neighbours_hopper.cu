@@ -86,9 +86,9 @@ __device__ void halve(float (&sums)[N]) {
 }
 
 // The arguments are those of fused_ceilings. The copies run AHEAD stages ahead of the norms.
-template <class T, int GROUP, int AHEAD>
+template <class T, int GRAIN, int GROUP, int AHEAD>
 __global__ void __launch_bounds__(3 * WARPGROUP, 1)
-    hopper_ceilings(const Piece* corpus, i64 rows, int pieces, i64 pitch, Mask mask, MaskBits bits,
+    hopper_ceilings(const u8* corpus, i64 rows, int row_bytes, i64 pitch, Mask mask, MaskBits bits,
                     int metric, float relative, float min_norm, const Piece* units,
                     const QueryTerms* __restrict__ query_terms, int queries, float* out) {
   extern __shared__ Piece unaligned[];
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
   if (threadIdx.x < STAGES) filled[threadIdx.x].expect(4), emptied[threadIdx.x].expect(8);
   __syncthreads();
 
-  const int lane = threadIdx.x % 32, lines = (pieces + LINE - 1) / LINE;
+  const int lane = threadIdx.x % 32, lines = (row_bytes + 16 * LINE - 1) / (16 * LINE);
   const int warpgroup = __shfl_sync(FULL_WARP, threadIdx.x / WARPGROUP, 0);
   const u32 shares = (queries + QUERIES - 1) / QUERIES, tasks = (rows + ROWS - 1) / ROWS * shares;
   u32 turn = 0, slot = 0;  // How many stages have passed, and which `terms` are this task's.
@@ -110,26 +110,24 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     Piece* own = ring + place(copy_row, copy_piece);
     u32 next_task = blockIdx.x, next_turn = 0;
     int next_line = 0, rows_left = 0;
-    const Piece *next_rows = corpus, *next_units = units;
+    const u8* next_rows = corpus;
+    const Piece* next_units = units;
     const auto fetch = [&] {
       if (next_task < tasks) {
         if (next_line == 0) {
           const i64 row = i64(next_task / shares) * ROWS + copy_row;
           rows_left = rows - row < ROWS ? rows - row : ROWS;
-          next_rows = corpus + row * pitch + copy_piece;
+          next_rows = corpus + row * pitch + 16 * copy_piece;
           next_units = units + i64(next_task % shares * QUERIES + copy_row) * lines * LINE + copy_piece;
         }
         emptied[next_turn % STAGES].await(~next_turn / STAGES & 1);
         Piece* to = own + next_turn++ % STAGES * STAGE;
-        const int present_rows = next_line * LINE + copy_piece < pieces ? rows_left : 0;
-#pragma unroll
-        for (int down = 0; down < ROWS; down += SWEEP)
-          start_copy(to + down * LINE, down < present_rows ? next_rows + down * pitch : corpus,
-                     down < present_rows);
+        const int left = row_bytes - 16 * (next_line * LINE + copy_piece);
+        start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left, corpus);
 #pragma unroll
         for (int down = 0; down < QUERIES; down += SWEEP)
-          start_copy(to + (ROWS + down) * LINE, next_units + down * lines * LINE, true);
-        next_rows += LINE, next_units += LINE;
+          start_copy(to + (ROWS + down) * LINE, next_units + down * lines * LINE);
+        next_rows += 16 * LINE, next_units += LINE;
         if (++next_line == lines) next_line = 0, next_task += gridDim.x;
       }
       close_batch();
