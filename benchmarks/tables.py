@@ -55,13 +55,13 @@ def connect(addresses: list[str], timeout: float = 60) -> tt.Cluster:
     return tt.connect(*addresses, insecure=True, timeout=timeout)
 
 
-def publish(cluster: tt.Cluster, rows: int, replicas: int) -> None:
+def publish(cluster: tt.Cluster, rows: int, replicas: int, *, is_searched: bool) -> None:
     """Keys are scattered, as hashes would be."""
     place = cluster.sharded()
-    table = {
-        "id": key_of(tt.arange(rows, device=place)),
-        "vector": tt.empty(rows, WIDTH, dtype=tt.float16, device=place).uniform_(-1, 1),
-    }
+    vectors = tt.ones(rows, WIDTH, dtype=tt.float16, device=place)
+    if is_searched:
+        vectors.uniform_(-1, 1)
+    table = {"id": key_of(tt.arange(rows, device=place)), "vector": vectors}
     cluster.publish("t", table, replicas=replicas)
 
 
@@ -93,7 +93,7 @@ def changes(workers: list[Worker], rows: int, most: int) -> None:
         return int(first.process.io_counters().write_chars)
 
     with connect([each.address for each in workers]) as cluster:
-        publish(cluster, rows, len(workers))
+        publish(cluster, rows, len(workers), is_searched=False)
         writer, base = Writer(cluster), set(first.folder.glob("*.data"))
         indexing = writer.upsert()
         seconds, sizes, extras = [], [], []
@@ -136,7 +136,7 @@ def searcher(addresses: list[str], windows: list[tuple[float, float]]) -> list[i
 def searches(workers: list[Worker], rows: int, seconds: float) -> None:
     addresses = [each.address for each in workers]
     with connect(addresses) as cluster, multiprocessing.get_context("spawn").Pool(CLIENTS) as pool:
-        publish(cluster, rows, len(workers))
+        publish(cluster, rows, len(workers), is_searched=True)
         writer = Writer(cluster)
         writer.upsert()
         search(cluster.get("t"))

@@ -83,8 +83,8 @@ def _by_warps(
     )
 
 
-def _by_warpgroups(dtype: DType, grain: int, group: int, ahead: int = 2) -> Tiling:
-    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, grain, group, ahead)
+def _by_warpgroups(dtype: DType, grain: int, group: int) -> Tiling:
+    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, grain, group)
     return Tiling(entry, 384, group, 256, 128, 4 * 384 * LINE_BYTES + 1024, 11 << 10, 1)
 
 

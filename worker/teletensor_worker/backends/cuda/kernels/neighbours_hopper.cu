@@ -9,6 +9,7 @@
 constexpr int WARPGROUP = 128;
 constexpr int ROWS = 256, QUERIES = 128, STAGES = 4;
 constexpr int STAGE = (ROWS + QUERIES) * LINE, SWEEP = WARPGROUP / LINE;
+constexpr int AHEAD = 2;  // Stages that are on their way while the norms of one are found.
 constexpr int SUMS = ROWS / 2;
 
 // On other cards the kernel compiles, but is never launched.
@@ -26,11 +27,8 @@ struct Barrier {
   __device__ void expect(u32 count) {
     SM90_ASM("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(count) : "memory");
   }
-  // For the whole warp.
   __device__ void arrive() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0)
-      SM90_ASM("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+    SM90_ASM("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
   __device__ void await(u32 phase) {
     for (u32 has_ended = 0; !has_ended;)
@@ -85,8 +83,8 @@ __device__ void halve(float (&sums)[N]) {
   }
 }
 
-// The arguments are those of fused_ceilings. The copies run AHEAD stages ahead of the norms.
-template <class T, int GRAIN, int GROUP, int AHEAD>
+// The arguments are those of fused_ceilings.
+template <class T, int GRAIN, int GROUP>
 __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     hopper_ceilings(const u8* corpus, i64 rows, int row_bytes, i64 pitch, Mask mask, MaskBits bits,
                     int metric, float relative, float min_norm, const Piece* units,
@@ -96,7 +94,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
   __shared__ alignas(16) RowTerms terms[STAGES + 1][ROWS];
   __shared__ Barrier filled[STAGES], emptied[STAGES];
   Piece* ring = unaligned + -shared_address(unaligned) % 1024 / sizeof(Piece);
-  if (threadIdx.x < STAGES) filled[threadIdx.x].expect(4), emptied[threadIdx.x].expect(8);
+  if (threadIdx.x < STAGES) filled[threadIdx.x].expect(WARPGROUP), emptied[threadIdx.x].expect(8);
   __syncthreads();
 
   const int lane = threadIdx.x % 32, lines = (row_bytes + 16 * LINE - 1) / (16 * LINE);
@@ -143,6 +141,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       float squares[ROWS / SWEEP] = {};
       for (int line = 0; line < lines; ++line, ++turn) {
         await_batches<AHEAD - 1>();
+        SM90_ASM("fence.proxy.async.shared::cta;" ::: "memory");
         if (line < lines - 1) filled[turn % STAGES].arrive();
 #pragma unroll
         for (int i = 0; i < ROWS / SWEEP; ++i) {
@@ -175,14 +174,12 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       const Piece* stage = ring + turn % STAGES * STAGE;
       const u64 left = describe(stage + (ROWS + 64 * warpgroup) * LINE), right = describe(stage);
       filled[turn % STAGES].await(turn / STAGES & 1);
-      // In the copier, this fence would wait for the later stages' copies too.
-      SM90_ASM("fence.proxy.async.shared::cta;" ::: "memory");
       SM90_ASM("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
       for (int at = 0; at < LINE; at += 2) multiply(T(), sums, left + at, right + at, line || at);
       SM90_ASM("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                : SUMS_64(0), SUMS_64(64)::"memory");
-      emptied[turn % STAGES].arrive();
+      if (lane == 0) emptied[turn % STAGES].arrive();  // The wait was for the whole warp.
     }
 
     const i64 top = i64(task / shares) * ROWS;
