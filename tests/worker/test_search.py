@@ -202,6 +202,13 @@ def test_k_up_to_a_block_s_list_and_beyond(engine, gpu_steps, name, k):
 
 
 @on_the_gpu
+def test_many_queries_with_a_large_k(engine, gpu_steps):
+    queries, corpus = (x.astype(np.float16) for x in hard_cases(20_000, 8, 100)["plain"])
+    found = search(engine, gpu_steps, 100, "l2", put(engine, queries), put(engine, corpus))
+    assert_found(found, queries, corpus, 100, "l2")
+
+
+@on_the_gpu
 @pytest.mark.parametrize("metric", METRICS)
 def test_prepared_launches_in_batches_and_segments(engine, metric, monkeypatch):
     monkeypatch.setattr(neighbours, "MIN_BATCH", 130)
