@@ -24,7 +24,8 @@ from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.session import Streak
 from teletensor_worker.executor.workspace import PAUSED
 from teletensor_worker.runtime import headroom
-from teletensor_worker.server.core import Core, Delivery, Policy
+from teletensor_worker.server.core import Core, Delivery
+from teletensor_worker.server.terms import Policy
 
 MEMORY = 1 << 18  # So small that no op that fits can rightly run for long.
 SLOW_SECONDS = 10

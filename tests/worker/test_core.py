@@ -10,7 +10,8 @@ from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.cpu.backend import NumpyBackend
-from teletensor_worker.server.core import Core, Delivery, Policy
+from teletensor_worker.server.core import Core, Delivery
+from teletensor_worker.server.terms import Policy
 
 CHUNK = Layout.contiguous(dtypes.uint8, (limits.MAX_PAYLOAD_BYTES,))
 ZEROS = codec.pack(m.Signature("zeros", (), None, {"shape": CHUNK.shape, "dtype": CHUNK.dtype}))

@@ -20,9 +20,9 @@ from teletensor_protocol.lane import Lane
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
 from teletensor_worker.server import metrics
-from teletensor_worker.server.core import Policy
 from teletensor_worker.server.daemon import Server
 from teletensor_worker.server.router import Router
+from teletensor_worker.server.terms import Policy
 from teletensor_worker.services.files import parse_formats
 
 log = logging.getLogger("teletensor_worker")

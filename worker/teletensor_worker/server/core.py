@@ -9,16 +9,12 @@ import itertools
 import logging
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, cast
 
-from teletensor_protocol import capabilities, codec, limits
+from teletensor_protocol import codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Header, Packet
-from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages.status import Status
-from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.executor.express import Express, Recipes, Run
@@ -29,6 +25,8 @@ from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
 from teletensor_worker.ops import scratch
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
+from teletensor_worker.server import terms
+from teletensor_worker.server.terms import Policy
 from teletensor_worker.services.files import DataDir, FileService
 from teletensor_worker.services.published import Catalog, PublishService
 from teletensor_worker.services.status import Monitor
@@ -43,21 +41,6 @@ from teletensor_worker.services.transfers import (
 log = logging.getLogger(__name__)
 
 _REST_SECONDS = 2.0  # With no tensor made or freed.
-
-
-@dataclass(frozen=True)
-class Policy:
-    memory_limit: int
-    client_memory_limit: int = limits.MAX_BYTES
-    strict_memory: bool = False  # Refuses an op whose scratch memory cannot be kept in the limit.
-    max_lease: float = 12 * 3600.0
-    advertised: str = ""  # Where other workers reach this one, if not where the master does.
-    guest_key: bytes = b""  # Lets other workers pull what was offered to them, and no more.
-    data_dir: Path | None = None
-    data_formats: tuple[str, ...] = ()  # Those that it serves besides the three plain ones.
-    state_dir: Path | None = None
-    shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
-    lane: Lane | None = None  # Likewise.
 
 
 class Delivery(enum.Enum):
@@ -344,37 +327,13 @@ class Core:
         self._by_route[route] = session
         session.lease = min(hello.lease, self._policy.max_lease)
         session.acknowledge(hello.ack)
-        welcome = m.Welcome(
-            version=min(hello.versions[1], limits.VERSIONS[1]),
-            session=session.key,
-            incarnation=self._incarnation,
-            received=session.received,
-            lease=session.lease,
-            limits=m.Limits(limits.MAX_HEADER_BYTES, limits.MAX_PAYLOAD_BYTES, limits.WINDOW_BYTES),
-            ops=tuple(TABLE),
-            backend=self.backend.name,
-            hardware=self.backend.hardware,
-            gpus=self.backend.gpus,
-            advertised=self._policy.advertised,
-            guest_key=self._policy.guest_key,
-            requests=capabilities.OPTIONAL,
-        )
+        welcome = terms.welcome(hello, session, self._incarnation, self.backend, self._policy)
         session.resume(route, codec.encode(welcome))
         self._flush(session)
 
     def _refusal(self, route: bytes, hello: m.Hello) -> tuple[m.ClosedCode, str] | None:
-        (oldest, newest), (our_oldest, our_newest) = hello.versions, limits.VERSIONS
-        if max(oldest, our_oldest) > min(newest, our_newest):
-            return "version", (
-                f"the client speaks protocol versions {oldest} to {newest} and the worker "
-                f"{our_oldest} to {our_newest}; upgrade teletensor on the older side"
-            )
-        secrets_fit = all(limits.SECRET_BYTES <= len(s) <= 255 for s in (route, hello.session))
-        if not secrets_fit or not hello.lease >= 0:
-            raise MalformedError(
-                f"the routing id and the session key need {limits.SECRET_BYTES} to 255 random "
-                "bytes each, and the lease must not be negative"
-            )
+        if refusal := terms.check_hello(route, hello):
+            return refusal
         if route in self._by_route and self._by_route[route].key != hello.session:
             return "protocol", "this connection has a session already"
         if hello.session in self._by_key:

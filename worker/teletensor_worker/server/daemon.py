@@ -19,8 +19,9 @@ from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages import ClosedCode
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.errors import DeviceLostError
-from teletensor_worker.server.core import Core, Lock, Policy
+from teletensor_worker.server.core import Core, Lock
 from teletensor_worker.server.router import Router
+from teletensor_worker.server.terms import Policy
 
 log = logging.getLogger(__name__)
 
