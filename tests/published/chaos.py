@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
+import math
 import random
 import re
 import threading
@@ -171,8 +172,9 @@ def fault(fleet, history, trap, rng):
     return kind
 
 
-def run(fleet, seed, faults):
-    """Returns how often each thing happened."""
+def run(fleet, seed, faults, seconds=math.inf):
+    """Ends at whichever limit comes first. Returns how often each thing happened."""
+    deadline = time.monotonic() + seconds
     rng, stop, stamps = random.Random(seed), threading.Event(), itertools.count(1)
     fleet.start(WORKERS)
     judge, first = fleet.connect(), rows_of(range(KEYS // 2), 0, WIDTH)
@@ -189,7 +191,9 @@ def run(fleet, seed, faults):
             for cluster in clusters
         ]
         try:
-            while counts.total() < faults and not any(each.done() for each in clients):
+            while counts.total() < faults and time.monotonic() < deadline:
+                if any(each.done() for each in clients):
+                    break
                 # Each fault is to meet writes in full flow.
                 after = history.latest
                 eventually(lambda a=after: history.latest > a or any(c.done() for c in clients), 60)
