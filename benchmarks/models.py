@@ -58,7 +58,8 @@ def cluster_for(side):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as worker:
         try:
             address = worker.stdout.readline().split()[-1]
-            with tt.connect(slow_link.detour(address, ROUND_TRIP, 1e9), token=token):
+            far = slow_link.detour(address, ROUND_TRIP, 1e9)
+            with tt.connect(far, token=token, timeout=120):  # The proxy imports this script first.
                 yield
         finally:
             worker.terminate()
@@ -81,9 +82,9 @@ def measure(name, side, options):
     module, record = getattr(torch, device), {}
     if side == "cuda":
         record["exact"] = results_of(make(name, device, options.small, exact=True))
+    torch.compiler.reset()
     case = make(name, device, options.small)
     if backend:
-        torch.compiler.reset()
         case.compile(backend)
     record["results"] = results_of(case)
     for _ in range(options.warmup):
