@@ -74,6 +74,10 @@ def test_xarray(place, dtype):
         for data in (tt.tensor(values, device=place), values)
     )
     compare(XARRAY, ours, theirs, lambda result: result.data)
+    products = "a.dot(a); a.dot(a.t); xr.dot(a, a.rename(x='y'), a.rename(x='z'), dim='t')"
+    for is_used in (False, True):
+        with xr.set_options(use_opt_einsum=is_used):
+            compare(products, ours, theirs, lambda result: result.data)
 
 
 def test_einops(place):

@@ -162,9 +162,15 @@ def tensordot(
     b: Tensor,
     dims: int | Sequence[Sequence[int]] | Tensor = 2,
     out: Tensor | None = None,
+    *,
+    axes: int | Sequence[Sequence[int]] | None = None,
 ) -> Tensor:
-    """Sums products over the last `dims` dimensions of `a` and the first of `b`, or two lists."""
+    """Sums products over the last `dims` dimensions of `a` and the first of `b`, or two lists.
+
+    `axes` is NumPy's name for `dims`, by which opt_einsum calls it.
+    """
     a, b = promoted(a, b)
+    dims = dims if axes is None else axes
     given = dims.tolist() if isinstance(dims, Tensor) else dims
     if not isinstance(given, Sequence):
         if not 0 <= (count := as_int(given, "dims")) <= min(a.ndim, b.ndim):

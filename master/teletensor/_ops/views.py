@@ -124,8 +124,15 @@ def permute(input: Tensor, *dims: Size) -> Tensor:
 
 
 @public
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """A view with two dimensions swapped."""
+def transpose(input: Tensor, dim0: int | Shape, dim1: int | None = None) -> Tensor:
+    """A view with two dimensions swapped.
+
+    One tuple of all dimensions is a `permute`, as in NumPy. opt_einsum calls it so.
+    """
+    if isinstance(dim0, tuple) and dim1 is None:
+        return permute(input, dim0)
+    if isinstance(dim0, tuple) or dim1 is None:
+        raise TypeError("expected two dimensions")
     rank = len(input._data.layout.shape)
     a, b = as_dim(dim0, rank), as_dim(dim1, rank)
     return wrap(input._data.permute(tuple({a: b, b: a}.get(dim, dim) for dim in range(rank))))
