@@ -112,13 +112,14 @@ def _y(xp: Namespace, x: Array, *, order: int) -> Array:
     return xp.where(x == 0, -math.inf, xp.where(x <= _WAVING, near, far))
 
 
+# CUDA has J and Y too, but beyond 8 they are good only to 5e-12.
 for _order, (_i, _k, _first, _second) in enumerate(
     [(rows.i0e, rows.k0e, rows.j0, rows.y0), (rows.i1e, rows.k1e, rows.j1, rows.y1)]
 ):
     formula(_i)(functools.partial(_scaled_i, order=_order))
     formula(_k)(functools.partial(_scaled_k, order=_order))
-    formula(_first, cuda=_first.name)(functools.partial(_j, order=_order))
-    formula(_second, cuda=_second.name)(functools.partial(_y, order=_order))
+    formula(_first)(functools.partial(_j, order=_order))
+    formula(_second)(functools.partial(_y, order=_order))
 
 
 @formula(rows.airy_ai)

@@ -79,13 +79,15 @@ struct Tiles {
         if (band || top) __syncthreads();
         stage<DEPTH, TILE, TILE>(right, b, top, side + band * TILE);
         __syncthreads();
+        W part[4][4] = {};  // Adding thousands of terms one by one would lose digits.
 #pragma unroll 2
         for (int d = 0; d < DEPTH; d += 4) {
           Four x[4], y[4];
           EACH(i, 4) x[i] = *(const Four*)&left[own_row(i) * (TILE + PAD) + top + d];
           EACH(n, 4) y[n] = *(const Four*)&right[(d + n) * TILE + own_column(0)];
-          EACH(n, 4) EACH(i, 4) EACH(j, 4) sums[band][i][j] += x[i].at[n] * y[n].at[j];
+          EACH(n, 4) EACH(i, 4) EACH(j, 4) part[i][j] += x[i].at[n] * y[n].at[j];
         }
+        EACH(i, 4) EACH(j, 4) sums[band][i][j] += part[i][j];
       }
     }
   }
