@@ -29,7 +29,7 @@ class Storages:
     def __init__(self, backend: Backend, allocator: Allocator) -> None:
         self.allocator = allocator
         self.by_id: dict[int, Storage] = {}
-        self.doubts = Doubts(backend, self._spoil)
+        self.doubts = Doubts(backend, self._spoil_late)
         self.incomplete: set[Storage] = set()  # Spoiled only until late chunks have landed.
         self.pinned: list[Storage] = []  # The borrowed ones that the running command uses.
         self._stalled: set[Storage] = set()
@@ -118,6 +118,12 @@ class Storages:
             self._spoil(storage, failure, intact)
         elif len(self.by_id) < limits.MAX_STORAGES:
             self.by_id[number] = Storage(None, 0, failure)
+
+    def _spoil_late(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
+        """A result that was never written keeps no memory, as if the host had seen its op fail."""
+        self._spoil(storage, failure, intact)
+        if not intact:
+            self.allocator.release(storage)
 
     def _spoil(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
         self.incomplete.discard(storage)
