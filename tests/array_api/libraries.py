@@ -44,8 +44,8 @@ def standard_scaler(x, y):
 
 
 def ranks(x, y):
-    """Averages come in the default float, which differs. Adding to `x` evens that out."""
-    return stats.rankdata(x[:, 20:24], axis=0) + x[:, :4], stats.rankdata(y, "ordinal")
+    """SciPy gives ranks in the default float, which differs. Adding to `x` evens that out."""
+    return stats.rankdata(x[:, 20:24], axis=0) + x[:, :4], stats.rankdata(y, "ordinal") + x[:, 0]
 
 
 CALLS = {

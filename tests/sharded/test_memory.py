@@ -80,7 +80,7 @@ ANALYSES = {
     "lstsq": lambda x: tt.linalg.lstsq(x.view(-1, 16)[:, 1:], x.view(-1, 16)[:, 0]),
     "svd": lambda x: tt.linalg.svd(x.view(-1, 16), False),
     "pooling": lambda x: [tt.avg_pool2d(x.view(1, -1, 64), 4)],
-    "fft": lambda x: [tt.fft.rfft(x.view(-1, 48), dim=0)],
+    "fft": lambda x: [tt.fft.rfft(x.view(-1, 64), dim=0)],
 }
 
 
