@@ -59,7 +59,12 @@ def nansum(
 def _known_mean(x: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
     """In double precision, since the sum may overflow where the mean does not."""
     total = _known_sum(x, dims, keepdim, dtypes.promote(dtype, dtypes.float64))
-    return (total / (x == x).sum(dims, keepdim)).to(dtype)
+    count = (x == x).sum(dims, keepdim)
+    mean = total / count
+    if total.dtype == x.dtype:  # Nothing is wider, so a sum that overflows is taken again, smaller.
+        smaller = _known_sum(x * 2.0**-64, dims, keepdim, total.dtype)
+        mean = mean.where(mean.isfinite(), smaller / count * 2.0**64)
+    return mean.to(dtype)
 
 
 @public
@@ -108,15 +113,16 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tupl
         raise TypeError("pass x or dx, not both")
     dim = as_dim(dim, y.ndim)
     left, right = _neighbours(y.to(inexact(y.dtype)), dim)
+    heights = left / 2 + right / 2  # Their sum might overflow.
     if x is None:
-        return (left + right) * (0.5 if dx is None else as_float(dx, "dx") / 2), dim - y.ndim
+        return heights if dx is None else heights * as_float(dx, "dx"), dim - y.ndim
     if x.ndim == 1:
         if len(x) != y.shape[dim]:
             raise ValueError(f"x must have {y.shape[dim]} points")
         x = x.reshape(len(x), *[1] * (y.ndim - dim - 1))
     x = x.reshape((1,) * (y.ndim - x.ndim) + x.shape)
     start, end = _neighbours(x, dim)
-    return (left + right) * (end - start) / 2, dim - y.ndim
+    return heights * (end - start), dim - y.ndim
 
 
 @public
