@@ -17,6 +17,8 @@ TORCH_ENV := $(VENV)/torch-$(TORCH)
 PARALLEL := --numprocesses auto --maxprocesses 12
 # The fault tests mostly wait for timeouts, so two more processes keep the cores busy meanwhile.
 OVERLAPPED := $(PARALLEL) --dist worksteal --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 2))
+# All of their tests are marked slow, but each process would take seconds to find that out.
+SLOW_TO_IMPORT := --ignore tests/array_api/test_libraries.py --ignore tests/service/test_dask.py
 
 .PHONY: demo test test-slow test-torch test-compat test-install test-compose fuzz lint kernels up down
 
@@ -26,7 +28,7 @@ demo: $(VENV)/.has-demo
 # The tests start hundreds of processes. Where Python may not cache bytecode, each would compile all.
 test: $(VENV)/.has-test
 	$(BIN)/python -m compileall -q master worker protocol
-	$(BIN)/python -m pytest -q $(OVERLAPPED) -m 'not (slow or torch or compat)'
+	$(BIN)/python -m pytest -q $(OVERLAPPED) -m 'not (slow or torch or compat)' $(SLOW_TO_IMPORT)
 
 # Longer searches for faults, and the libraries that take long to import.
 test-slow: $(VENV)/.has-test $(VENV)/.has-test-slow

@@ -21,17 +21,22 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection():
+    gc.disable()  # Until `pytest_collection_finish`. Nearly all that is made meanwhile stays.
+
+
+def pytest_collection_modifyitems(config, items):
+    """Over half of the cases need a GPU. Without one, even skipping them takes a while."""
     if not has_gpu():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs CuPy and a GPU"))
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
 def pytest_collection_finish():
     """The checks for leaks collect garbage often, and need not look at modules and test items."""
     gc.collect()
     gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

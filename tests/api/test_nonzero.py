@@ -59,6 +59,7 @@ def test_out_is_resized():
         tt.nonzero(out, out=tt.zeros(0))
 
 
+@pytest.mark.slow
 def test_more_than_2_to_the_31_elements():
     row = tt.zeros(2**16, dtype=tt.bool)
     x = row.expand(2**15 + 1, -1)

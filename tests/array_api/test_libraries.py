@@ -11,6 +11,8 @@ import pytest
 
 from tests.array_api import libraries
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def outcome(backend):

@@ -119,6 +119,7 @@ def test_published_names(printed, refused, teletensor):
     assert "neither a file here nor a published name" in refused("var", "several")
 
 
+@pytest.mark.slow
 def test_status_lists_the_largest_of_many_long_names(pair, teletensor):
     names = [f"{n:03}".ljust(MAX_NAME_CHARS, "\N{ABACUS}") for n in range(MAX_NAMES_LISTED + 70)]
     with pair[0].connect() as cluster:

@@ -12,6 +12,7 @@ from tests.faults.rig import running
 from tests.support.workers import TOKEN, run_program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["local", "connect"])
 def test_360_interrupts_in_ops_transfers_resize_and_nonzero(worker, how):
     source = Path(__file__).with_name("interrupted.py").read_text()
@@ -104,6 +105,7 @@ def test_ctrl_c_in_a_command_that_is_still_importing_prints_nothing(tmp_path, co
         assert (done.returncode, done.stdout, done.stderr) == (status, b"", b"")
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(worker):
     source = """
         import random, signal, time, psutil, teletensor as tt

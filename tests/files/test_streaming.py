@@ -9,6 +9,8 @@ import struct
 import sys
 import termios
 
+import pytest
+
 import teletensor as tt
 from teletensor._files import progress
 from tests.support.workers import run_program
@@ -32,6 +34,7 @@ with tt.local(2, backend=sys.argv[2]) as cluster:
 """
 
 
+@pytest.mark.slow
 def test_a_file_ten_times_the_masters_memory_loads_and_saves_in_silence(backend, tmp_path):
     side = 10_000
     size, marks = 4 * side * side, range(side - 1, 0, -101)

@@ -26,6 +26,7 @@ def test_the_decoder():
     assert 0.2 < report.counts["decoded"] / report.counts["messages"] < 0.8
 
 
+@pytest.mark.slow
 def test_the_core():
     report = run(fuzz_core, 10)
     assert not report.findings

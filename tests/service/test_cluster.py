@@ -27,6 +27,7 @@ def test_a_storage_is_freed_with_its_last_view(device):
     assert device.memory().allocated == before
 
 
+@pytest.mark.slow
 def test_more_storages_than_one_message_can_free(device):
     before = device.memory().allocated
     tensors = [tt.zeros(1) for _ in range(70_000)]

@@ -12,6 +12,8 @@ from tests.support.workers import eventually
 
 distributed = pytest.importorskip("distributed")
 
+pytestmark = pytest.mark.slow
+
 # Dask's defaults look up a route to a public address, and serve HTTP on every interface.
 ON_LOOPBACK = {
     "host": "127.0.0.1",

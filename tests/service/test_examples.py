@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
-from sklearn.datasets import load_digits
 
 from tests.support import readme
 from tests.support.machine import has_gpu
@@ -16,7 +14,11 @@ from tests.support.workers import run_program
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_digits_agree_with_numpy_in_float64():
+    from scipy.spatial.distance import cdist
+    from sklearn.datasets import load_digits
+
     images, digits = load_digits(return_X_y=True)
     distances = cdist(images, images, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)

@@ -11,6 +11,7 @@ safetensors = pytest.importorskip("safetensors.numpy")
 EXAMPLE = Path(__file__).parents[2] / "examples/word_neighbours.py"
 
 
+@pytest.mark.slow
 def test_it_searches_a_table_that_the_user_names(tmp_path):
     table = np.float16([[1, 0], [1, 0], [4, 3], [0, 2], [3, 4]])
     safetensors.save_file({"table": table}, tmp_path / "words.safetensors")

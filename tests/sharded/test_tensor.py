@@ -62,6 +62,7 @@ def test_shards_do_not_share_a_random_stream(group):
     assert not np.array_equal(first.numpy(), second.numpy())
 
 
+@pytest.mark.slow
 @seeded
 @given(shape=npst.array_shapes(max_dims=3, max_side=6), data=st.data())
 def test_any_chain_of_views_reads_and_writes_what_numpy_would(group, shape, data):

@@ -72,9 +72,9 @@ def test_a_failure_reaches_the_receiver_and_is_raised_once(five):
 
 
 def test_workers_with_different_tokens(workers, tmp_path):
-    (tmp_path / "other").write_text("another token")
+    (tmp_path / "other").write_text("another token for tests")
     a, b = workers.start(), workers.start("--token-file", tmp_path / "other", token=False)
-    with connect(a, b, token={a.address: TOKEN, b.address: "another token"}) as cluster:
+    with connect(a, b, token={a.address: TOKEN, b.address: "another token for tests"}) as cluster:
         x = tt.arange(500_000).to(cluster.devices[1]).to(cluster.devices[0])
         assert is_a_count(x)
         assert traffic(cluster) < 100_000
