@@ -100,3 +100,12 @@ def test_no_worker_needs_more_than_three_times_its_share(backend):
             after = cluster.stats()
             assert after.bytes_sent - before.bytes_sent < 1 << 20, name
             assert after.bytes_received - before.bytes_received < 1 << 16, name
+
+
+@pytest.mark.slow
+def test_results_with_indices_fit_where_no_worker_could_hold_the_input(backend):
+    with tt.local(6, backend=backend, memory_limit=SHARE * 4 * 21 // 4) as cluster:
+        x = tt.randn(6 * SHARE, device=cluster.sharded())
+        for each in (x, x.view(-1, 2), x.view(-1, 64)):
+            for op in (tt.sort, tt.cummax, lambda x, dim: x.sort(dim, descending=True)):
+                assert op(each, 0).indices.amax().item() < len(each)

@@ -14,12 +14,13 @@ import numpy as np
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import call, is_offered, wrap
 from teletensor._sharded import cuts, merging, moving
-from teletensor._sharded.cuts import Partition, Pieces
+from teletensor._sharded.cuts import Partition, Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor._sharded.runs import SortedRuns, is_worth_counting
 from teletensor._sharded.shortlists import shortlists
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
+from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import order, selection
 
@@ -113,8 +114,23 @@ def _topk(job: Job) -> list[Pieces] | None:
     cut = cuts.even_cut(job.helpers, k)
     if lines is None:
         return [Pieces(dim, [x.clone() for x in cuts.recut(each, dim, cut)]) for each in results]
-    shards = _in_order(_compact(job, lines), cut, largest)
-    return [Pieces(dim, [x.movedim(-1, dim).contiguous() for x in each]) for each in shards]
+    halves = tuple(half for span in cut for half in _halves(span))
+    ranked = _in_order(_compact(job, lines), halves, largest)
+    return [
+        Pieces(dim, [_joined_pair(each, dim, spec.dtype) for _ in cut])
+        for each, spec in zip(ranked, job.outputs, strict=True)
+    ]
+
+
+def _halves(span: Span) -> tuple[Span, Span]:
+    """A worker sorts what it receives in two halves, and so needs less room beside it."""
+    middle = (span.start + span.stop) // 2
+    return Span(span.device, span.start, middle), Span(span.device, middle, span.stop)
+
+
+def _joined_pair(halves: list[Tensor], dim: int, dtype: DType) -> Tensor:
+    """Takes the first two out of the list."""
+    return moving.cat([halves.pop(0).movedim(-1, dim) for _ in range(2)], dim).to(dtype)
 
 
 def _best_of_candidates(job: Job) -> list[Pieces]:
@@ -147,24 +163,27 @@ def _best(
 
 
 def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:
-    """The shards of the best values and of their indices. Each step drops what it is done with."""
+    """For each span, the best values and their indices. Each step drops what it is done with."""
     spans, shards, k = [span for span, _ in cuts.filled(x)], _shards(x), cut[-1].stop
     counts = [span.length for span in spans]
+    narrow = dtypes.int32 if x.shape[-1] < 1 << 31 else dtypes.int64
     if k < x.shape[-1]:  # Indices take room, so first learn how many each shard is to give.
         bounds = _bounds(x, [_sorted(shard) for shard in shards], cut, largest)
         counts = [int(own.max()) for own in bounds]
-    runs = [_ranked(shard, count, largest) for shard, count in zip(shards, counts, strict=True)]
-    values, indices = [run[0] for run in runs], [run[1] for run in runs]
-    del runs
+    values, indices = [], []
+    for span, shard, count in zip(spans, shards, counts, strict=True):
+        best, where = _ranked(shard, count, largest)
+        values.append(best)
+        indices.append(where.add_(span.start).to(narrow))
+        del best, where
     if k == x.shape[-1]:
         bounds = _bounds(x, [run.flip(-1) if largest else run for run in values], cut, largest)
     values = _dealt(values, bounds, cut)
-    indices = _dealt(
-        [i.add_(span.start) for i, span in zip(indices, spans, strict=True)], bounds, cut
-    )
+    indices = _dealt(indices, bounds, cut)
     for at, span in enumerate(cut):
         values[at], among = _ranked(values[at], span.length, largest)
         indices[at] = indices[at].gather(-1, among)
+        del among
     return [values, indices]
 
 

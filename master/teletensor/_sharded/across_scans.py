@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from teletensor._core.dispatch import call, is_offered
 from teletensor._sharded import cuts, moving
+from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
 _SHORTEST_SHARD = 8  # On average. With fewer slices, one in 64 bits is no small part of a shard.
+_PARTS = 8  # A shard's results are mended in so many steps, and so need little room beside them.
 
 
 def _shards(job: Job) -> list[Tensor] | None:
@@ -98,8 +100,12 @@ def _mended(job: Job) -> list[Pieces] | None:
     for (span, _), own in zip(cuts.filled(job.inputs[0]), found, strict=True):
         own[1:] = [indices.add_(span.start) for indices in own[1:]]
     ends = [[each.narrow(job.attrs["dim"], -1, 1).clone() for each in own] for own in found[:-1]]
-    for at, carry in enumerate(_carries(ends, shards, combine), 1):
-        found[at] = combine(carry, found[at])
+    for carry, own in zip(_carries(ends, shards, combine), found[1:], strict=True):
+        for parts in zip(*(each.chunk(_PARTS, job.attrs["dim"]) for each in own), strict=True):
+            for part, mended in zip(parts, combine(carry, [*parts]), strict=True):
+                part.copy_(mended)
+        for each in own:
+            keep_failures(each)
     return _cut_alike(job, *zip(*found, strict=True))
 
 
