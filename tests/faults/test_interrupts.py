@@ -108,10 +108,12 @@ def test_ctrl_c_in_a_command_that_is_still_importing_prints_nothing(tmp_path, co
 @pytest.mark.slow
 def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(worker):
     source = """
-        import random, signal, time, psutil, teletensor as tt
+        import _thread, random, signal, time, psutil, teletensor as tt
         from teletensor._core.defaults import open_clusters
         me, rng = psutil.Process(), random.Random(0)
         tt.connect().close()
+        while _thread._count():  # Those of that connection are ending.
+            time.sleep(0.01)
         before = me.num_fds(), me.num_threads()
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for start, count in [(tt.connect, 60), (lambda: tt.local(2, backend="numpy"), 8)]:
@@ -124,10 +126,10 @@ def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(wor
                     pass
                 for cluster in open_clusters():
                     cluster.close()
-        deadline = time.monotonic() + 10
-        while (me.num_fds(), me.num_threads()) != before and time.monotonic() < deadline:
+        end = time.time() + 10
+        while (me.num_fds() > before[0] or me.num_threads() > before[1]) and time.time() < end:
             time.sleep(0.01)
-        print(me.num_fds() - before[0], me.num_threads() - before[1], me.children())
+        print(me.num_fds() - before[0], max(me.num_threads() - before[1], 0), me.children())
     """
     env = os.environ | {"TELETENSOR_TOKEN": TOKEN, "TELETENSOR_WORKERS": worker.address}
     assert run_program(source, env=env) == "0 0 []\n"

@@ -17,21 +17,19 @@ _RING = (1).to_bytes(8, "little")
 class Waker:
     def __init__(self) -> None:
         self._ends: tuple[io.RawIOBase, ...]
+        fd: int | None
         if hasattr(os, "eventfd"):  # One descriptor serves for both ends.
-            self._ends = (io.FileIO(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "r+"),)
+            fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+            self._ends = (io.FileIO(fd, "r+", closefd=False),)  # Or it would warn at the exit.
         else:
-            self._ends = tuple(map(_as_file, socket.socketpair()))
-        for end in self._ends:
-            weakref.finalize(self, end.close).atexit = False
+            fd, self._ends = None, tuple(map(_as_file, socket.socketpair()))
+        self.close = weakref.finalize(self, _close, self._ends, fd)
+        self.close.atexit = False
         self._ear = self._ends[-1].fileno()
 
     def wake(self) -> None:
         with contextlib.suppress(OSError, ValueError):  # It is closed.
             self._ends[0].write(_RING)
-
-    def close(self) -> None:
-        for end in self._ends:
-            end.close()
 
     def sleep(
         self, fd: int, seconds: float, also: Sequence[int] = (), *, eager: bool = False
@@ -46,6 +44,13 @@ class Waker:
             if ready == self._ear:
                 self._ends[-1].read(4096)
         return stirred
+
+
+def _close(ends: Sequence[io.RawIOBase], fd: int | None) -> None:
+    for end in ends:
+        end.close()
+    if fd is not None:
+        os.close(fd)
 
 
 def _as_file(end: socket.socket) -> io.RawIOBase:
