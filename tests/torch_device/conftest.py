@@ -14,6 +14,13 @@ def seeded_device():
     torch.backends.cudnn.conv.fp32_precision = "ieee"
 
 
+@pytest.fixture
+def new_cluster(backend, cluster):
+    """For counting bytes: the ids of tensors take more of them as a session grows old."""
+    with tt.local(1, backend=backend) as new:
+        yield new
+
+
 @pytest.fixture(scope="module")
 def two_workers(backend):
     with tt.local(2, backend=backend) as cluster:

@@ -27,7 +27,7 @@ def compiled(function, **options):
     return torch.compile(function, backend="teletensor", fullgraph=True, **options)
 
 
-def test_each_pass_is_one_short_message(cluster):
+def test_each_pass_is_one_short_message(new_cluster):
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
     model, x = nn.TransformerEncoder(layer, 2), torch.randn(2, 3, 8)
     assert_same(with_gradients, model, x, there=lambda m, x: with_gradients(compiled(m), x))
@@ -35,11 +35,11 @@ def test_each_pass_is_one_short_message(cluster):
     model, grad = compiled(model), torch.ones_like(x)
     for _ in range(2):
         torch.tt.synchronize()
-        before = cluster.stats()
+        before = new_cluster.stats()
         torch.autograd.grad(model(x), list(model.parameters()), grad)
-        assert cluster.stats().round_trips == before.round_trips
+        assert new_cluster.stats().round_trips == before.round_trips
     torch.tt.synchronize()
-    assert cluster.stats().bytes_sent - before.bytes_sent < 1500
+    assert new_cluster.stats().bytes_sent - before.bytes_sent < 1500
 
 
 def test_shapes_and_numbers_may_change():

@@ -58,17 +58,17 @@ def test_optimizers(name, options):
 
 
 @pytest.mark.parametrize("form", ["foreach", "fused"])
-def test_a_step_makes_no_round_trip_and_few_messages(cluster, form):
+def test_a_step_makes_no_round_trip_and_few_messages(new_cluster, form):
     model = nn.Sequential(*(_network()[:3].append(nn.Linear(8, 4)) for _ in range(5))).to("tt")
     optimizer = torch.optim.AdamW(model.parameters(), **{form: True})
-    x, before = torch.randn(5, 4, device="tt"), round_trips(cluster)
+    x, before = torch.randn(5, 4, device="tt"), round_trips(new_cluster)
     _train(model, x, optimizer, 2)
-    assert round_trips(cluster) == before
+    assert round_trips(new_cluster) == before
     torch.tt.synchronize()
-    sent = cluster.stats().bytes_sent
+    sent = new_cluster.stats().bytes_sent
     optimizer.step()
     torch.tt.synchronize()
-    assert cluster.stats().bytes_sent - sent < 3000
+    assert new_cluster.stats().bytes_sent - sent < 3000
 
 
 def _encoder():
