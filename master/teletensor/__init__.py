@@ -46,7 +46,7 @@ from teletensor._published import Published as Published
 from teletensor._sharded.joining import from_shards as from_shards
 from teletensor.nn._top_level import *
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _add_methods(_Methods)
 _set_opener(_open_default)

@@ -1,5 +1,6 @@
 """Files that are not what they seem, and loads and saves under stress."""
 
+import contextlib
 import gc
 import json
 import ntpath
@@ -24,7 +25,7 @@ from teletensor_protocol.formats.common import FormatError
 from teletensor_protocol.formats.reader import Reader
 from teletensor_protocol.messages import files
 from tests.files.test_load import npy_bytes, safetensors_bytes
-from tests.support.workers import TOKEN, run_program
+from tests.support.workers import TOKEN, eventually, run_program
 
 
 def test_a_git_lfs_pointer_is_named(disk):
@@ -148,6 +149,12 @@ def test_anything_sliceable_is_streamed(site, monkeypatch):
         assert asked == [(0, 14), (14, 28), (28, 42), (42, 50)]
 
 
+def answers(cluster):
+    with contextlib.suppress(tt.WorkerLostError):
+        cluster.synchronize()
+        return True
+
+
 def test_a_save_that_raised_never_replaces_the_file_later(site, monkeypatch):
     worker, path = site.workers[0], site.folder / "a.npy"
     np.save(path, np.zeros(2))
@@ -168,8 +175,7 @@ def test_a_save_that_raised_never_replaces_the_file_later(site, monkeypatch):
         finally:
             monkeypatch.undo()
             worker.thaw()
-        site.everyone.synchronize()
-    site.everyone.synchronize()
+        eventually(lambda: answers(cluster))  # So the late commit has run, and the session can end.
     assert np.load(path).tolist() == [0, 0]
 
 

@@ -22,7 +22,15 @@ from tests.support import readme
 
 OLDEST, NEWEST = PYTHONS[0], PYTHONS[-1]
 EXTRAS = ["dask", "demo", "scipy"]  # Those with floors, but for CuPy's, which need a GPU.
-TEST_TOOLS = ["hypothesis", "ipython", "psutil", "pytest", "pytest-timeout", "pytest-xdist"]
+TEST_TOOLS = [
+    "hypothesis",
+    "ipython",
+    "psutil",
+    "pytest",
+    "pytest-timeout",
+    "pytest-xdist",
+    "safetensors",
+]
 
 # Between them, these use the libraries that we require, and run every op in every dtype.
 QUICK_TESTS = [

@@ -57,9 +57,12 @@ class Reader:
         self._file = file = disk.open(source.main_file)
         try:
             self._file_stamp = stamp_of(file)
-            if stamp:  # First, since a change explains any damage.
+            if stamp:
                 check_same(self._file_stamp, stamp[: len(self._file_stamp)])
-            self._container = _container(disk, source, file)
+            try:
+                self._container = _container(disk, source, file)
+            finally:  # A change explains any damage that was found.
+                check_same(stamp_of(file), self._file_stamp)
             self.stamp = self._file_stamp + self._container.stamp
             check_same(self.stamp, stamp or self.stamp)
         except BaseException:
@@ -85,7 +88,8 @@ class Reader:
         digest = hashlib.sha256(b"%d" % size)
         for at in range(_SAMPLES):
             start = max(size - _PAGE_BYTES, 0) * at // (_SAMPLES - 1)
-            digest.update(common.read_at(self._file, start, min(_PAGE_BYTES, size)))
+            self._file.seek(start)
+            digest.update(self._file.read(_PAGE_BYTES))
         return digest.digest()
 
     def describe_some(self, first: int, count: int) -> tuple[StoredTensor, ...]:
