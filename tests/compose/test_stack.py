@@ -109,7 +109,7 @@ def test_the_health_check_passes_during_a_long_op_and_opens_no_session(stack):
 def test_scratch_beyond_the_containers_memory_is_an_error_and_not_a_kill(stack):
     with stack.connect():
         kept = tt.arange(5)
-        square = tt.ones(1, 1).expand(50_000, 50_000)  # Its factorisation cannot work in tiles.
+        square = tt.ones(1, 1).expand(16_000, 16_000)  # Its factorisation cannot work in tiles.
         with pytest.raises(tt.OutOfMemoryError, match="scratch"):
             tt.linalg.det(square).item()
         assert kept.tolist() == [0, 1, 2, 3, 4]
