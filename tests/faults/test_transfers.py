@@ -48,11 +48,16 @@ def tunnel(trio):
 def devices(trio, tunnel):
     """Their ways from the first worker have been found. The test must leave no memory in use."""
     with connect(tunnel, *trio[1:]) as cluster:
+
+        def allocated():
+            gc.collect()
+            return sum(device.memory().allocated for device in cluster.devices)
+
+        before = allocated()  # An earlier test's session may be waiting out its lease.
         for device in cluster.devices[1:]:
             tt.ones(1).to(device).item()
         yield cluster.devices
-        gc.collect()
-        eventually(lambda: not any(device.memory().allocated for device in cluster.devices))
+        eventually(lambda: allocated() <= before)
 
 
 @pytest.fixture(params=["frozen", "cut off from the master", "cut off from the destination"])
