@@ -20,6 +20,11 @@ def blocks(shape: Sequence[int], limit: int) -> Iterable[Block]:
     return tiles(shape, tile_shape(shape, limit))
 
 
+def runs(length: int, step: int) -> Iterator[slice]:
+    """Covers one dimension with slices of `step`, of which the last may be shorter."""
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
 def tile_shape(shape: Sequence[int], limit: int, unit: Sequence[int] | None = None) -> Shape:
     """The most whole `unit`s that have at most `limit` elements, or one. Rows are filled first."""
     unit = unit or [1] * len(shape)
@@ -35,8 +40,7 @@ def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Block]:
         return iter([()])
     if 0 in shape:
         return iter([])
-    size, step = shape[0], tile[0]
-    rows = (slice(start, min(start + step, size)) for start in range(0, size, step))
+    rows = runs(shape[0], tile[0])
     if tuple(tile[1:]) == tuple(shape[1:]):
         return zip(rows, *(itertools.repeat(slice(0, size)) for size in shape[1:]), strict=False)
     return ((row, *rest) for row in rows for rest in tiles(shape[1:], tile[1:]))

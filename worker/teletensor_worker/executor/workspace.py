@@ -205,7 +205,7 @@ class Workspace:
             plan = self._planner.plan(signature)
             if len(operands) != len(plan.inputs) or len(outputs) != len(plan.outputs):
                 raise InvalidError("the operands are not as many as the signature says")
-            if plan.heavy and self._backend.name == "numpy":
+            if plan.heavy and self._backend.gpu is None:
                 cap = headroom.Cap(headroom.available(self._backend.total_memory))
             if doubts.open or plan.kernel.can_fail:
                 mask = self._watch(command, plan, operands, outputs)

@@ -68,7 +68,8 @@ def _survival(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Arra
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     factor = dtypes.widen_half(arrays.query.dtype).type(scoring.survival)
-    return (bits >> 32 >= scoring.threshold) * factor
+    factors: Array = (bits >> 32 >= scoring.threshold) * factor
+    return factors
 
 
 def _forward(arrays: Attending[Array], scoring: Scoring) -> None:

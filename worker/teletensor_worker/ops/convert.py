@@ -17,9 +17,10 @@ def store(backend: Backend, out: Array, source: Array) -> None:
 def number_as(value: Number, dtype: DType) -> np.generic:
     """A NumPy scalar. An integer that does not fit wraps round, as it would in arithmetic."""
     try:
-        return dtype.type(value)
+        element: np.generic = dtype.type(value)
     except (OverflowError, TypeError, ValueError):
-        return np.array([value if dtype in dtypes.COMPLEX else value.real]).astype(dtype)[0]
+        element = np.array([value if dtype in dtypes.COMPLEX else value.real]).astype(dtype)[0]
+    return element
 
 
 def scalar_array(backend: Backend, element: np.generic) -> Array:

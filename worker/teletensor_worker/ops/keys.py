@@ -29,7 +29,7 @@ def keys_of(backend: Backend, x: Array, *, largest: bool = False) -> Array:
     bits, xp = x.view(key_dtype(x.dtype)), backend.xp
     if x.dtype not in dtypes.FLOATING:
         return bits
-    if xp is np:
+    if backend.gpu is None:
         return ranking.keys_of(x, largest=False)
     nan, infinity = bits.dtype.type(nan_key(x.dtype)), np.array(np.inf, x.dtype).view(bits.dtype)
     magnitudes = bits & nan
@@ -60,7 +60,7 @@ def copy_keys(backend: Backend, lines: Array, out: Array | None = None) -> Array
 
 def sorted_keys(backend: Backend, lines: Array) -> Array:
     keys = copy_keys(backend, lines)
-    if backend.xp is np:
+    if backend.gpu is None:
         keys.sort()
         return keys
     ordered, order = backend.xp.empty_like(keys), backend.xp.empty(keys.shape, dtypes.int64)
@@ -70,4 +70,4 @@ def sorted_keys(backend: Backend, lines: Array) -> Array:
 
 def sorting_bytes(backend: Backend, dtype: DType) -> int:
     """The scratch memory that `sorted_keys` takes for each element."""
-    return dtype.itemsize if backend.xp is np else 4 * dtype.itemsize + 24
+    return dtype.itemsize if backend.gpu is None else 4 * dtype.itemsize + 24

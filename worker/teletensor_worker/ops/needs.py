@@ -100,7 +100,7 @@ def _product(backend: Backend, work: Work) -> int:
 
 def _lapack(backend: Backend, work: Work) -> int:
     """NumPy works in double precision, and copies each matrix into and out of Fortran's order."""
-    least = dtypes.float64 if backend.xp is np else dtypes.float32
+    least = dtypes.float64 if backend.gpu is None else dtypes.float32
     is_iterative = work.op.name.startswith(("svd", "eig", "pinv", "lstsq"))
     return _copies(10 if is_iterative else 6, least=least)(backend, work)
 
@@ -115,7 +115,7 @@ def _topk(backend: Backend, work: Work) -> int:
 
 def _one_line(backend: Backend, work: Work) -> int:
     x = work.arrays[-1]
-    in_place = work.op is selection.sort_values and backend.xp is np
+    in_place = work.op is selection.sort_values and backend.gpu is None
     return 0 if in_place else int(x.shape[-1]) * sorting_bytes(backend, x.dtype)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Op, reduction, scan
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.backends.symbols import traced
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import store
@@ -23,7 +23,7 @@ from teletensor_worker.ops.registry import implements, launches
 _MODEST_ORDER = 64
 
 # Takes the array module, the groups, the input, the dtype to compute in, and the order of a norm.
-GroupFormula: TypeAlias = Callable[[ModuleType, Groups, Array, DType, float], Array]
+GroupFormula: TypeAlias = Callable[[Namespace, Groups, Array, DType, float], Array]
 
 
 def _over_groups(op: Op, *, of_none: float = 0) -> Callable[[GroupFormula], GroupFormula]:
@@ -75,7 +75,7 @@ def _precision(given: DType, wanted: DType) -> DType:
 
 
 @_over_groups(reduction.norm)
-def norm(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+def norm(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     if p == 0:
         return groups.count_nonzero(x)
     if p == 2 and x.dtype in (*dtypes.HALF, dtypes.float32):
@@ -95,11 +95,11 @@ def norm(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) -> Ar
     return _root(xp, groups.sum(sizes), groups, p) * scale
 
 
-def _root(xp: ModuleType, total: Array, groups: Groups, p: float) -> Array:
+def _root(xp: Namespace, total: Array, groups: Groups, p: float) -> Array:
     return xp.sqrt(total) if p == 2 else total ** groups.number(1 / p, dtypes.float64)
 
 
-def _leading_power_of_two(xp: ModuleType, x: Array) -> Array:
+def _leading_power_of_two(xp: Namespace, x: Array) -> Array:
     """Dividing by it rounds nothing. A subnormal number is left as it is."""
     integer = np.dtype(f"i{x.dtype.itemsize}")
     power = (x.view(integer) & x.dtype.type(math.inf).view(integer)).view(x.dtype)
@@ -107,7 +107,7 @@ def _leading_power_of_two(xp: ModuleType, x: Array) -> Array:
 
 
 @_over_groups(reduction.logsumexp, of_none=-math.inf)
-def logsumexp(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+def logsumexp(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     x = x.astype(dtype, copy=False)
     peak = groups.extreme(x.real, largest=True)
     peak = xp.where(xp.isinf(peak), 0, peak)  # inf - inf would be NaN.
@@ -116,7 +116,7 @@ def logsumexp(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) 
 
 
 @_over_groups(scan.softmax)
-def softmax(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+def softmax(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     x = x.astype(dtype, copy=False)
     shifted = x - groups.extreme(x, largest=True)
     powers = xp.exp(shifted, out=shifted)
@@ -125,7 +125,7 @@ def softmax(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) ->
 
 
 @_over_groups(scan.log_softmax)
-def log_softmax(xp: ModuleType, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
+def log_softmax(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Array:
     x = x.astype(dtype, copy=False)
     shifted = x - groups.extreme(x, largest=True)
     shifted -= xp.log(groups.sum_of_shares(xp.exp(shifted))).astype(dtype)

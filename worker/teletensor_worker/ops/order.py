@@ -1,7 +1,5 @@
 from collections.abc import Callable
 
-import numpy as np
-
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import order as rows
 from teletensor_worker.backends.base import Array, Backend
@@ -33,7 +31,7 @@ def searchsorted(
     def keys(x: Array) -> Array:
         return keys_of(backend, xp.atleast_1d(x).astype(dtype, copy=False))
 
-    side, is_plain = "right" if right else "left", xp is np or dtype in dtypes.INTEGER
+    side, is_plain = "right" if right else "left", backend.gpu is None or dtype in dtypes.INTEGER
     if sequence.ndim == 1 and is_plain and sequence.dtype == dtype and sequence.flags.c_contiguous:
         found = xp.searchsorted(sequence, xp.atleast_1d(values).astype(dtype, copy=False), side)
     elif sequence.ndim == 1 and sequence.size <= min(_PROBES * values.size, scratch.fitting() // 4):

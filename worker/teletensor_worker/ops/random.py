@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,12 @@ from teletensor_worker.ops.registry import Launch, implements, launches, prepare
 _CACHED_LAUNCHES = 64
 
 # Takes the draws, the dtype of the result and the parameters.
-Sampler: TypeAlias = Callable[..., Array]
+Sampler: TypeAlias = (
+    Callable[[Draws, DType], Array]
+    | Callable[[Draws, DType, Array], Array]
+    | Callable[[Draws, DType, Array, Array], Array]
+)
+S = TypeVar("S", bound=Sampler)
 
 
 def _keys(backend: Backend, out: Array) -> Iterator[Key]:
@@ -34,10 +39,10 @@ def _keys(backend: Backend, out: Array) -> Iterator[Key]:
     return ((*key, ...) for key in blocks(out.shape, scratch.block_size(backend)))
 
 
-def _samples(op: Op, check: NumberCheck | None = None) -> Callable[[Sampler], Sampler]:
+def _samples(op: Op, check: NumberCheck | None = None) -> Callable[[S], S]:
     """Draws are in row-major order, so what a seed gives does not depend on the strides."""
 
-    def register(sampler: Sampler) -> Sampler:
+    def register(sampler: S) -> S:
         @implements(op)
         def run(
             backend: Backend, outputs: list[Array], seed: int, *args: Number, **_: object

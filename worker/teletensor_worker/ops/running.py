@@ -31,7 +31,7 @@ def accumulate(backend: Backend, ufunc: str, tile: Array, dim: int, carry: Array
     combine, first = getattr(xp, ufunc), tile[_slice(dim, 0, 1)]
     if carry is not None:
         first[...] = combine(carry, first)
-    if xp is np:
+    if backend.gpu is None:
         combine.accumulate(tile, dim, out=tile)
     elif ufunc in ("add", "multiply"):
         # With no axis, CuPy uses CUB's scan, which suits a single long row far better.
@@ -72,8 +72,8 @@ def running_totals(
 ) -> None:
     """They are kept in 64 bits and rounded once. `totals` gives the start, and gets the end."""
     wide = rows.accumulator(out.dtype)
-    is_rounded_sum = backend.xp is np and ufunc == "add" and out.dtype in _NARROW_FLOATS
-    limit = _CACHED_TILE if backend.xp is np else block_size(backend)
+    is_rounded_sum = backend.gpu is None and ufunc == "add" and out.dtype in _NARROW_FLOATS
+    limit = _CACHED_TILE if backend.gpu is None else block_size(backend)
     for tiles in along(x.shape, dim, limit, _RUN) if x.size else ():
         lines = (*tiles[0][:dim], slice(None), *tiles[0][dim + 1 :])
         carry = None if totals is None else totals[lines]

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import random as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cuda.generator.mapping import prepare_check
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import scratch
@@ -47,7 +47,7 @@ def randperm(
         store(backend, outputs[0], _first_to_arrive(backend, times, count))
 
 
-def _first_above(xp: ModuleType, ascending: Array, levels: Array) -> Array:
+def _first_above(xp: Namespace, ascending: Array, levels: Array) -> Array:
     """A binary search in every row at once, for levels below the row's last element."""
     last = ascending.shape[-1] - 1
     found = xp.zeros(levels.shape, dtypes.int64)

@@ -14,7 +14,7 @@ from teletensor_protocol.blocks import blocks
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import indexing as rows
 from teletensor_protocol.ops.indexing import Combine
-from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.base import Array, Backend, Key
 from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import array_as, store
@@ -49,15 +49,13 @@ def index_put(
     common = np.broadcast_shapes(*(index.shape for index in indices))
     shape, after = (*x.shape[:dim], *common, *x.shape[stop:]), dim + len(common)
     for block in blocks(shape, scratch.fitting(SCATTER_BYTES)):
+        of_indices: Key = (*block[dim:after], ...)
+        of_source: Key = (*block, ...)
         own = [
-            from_front(
-                backend, xp.broadcast_to(index, common)[(*block[dim:after], ...)], size, sign
-            )
+            from_front(backend, xp.broadcast_to(index, common)[of_indices], size, sign)
             for (index, size), sign in zip(sized, negatives, strict=True)
         ]
-        values = (
-            source if isinstance(source, Number) else xp.broadcast_to(source, shape)[(*block, ...)]
-        )
+        values = source if isinstance(source, Number) else xp.broadcast_to(source, shape)[of_source]
         lines = (*block[:dim], *[slice(None)] * len(indices), *block[after:])
         _write(backend, out[lines], own, values, dim, combine)
 
@@ -129,7 +127,7 @@ def _write(
     out = out.transpose(*range(dim, stop), *range(dim), *range(stop, out.ndim))
 
     all_alike = count == 1 or values.strides[0] == 0
-    if combine == "replace" and (all_alike or xp is np):  # NumPy writes in order.
+    if combine == "replace" and (all_alike or backend.gpu is None):  # NumPy writes in order.
         bits(out)[places] = bits(values)
     elif combine == "add" and out.dtype.itemsize >= 4:
         _add_atomically(backend, out, places, values)

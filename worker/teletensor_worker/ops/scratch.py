@@ -51,7 +51,7 @@ def fitting(bytes_for_each: int = _BYTES_FOR_EACH) -> int:
 
 def block_size(backend: Backend) -> int:
     """In elements: few enough for a CPU's cache, or enough to fill a GPU."""
-    return min(1 << (23 if backend.name == "cupy" else 18), fitting())
+    return min(1 << (23 if backend.gpu is not None else 18), fitting())
 
 
 def along(shape: Shape, dim: int, limit: int, unit: int = 1) -> Iterator[list[Block]]:

@@ -55,7 +55,7 @@ def sort_values(backend: Backend, outputs: list[Array], x: Array) -> None:
     (out,) = outputs
     if not x.size:
         return
-    if backend.xp is not np:
+    if backend.gpu is not None:
         for bundle in _bundles(backend, x):
             order = backend.xp.empty(x[bundle].shape, dtypes.int64)
             backend.topk(
@@ -80,7 +80,7 @@ def kth(backend: Backend, outputs: list[Array], x: Array, ranks: Array, *, indic
         values, *where = (out[bundle] for out in outputs)
         if length > _sortable(backend, x):
             keys, _ = bisect(backend, lines, places)
-        elif xp is not np:
+        elif backend.gpu is not None:
             ordered, order = xp.empty(lines.shape, x.dtype), xp.empty(lines.shape, dtypes.int64)
             backend.topk(lines, ordered, order, k=length, dim=x.ndim - 1, largest=False)
             for out, source in zip((values, *where), (ordered, order), strict=False):

@@ -153,10 +153,11 @@ def sparse_matmul(
     _check(backend, indices, (len(out), len(dense)))
     dtype = dtypes.widen_half(out.dtype)
     matrix = dense.astype(dtype, copy=False).reshape(len(dense), math.prod(dense.shape[1:]))
-    if backend.name == "numpy":
+    if backend.gpu is None:
         matrix = backend.xp.ascontiguousarray(matrix)  # Else `take` would copy it for each block.
 
     def products(part: slice) -> Array:
-        return matrix.take(indices[1, part], 0) * values[part, None].astype(dtype, copy=False)
+        factors = values[part, None].astype(dtype, copy=False)
+        return backend.xp.multiply(matrix.take(indices[1, part], 0), factors)
 
     _sum_into(backend, out, indices[0], products)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor_protocol.dtypes import DType
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 

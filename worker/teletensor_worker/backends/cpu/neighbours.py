@@ -4,7 +4,7 @@ import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops.neighbours import Metric
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import widen
 from teletensor_worker.backends.search import MIN_NORM, Queries, slack
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from teletensor_protocol.blocks import Block, blocks
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import is_nonzero
 
 BLOCK = 1 << 17

@@ -10,7 +10,7 @@ import numpy as np
 
 from teletensor_protocol.blocks import Block, blocks
 from teletensor_protocol.dtypes import DType
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import computable, compute_dtype
 from teletensor_worker.backends.cpu.windows import Axis, Pair, axes_of
 

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 
 # Up to this many keys, a stable sort costs less than the extra calls that would avoid it.
 FEW_KEYS = 256

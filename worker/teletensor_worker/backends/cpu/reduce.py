@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import computable, is_nonzero, widen
 from teletensor_worker.backends.cpu.tiling import plan
 

@@ -3,15 +3,18 @@
 A *group* is the set of elements that give one output. A *tile* is a matrix that holds the same part
 of several groups. Whatever the rank, dims and strides, a reduction has only to reduce a tile along
 its rows and to merge the results of successive tiles.
+
+An op written in NumPy makes several passes over its data, each with a temporary. Over a tile that
+fits the cache, only the first pass goes to main memory, and scratch does not grow with the input.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from teletensor_protocol.blocks import Block, blocks
-from teletensor_worker.backends.cpu.blocks import Array, memory_order
+from teletensor_worker.backends.base import Array
 
 TILE = 1 << 16
 # Tiles are at least this long if the groups are, so that merging costs little next to reducing.
@@ -104,3 +107,8 @@ def _run(shape: tuple[int, ...], strides: tuple[int, ...], axes: list[int]) -> i
             break
         run *= shape[axis]
     return run
+
+
+def memory_order(strides: Sequence[int], axes: Iterable[int]) -> list[int]:
+    """Sort `axes` so that a row-major walk over them moves through memory in the smallest steps."""
+    return sorted(axes, key=lambda axis: -abs(strides[axis]))

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from teletensor_protocol.blocks import blocks
-from teletensor_worker.backends.cpu.blocks import Array, memory_order
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import HALVES
 from teletensor_worker.backends.cpu.ranking import best_mask, keys_of, stable_order
+from teletensor_worker.backends.cpu.tiling import memory_order
 
 BLOCK = 1 << 16
 # Chunks shorter than this save nothing.

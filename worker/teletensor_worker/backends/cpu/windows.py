@@ -12,7 +12,7 @@ from typing import TypeAlias
 from numpy.lib.stride_tricks import as_strided
 
 from teletensor_protocol.blocks import Block
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 
 Pair: TypeAlias = tuple[int, int]
 CELL_DIMS = (4, 5)

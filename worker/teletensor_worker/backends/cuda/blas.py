@@ -1,11 +1,11 @@
 """Matrix products straight from cuBLAS, which takes more layouts and dtypes than cupy.matmul."""
 
-from typing import Any
-
 import cupy
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
+from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.cuda.gpu import pointer
 
 # From library_types.h and cublas_api.h.
 _TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
@@ -24,16 +24,16 @@ class Blas:
         self._cublas, self._handle = cublas, cublas.create()
         cublas.setMathMode(self._handle, _NO_REDUCED_PRECISION)
 
-    def operand(self, x: Any, dtype: DType) -> Any:
+    def operand(self, x: Array, dtype: DType) -> Array:
         """A matrix as `dots` takes it: `x` itself if its rows are runs of `dtype`, else a copy."""
         pitch, step = (stride // x.itemsize for stride in x.strides)
         if x.dtype == dtype and step == 1 and x.shape[1] <= pitch < 2**31:
             return x
-        copy = cupy.empty(x.shape, dtype)
+        copy: Array = cupy.empty(x.shape, dtype)
         cupy.copyto(copy, x, casting="unsafe")
         return copy
 
-    def dots(self, a: Any, b: Any, out: Any) -> None:
+    def dots(self, a: Array, b: Array, out: Array) -> None:
         """out = a @ b.T, summed in float32 or wider. cuBLAS sees each matrix transposed."""
         double = a.dtype == np.float64
         one, zero = (np.array(value, np.float64 if double else np.float32) for value in (1, 0))
@@ -44,5 +44,5 @@ class Blas:
         )
 
 
-def _matrix(x: Any) -> tuple[int, int, int]:
-    return x.data.ptr, _TYPES[x.dtype.name], max(x.strides[0] // x.itemsize, x.shape[1])
+def _matrix(x: Array) -> tuple[int, int, int]:
+    return pointer(x).ptr, _TYPES[x.dtype.name], max(x.strides[0] // x.itemsize, x.shape[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -81,7 +81,7 @@ def prepare(
 def _scratch(gpu: Gpu, layout: Layout) -> Array:
     block = gpu.empty(math.prod(layout.shape), layout.dtype)
     steps = tuple(stride * layout.dtype.itemsize for stride in layout.strides)
-    return cast(Any, type(block))(layout.shape, layout.dtype, block.data, steps)
+    return type(block)(layout.shape, layout.dtype, block.data, steps)  # type: ignore[arg-type]
 
 
 def _packing_test(gpu: Gpu, layout: Layout) -> Callable[[Array], bool]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -37,8 +37,8 @@ class Index(NamedTuple):
 class Arguments(NamedTuple):
     types: str  # The template arguments S and X.
     data: Late  # The indices' addresses.
-    space: npt.NDArray[Any]
-    indices: npt.NDArray[Any]
+    space: npt.NDArray[np.void]
+    indices: npt.NDArray[np.void]
 
 
 class Access(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Layout
+from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import space
 from teletensor_worker.backends.cuda.divisor import divisor, struct
@@ -90,8 +90,10 @@ class Marker:
 
 
 @functools.lru_cache(maxsize=256)
-def _for_nonzero(gpu: Gpu, *layout: Any) -> tuple[Marker, Launch]:
-    found = plan(*layout)
+def _for_nonzero(
+    gpu: Gpu, shape: Shape, strides: Shape, dtype: DType, misalignment: int
+) -> tuple[Marker, Launch]:
+    found = plan(shape, strides, dtype, misalignment)
     arguments = ADDRESS, ADDRESS, found.shape, ADDRESS
     return Marker(gpu, found), gpu.prepare(found.write, found.tiles, THREADS, *arguments)
 

@@ -67,7 +67,8 @@ class GpuPassage(Passage):
 
     def _like(self, array: Array, slot: int) -> Array:
         start = cupy.cuda.MemoryPointer(self._memory, slot * self.slot_bytes)
-        return cupy.ndarray(array.shape, array.dtype, start)
+        view: Array = cupy.ndarray(array.shape, array.dtype, start)
+        return view
 
 
 def _copy(out: Array, source: Array) -> None:

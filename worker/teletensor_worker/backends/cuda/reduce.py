@@ -10,7 +10,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVarTuple
 
 import ml_dtypes
 import numpy as np
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _FLOATS = (np.dtype("f2"), _BFLOAT16, np.dtype("f4"), np.dtype("f8"))
 _INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+
+Settings = TypeVarTuple("Settings")
 
 
 def moments(
@@ -175,8 +177,8 @@ def _launches(
     dims: tuple[int, ...],
     address: int,
     multiprocessors: int,
-    make_op: Callable[..., _Op],
-    settings: tuple[object, ...],
+    make_op: Callable[[DType, int, *Settings], _Op],
+    settings: tuple[*Settings],
 ) -> tuple[_Launch, ...]:
     op = make_op(dtype, math.prod(shape[d] for d in dims), *settings)
     fields = np.frombuffer(op.fields, [("words", "u8", (len(op.fields) // 8,))])
@@ -207,8 +209,8 @@ def _run(
     dims: tuple[int, ...],
     first: Array,
     second: Array | None,
-    make_op: Callable[..., _Op],
-    *settings: object,
+    make_op: Callable[[DType, int, *Settings], _Op],
+    *settings: *Settings,
 ) -> None:
     address = gpu.address(x) % reduce_plan.VECTOR_BYTES
     for kernel, blocks, scratch_bytes, plan, op in _launches(

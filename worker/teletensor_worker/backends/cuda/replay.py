@@ -61,7 +61,7 @@ class Scratch:
         self.used = 0  # Set it back to 0 between launches.
         self._place = place
         self._nbytes = nbytes
-        self._usual = cupy.cuda.get_allocator()
+        self._usual: Callable[[int], Buffer] = cupy.cuda.get_allocator()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import numpy.typing as npt
 
 from teletensor_protocol.blocks import Block
@@ -30,7 +31,7 @@ class Space(NamedTuple):
     """A kernel's argument, and its C++ type."""
 
     type: str
-    argument: npt.NDArray[Any]
+    argument: npt.NDArray[np.void]
     items: int
     bits: int  # Of its integers.
 

@@ -9,7 +9,7 @@ from teletensor_protocol import messages as m
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Spec
-from teletensor_worker.backends.base import Backend, Buffer
+from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cuda.kernel import Launch as KernelLaunch
 from teletensor_worker.executor.plan import Plan, Planner
 from teletensor_worker.executor.programs.placement import Placement, Task
@@ -149,7 +149,7 @@ class Binder:
 
     def _over_arrays(self, node: Node, plan: Plan) -> Run:
         outputs = [self._viewer(view) for view in node.outputs]
-        inputs: list[Callable[[Frame], Any] | None] = []
+        inputs: list[Callable[[Frame], Array | Number] | None] = []
         for each in node.inputs:
             if type(each) is Constant:
                 inputs.append(lambda frame, number=each.number: number)  # type: ignore[misc]
@@ -166,7 +166,7 @@ class Binder:
 
         return run
 
-    def _viewer(self, view: View) -> Callable[[Frame], Any]:
+    def _viewer(self, view: View) -> Callable[[Frame], Array]:
         buffer, start = self._where(view.value)
         over = self._backend.viewer(view.layout)
         if self._backend.gpu is None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from teletensor_protocol.ops import special as rows
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.ops.formulas import formula
-from teletensor_worker.ops.special.series import Fit, Namespace, horner
+from teletensor_worker.ops.special.series import Fit, horner
 
 # Where each kind turns from its series to its fit.
 _GROWING, _DECAYING, _WAVING = 8, 2, 5

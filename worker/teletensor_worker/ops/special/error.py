@@ -6,8 +6,9 @@ import numpy as np
 
 from teletensor_protocol.ops import special as rows
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.ops.formulas import formula
-from teletensor_worker.ops.special.series import Fit, Namespace, horner
+from teletensor_worker.ops.special.series import Fit, horner
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 _MIDDLE = 3  # The x that the fit has in its middle.

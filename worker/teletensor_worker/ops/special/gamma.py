@@ -7,8 +7,9 @@ import numpy as np
 
 from teletensor_protocol.ops import special as rows
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.ops.formulas import formula
-from teletensor_worker.ops.special.series import Namespace, horner
+from teletensor_worker.ops.special.series import horner
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
 _SHIFT = 12  # From here on the asymptotic series are exact to the last digit.

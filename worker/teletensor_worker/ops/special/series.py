@@ -2,15 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_worker.backends.base import Array
-
-Namespace: TypeAlias = ModuleType  # NumPy, or what traces a formula into a kernel.
 
 _NODES = 64
 _NEGLIGIBLE = {dtypes.float32: 2e-8, dtypes.float64: 3e-16}

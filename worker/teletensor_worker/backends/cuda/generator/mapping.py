@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def prepare_map(
     gpu: "Gpu",
-    formula: Callable[..., Symbol],
+    formula: Callable[[Symbol], Symbol] | Callable[[Symbol, Symbol], Symbol],
     out: Layout,
     *inputs: Layout,
     is_watched: bool = False,
