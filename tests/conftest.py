@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 
 import teletensor as tt
+from teletensor_worker import ops
 from tests.support.leaks import leaving_nothing
 from tests.support.machine import has_gpu
 from tests.support.workers import Workers
 
 pytest.register_assert_rewrite("tests.support.arrays", "tests.ops.harness")
+ops.register_all()  # For the tests that run a worker's code in their own process.
 
 
 def pytest_configure():

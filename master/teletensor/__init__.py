@@ -3,51 +3,51 @@
 Everything public is in this namespace. Modules that start with an underscore are private.
 """
 
-# ruff: noqa: E402, F403
+# ruff: noqa: F403
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from teletensor_protocol import startup as _startup
 
 _startup.exit_on_interrupt({"teletensor": 130})
 
-from teletensor import array_api as array_api
-from teletensor import fft as fft
-from teletensor import linalg as linalg
-from teletensor import nn as nn
-from teletensor import special as special
-from teletensor._base.errors import AuthenticationError as AuthenticationError
-from teletensor._base.errors import ConnectError as ConnectError
-from teletensor._base.errors import DownloadWarning as DownloadWarning
-from teletensor._base.errors import Error as Error
-from teletensor._base.errors import OutOfMemoryError as OutOfMemoryError
-from teletensor._base.errors import ProtocolError as ProtocolError
-from teletensor._base.errors import RemoteError as RemoteError
-from teletensor._base.errors import VersionConflict as VersionConflict
-from teletensor._base.errors import WorkerLostError as WorkerLostError
-from teletensor._base.missing import refusing_others as _refusing_others
-from teletensor._cluster.cluster import Cluster as Cluster
-from teletensor._cluster.connect import connect as connect
-from teletensor._cluster.dask import on_dask as on_dask
-from teletensor._cluster.default import open_default as _open_default
-from teletensor._cluster.local import local as local
-from teletensor._compile import CompiledFunction as CompiledFunction
-from teletensor._compile import compile as compile
-from teletensor._core.backing import Placement as Placement
-from teletensor._core.defaults import set_opener as _set_opener
-from teletensor._core.device import Device as Device
-from teletensor._core.fetch import fetch as fetch
-from teletensor._core.fetch import fetch_async as fetch_async
-from teletensor._core.tensor import Tensor as Tensor
-from teletensor._core.tensor import add_methods as _add_methods
-from teletensor._files.api import load as load
-from teletensor._files.api import save as save
-from teletensor._methods import Methods as _Methods
-from teletensor._ops.functions import *
-from teletensor._published import Published as Published
-from teletensor._sharded.joining import from_shards as from_shards
-from teletensor.nn._top_level import *
+with _startup.collector_paused():
+    from teletensor import fft as fft
+    from teletensor import linalg as linalg
+    from teletensor import special as special
+    from teletensor._base.errors import AuthenticationError as AuthenticationError
+    from teletensor._base.errors import ConnectError as ConnectError
+    from teletensor._base.errors import DownloadWarning as DownloadWarning
+    from teletensor._base.errors import Error as Error
+    from teletensor._base.errors import OutOfMemoryError as OutOfMemoryError
+    from teletensor._base.errors import ProtocolError as ProtocolError
+    from teletensor._base.errors import RemoteError as RemoteError
+    from teletensor._base.errors import VersionConflict as VersionConflict
+    from teletensor._base.errors import WorkerLostError as WorkerLostError
+    from teletensor._base.missing import deferring as _deferring
+    from teletensor._cluster.cluster import Cluster as Cluster
+    from teletensor._cluster.connect import connect as connect
+    from teletensor._cluster.dask import on_dask as on_dask
+    from teletensor._cluster.default import open_default as _open_default
+    from teletensor._cluster.local import local as local
+    from teletensor._core.backing import Placement as Placement
+    from teletensor._core.defaults import set_opener as _set_opener
+    from teletensor._core.device import Device as Device
+    from teletensor._core.fetch import fetch as fetch
+    from teletensor._core.fetch import fetch_async as fetch_async
+    from teletensor._core.tensor import Tensor as Tensor
+    from teletensor._core.tensor import add_methods as _add_methods
+    from teletensor._methods import Methods as _Methods
+    from teletensor._ops.functions import *
+    from teletensor._sharded.joining import from_shards as from_shards
+
+if _TYPE_CHECKING:
+    from teletensor import array_api as array_api
+    from teletensor import nn as nn
+    from teletensor._later import *
 
 __version__ = "0.2.0"
 
 _add_methods(_Methods)
 _set_opener(_open_default)
-_refusing_others(globals())
+_deferring(globals(), submodules=("array_api", "nn"), rest="_later")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from types import ModuleType
 from typing import cast
 
-from teletensor import array_api
 from teletensor._core.tensor import Tensor
 from teletensor._interop import methods as interop
 from teletensor._ops import (
@@ -46,7 +45,7 @@ from teletensor._ops import (
     views,
 )
 from teletensor._status import notebook
-from teletensor.array_api._placing import note_use
+from teletensor_protocol import imports
 
 # The last is the one that we implement. Code that asks for an earlier one gets that too.
 _REVISIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -97,5 +96,8 @@ class Methods(
         """The module `teletensor.array_api`."""
         if api_version is not None and api_version not in _REVISIONS:
             raise ValueError(f"api_version must be in {_REVISIONS}, not {api_version!r}")
+        with imports.lock:
+            from teletensor import array_api
+            from teletensor.array_api._placing import note_use
         note_use(cast(Tensor, self))
         return array_api

@@ -18,6 +18,18 @@ def load(name: str) -> ModuleType:
         return importlib.import_module(name)
 
 
+class Deferred:
+    """Stands for a module, which it loads on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> object:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(load(self._name), attribute)
+
+
 def _start_afresh() -> None:
     lock._at_fork_reinit()  # type: ignore[attr-defined]
 

@@ -117,13 +117,14 @@ def _record(record: Any, skip: int) -> Parser:
 
 
 def _tagged(records: tuple[Any, ...]) -> Parser:
-    parsers = {tag(record): _record(record, 1) for record in records}
+    by_tag = {tag(record): record for record in records}
+    parser_of = functools.cache(lambda name: _record(by_tag[name], 1))  # Few are ever needed.
 
     def tagged(value: Any) -> Any:
         try:
-            parse = parsers[value[0]]
+            parse = parser_of(value[0])
         except (LookupError, TypeError):
-            refuse(value, f"one of {', '.join(parsers)}")
+            refuse(value, f"one of {', '.join(by_tag)}")
         return parse(value)
 
     return tagged

@@ -1,9 +1,11 @@
-"""Ctrl-C in a command that is still importing its package, before any of its own code can run."""
+"""For the time in which a package is still being imported."""
 
+import contextlib
+import gc
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 
 def _command() -> str:
@@ -26,3 +28,15 @@ def exit_on_interrupt(statuses: Mapping[str, int]) -> None:
 def raise_on_interrupt() -> None:
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Imports make many objects and no garbage, so collecting would only slow them down."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

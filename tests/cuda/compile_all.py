@@ -8,6 +8,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from importlib import resources
 
+from teletensor_worker import ops
 from teletensor_worker.backends import cuda
 from teletensor_worker.backends.cuda.compiler import compile_entries
 from tests.cuda import generated_samples
@@ -30,6 +31,7 @@ def compile_batch(source, entries, capability, text):
 
 
 def main():
+    ops.register_all()
     entries = entries_by_source()
     folder = resources.files(cuda) / "kernels"
     if unused := {file.name for file in folder.iterdir() if file.name.endswith(".cu")} - {*entries}:

@@ -17,6 +17,7 @@ from typing import NoReturn, TypeVar
 from teletensor_protocol import auth, copying, limits
 from teletensor_protocol.address import Address
 from teletensor_protocol.lane import Lane
+from teletensor_worker import ops
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
 from teletensor_worker.server import metrics
@@ -205,6 +206,8 @@ def _serve(args: argparse.Namespace) -> int:
     if args.parent is not None:  # First, since starting CUDA can take seconds.
         watch = (args.parent, socket_file)
         threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()
+    else:  # A daemon may outlive an upgrade, after which it must import nothing more of its own.
+        ops.register_all()
     copying.keep_freed_chunks()
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu, _tell_parent if args.parent else log.warning)

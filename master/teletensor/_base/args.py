@@ -40,7 +40,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     name = function.__name__.removeprefix("__").removesuffix("__")
     takes_many = function.__code__.co_flags & inspect.CO_VARARGS
     run = _with_named_varargs(function) if takes_many else function
-    if "device" in inspect.signature(function).parameters:
+    code = inspect.unwrap(function).__code__  # `inspect.signature` would slow down the import.
+    if "device" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
         run = _with_idle_options(run)
 
     @functools.wraps(function)

@@ -1,6 +1,9 @@
-"""What a user is told who asks for a name of PyTorch's that does not exist here."""
+"""Names that a module lacks: those that it has yet to import, and those that only PyTorch has."""
 
+from collections.abc import Collection
 from typing import NoReturn
+
+from teletensor_protocol import imports
 
 ADVICE = (
     "; if PyTorch has it, use PyTorch itself on a worker: `import teletensor.torch`, "
@@ -17,3 +20,31 @@ def refusing_others(module: dict[str, object]) -> None:
     """Given a module's globals. Type checkers do not see this, and so still catch a wrong name."""
     owner = f"module {module['__name__']!r}"
     module["__getattr__"] = lambda name: refuse(owner, name)
+
+
+def deferring(package: dict[str, object], submodules: Collection[str], rest: str) -> None:
+    """Likewise, for a package that imports some names on first use, or when it is listed.
+
+    They are its `submodules`, and the public names of its module `rest`.
+    """
+    own = package["__name__"]
+
+    def import_rest() -> None:
+        for name, value in vars(imports.load(f"{own}.{rest}")).items():
+            if not name.startswith("_"):
+                package.setdefault(name, value)
+
+    def every_name() -> list[str]:
+        import_rest()
+        return [*{*package, *submodules}]
+
+    def find(name: str) -> object:
+        if name in submodules:
+            return imports.load(f"{own}.{name}")
+        if name == "__all__":
+            return [each for each in every_name() if not each.startswith("_")]
+        if not name.startswith("_"):
+            import_rest()
+        return package[name] if name in package else refuse(f"module {own!r}", name)
+
+    package.update(__getattr__=find, __dir__=every_name)

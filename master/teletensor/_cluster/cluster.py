@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
-from teletensor import _published
 from teletensor._base.errors import Error
 from teletensor._client.exchange import Exchange
 from teletensor._client.session import Session
@@ -14,10 +13,16 @@ from teletensor._core.backing import Placement
 from teletensor._core.device import Device
 from teletensor._core.dispatch import Value
 from teletensor._core.tensor import Tensor
-from teletensor._published import Published
 from teletensor._sharded.joining import sharded
 from teletensor._status.notebook import cluster_html
+from teletensor_protocol import imports
 from teletensor_protocol import messages as m
+
+if TYPE_CHECKING:
+    from teletensor import _published
+    from teletensor._published import Published
+else:
+    _published = imports.Deferred("teletensor._published")
 
 Rows: TypeAlias = "Value | Mapping[str, Value]"
 

@@ -4,7 +4,6 @@ import contextlib
 import importlib
 from collections.abc import Mapping, Sequence
 
-from teletensor import array_api as xp
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
 from teletensor_protocol.codec import HostArray
@@ -27,7 +26,7 @@ class _Methods:
         return x.permute(axes)
 
     def reduce(self, x: Tensor, operation: str, axes: Shape) -> Tensor:
-        reduced: Tensor = getattr(xp, operation)(x, axis=axes)
+        reduced: Tensor = getattr(x.__array_namespace__(), operation)(x, axis=axes)
         return reduced
 
     def stack_on_zeroth_dimension(self, tensors: Sequence[Tensor]) -> Tensor:
@@ -38,7 +37,7 @@ class _Methods:
 
     def add_axes(self, x: Tensor, n_axes: int, pos2len: Mapping[int, int]) -> Tensor:
         sizes = [pos2len.get(axis, -1) for axis in range(n_axes)]
-        return xp.expand_dims(x, tuple(pos2len)).expand(sizes)
+        return x[tuple(None if size >= 0 else slice(None) for size in sizes)].expand(sizes)
 
     def einsum(self, pattern: str, *operands: Tensor) -> Tensor:
         return tt.einsum(pattern, *operands)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Mapping
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -9,9 +11,8 @@ from teletensor._core.fetch import fetch
 from teletensor._core.tensor import Tensor
 from teletensor._interop import einops as einops
 from teletensor._interop.downloads import download
-from teletensor._interop.numpy_dispatch import array_function
-from teletensor._interop.numpy_ufuncs import array_ufunc
 from teletensor._ops.functions import sparse_coo_tensor, tensor
+from teletensor_protocol import imports
 from teletensor_protocol.codec import HostArray
 
 # A pickle names these, and must still load after they have moved to another private module.
@@ -21,8 +22,25 @@ tensor.__module__ = sparse_coo_tensor.__module__ = "teletensor"
 class Methods:
     __slots__ = ()
 
-    __array_function__ = array_function
-    __array_ufunc__ = array_ufunc
+    def __array_function__(
+        self: Tensor,
+        function: Callable[..., object],
+        types: Collection[type],
+        args: tuple[object, ...],
+        options: Mapping[str, object],
+    ) -> object:
+        """NumPy's functions, with NumPy's meaning. docs/numpy.md says which run on the worker."""
+        with imports.lock:
+            from teletensor._interop.numpy_dispatch import array_function
+        return array_function(self, function, types, args, options)
+
+    def __array_ufunc__(
+        self: Tensor, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> object:
+        """`array + tensor` gives a tensor. Any other call gives an array, as NumPy would."""
+        with imports.lock:
+            from teletensor._interop.numpy_ufuncs import array_ufunc
+        return array_ufunc(self, ufunc, method, *inputs, **options)
 
     def __array__(
         self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None

@@ -71,7 +71,6 @@ def array_function(
     args: tuple[object, ...],
     options: Options,
 ) -> object:
-    """NumPy's functions, with NumPy's meaning. docs/numpy.md says which run on the worker."""
     if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
         return NotImplemented
     given = _by_name(function, args, options)

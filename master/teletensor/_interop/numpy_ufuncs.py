@@ -63,7 +63,6 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
 def array_ufunc(
     self: Tensor, ufunc: np.ufunc, method: str, *inputs: object, **options: object
 ) -> object:
-    """`array + tensor` gives a tensor. Any other call gives an array, as NumPy would."""
     if method == "__call__" and not options and ufunc in _REFLECTED and inputs[0] is not self:
         return getattr(self, f"__{_REFLECTED[ufunc]}__")(inputs[0])
     if method == "at" and isinstance(inputs[0], Tensor):

@@ -89,6 +89,8 @@ def _shift(encoded: bytes, shifts: tuple[int, ...]) -> bytes:
 
 class Planner:
     def __init__(self, backend: Backend, *, strict_memory: bool = False) -> None:
+        if backend.gpu is not None:
+            ops.register_all()
         self.backend = backend
         self.tiler = Tiler(backend, strict_memory)
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
@@ -166,7 +168,8 @@ class Planner:
         else:
             written = [spec.layout() for spec in outputs] if target is None else [target]
             kernel = self._kernel(op, written if known else None, layouts, attrs)
-        heavy = large or _may_outgrow(op, specs, known)
+        if heavy := large or _may_outgrow(op, specs, known):
+            ops.register_all()  # The tiler needs every way to work in parts.
         if heavy and kernel.launch is None and not is_idle and self._fits(specs):
             kernel = self.tiler.bound(op, attrs, kernel)
         return Plan(

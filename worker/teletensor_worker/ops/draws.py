@@ -32,7 +32,7 @@ class Draws(Protocol):
 
 
 class HostDraws(NamedTuple):
-    generator: np.random.Generator
+    generator: "np.random.Generator"  # Naming it here would import it, in every worker.
     size: int
 
     def uniform(self, dtype: DType) -> Array:

@@ -10,6 +10,8 @@ call then brings only addresses and numbers.
 """
 
 import functools
+import importlib
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -121,6 +123,14 @@ def launches(*ops: Op) -> Callable[[Launcher], Launcher]:
     return register
 
 
+@functools.cache
+def register_all() -> None:
+    """Imports every module of ops. Only small plain calls on a CPU can do without."""
+    package = importlib.import_module(__package__)
+    for module in pkgutil.walk_packages(package.__path__, f"{__package__}."):
+        importlib.import_module(module.name)
+
+
 def prepare_launch(
     op: Op,
     backend: Backend,
@@ -151,4 +161,6 @@ def prepare_launch(
 
 
 def prepare(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
+    if op not in PREPARERS:
+        register_all()
     return PREPARERS[op](op, backend, specs, attrs)

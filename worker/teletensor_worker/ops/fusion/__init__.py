@@ -6,10 +6,33 @@
     grouping   loops that visit the same elements join, and pass values in registers
     crossing   sums down columns ride along with a kernel that goes over the same rows
 
-Each takes time in proportion to the number of calls. A plain call is a program of one.
+Each takes time in proportion to the number of calls. A plain call is a program of one. Only a GPU
+needs any of this, so it is imported on first use.
 """
 
-from teletensor_worker.ops.fusion.program import fuse
-from teletensor_worker.ops.fusion.single import launcher
+from __future__ import annotations
 
-__all__ = ["fuse", "launcher"]
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from teletensor_protocol.dtypes import DType
+    from teletensor_protocol.layout import Layout
+    from teletensor_protocol.ops import Attrs, Op
+    from teletensor_worker.backends.cuda.gpu import Gpu
+    from teletensor_worker.ops.graph import Fused, Graph, Node
+    from teletensor_worker.ops.registry import Kernel
+
+
+def fuse(graph: Graph, gpu: Gpu) -> list[Node | Fused]:
+    from teletensor_worker.ops.fusion import program
+
+    return program.fuse(graph, gpu)
+
+
+def launcher(
+    op: Op, gpu: Gpu, outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    from teletensor_worker.ops.fusion import single
+
+    return single.launcher(op, gpu, outputs, inputs, attrs)

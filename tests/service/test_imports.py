@@ -1,0 +1,36 @@
+"""What is imported on first use must look as if it had been there from the start."""
+
+import subprocess
+import sys
+
+MASTER = """
+import gc, sys
+import teletensor as tt
+
+later = ["array_api", "nn", "_compile", "_files", "_published"]
+assert gc.isenabled() and not [name for name in later if f"teletensor.{name}" in sys.modules]
+import teletensor.nn.functional
+from teletensor import *
+
+assert conv2d is tt.nn.functional.conv2d and array_api is tt.array_api and load is tt.load
+assert {"compile", "save", "Published", "layer_norm", "zeros", "nn"} <= set(dir(tt))
+assert not hasattr(tt, "autograd")
+"""
+
+WORKER = """
+from teletensor_worker import ops
+from teletensor_worker.ops import formulas, registry
+
+preparers, before = dict(registry.PREPARERS), dict(formulas.FORMULAS)
+ops.register_all()
+assert preparers.items() < registry.PREPARERS.items()
+assert all(before.get(op) == formulas.FORMULAS.get(op) for op in preparers)
+"""
+
+
+def test_the_master_has_every_name_however_it_is_asked_for():
+    subprocess.run([sys.executable, "-c", MASTER], check=True)
+
+
+def test_the_ops_that_a_worker_imports_later_change_none_of_the_first():
+    subprocess.run([sys.executable, "-c", WORKER], check=True)
