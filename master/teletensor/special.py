@@ -83,11 +83,8 @@ __all__ = [
     "i0e",
     "i1",
     "i1e",
-    "igamma",
-    "igammac",
     "laguerre_polynomial_l",
     "legendre_polynomial_p",
-    "lgamma",
     "log1p",
     "log_ndtr",
     "log_softmax",
@@ -98,7 +95,6 @@ __all__ = [
     "modified_bessel_k0",
     "modified_bessel_k1",
     "multigammaln",
-    "mvlgamma",
     "ndtr",
     "ndtri",
     "polygamma",
@@ -110,7 +106,6 @@ __all__ = [
     "shifted_chebyshev_polynomial_u",
     "shifted_chebyshev_polynomial_v",
     "shifted_chebyshev_polynomial_w",
-    "sigmoid",
     "sinc",
     "softmax",
     "spherical_bessel_j0",
@@ -129,4 +124,4 @@ modified_bessel_i0 = i0
 modified_bessel_i1 = i1
 
 refusing_others(globals())
-del refusing_others
+del refusing_others, igamma, igammac, lgamma, mvlgamma, sigmoid

@@ -37,6 +37,7 @@ __all__ = [
     "set_rng_state",
     "synchronize",
 ]
+ASKED_BY_PYTORCH = ["_initialized", "_is_in_bad_fork"]
 
 DeviceLike: TypeAlias = "torch.device | str | int | None"
 

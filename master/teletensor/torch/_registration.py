@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from types import ModuleType
 
 import torch
 
@@ -23,8 +24,16 @@ _ACCELERATOR = {
 }
 
 
+def _namespace() -> ModuleType:
+    """`torch.tt`, which has none of the names that `_module` imports."""
+    namespace = ModuleType(f"torch.{_private.NAME}", _module.__doc__)
+    names = ["__all__", *_module.__all__, *_module.ASKED_BY_PYTORCH]
+    vars(namespace).update({name: getattr(_module, name) for name in names})
+    return namespace
+
+
 def register() -> None:
-    _private.register_device(_module)
+    _private.register_device(_namespace())
     vars(torch.accelerator).update(_ACCELERATOR)
     sites.look_past(os.path.dirname(torch.__file__))
     _aten.register()

@@ -10,7 +10,7 @@ from teletensor.torch._layouts import Result
 from teletensor.torch._rules import lowers
 
 for _name in "digamma erf erfc erfinv exp2 i0 igamma igammac lgamma sinc xlogy".split():  # noqa: SIM905
-    in_result_dtype(getattr(tt.special, _name), _name)
+    in_result_dtype(getattr(tt, _name), _name)
 
 for _name in """
     airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 entr erfcx i0e i1 i1e log_ndtr ndtri
