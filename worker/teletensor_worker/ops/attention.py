@@ -1,13 +1,13 @@
 """Attention. A CPU takes a block of queries at a time, and so never holds the scores whole."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import Block, tiles
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op, Spec
@@ -22,17 +22,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_Block: TypeAlias = tuple[slice, slice, slice]  # Of the batch, the heads and the queries.
-
 _BLOCK_SCORES = 1 << 21
 
 
-def _blocks(arrays: Attending[Array]) -> Iterator[_Block]:
+def _blocks(arrays: Attending[Array]) -> Iterator[Block]:
+    """Of the batch, the heads and the queries."""
     batch, heads, queries, _ = arrays.query.shape
     count = max(_BLOCK_SCORES // (heads * arrays.key.shape[2]), 1)
     entries = max(count // queries, 1)
-    for first, top in itertools.product(range(0, batch, entries), range(0, queries, count)):
-        yield slice(first, first + entries), slice(None), slice(top, top + count)
+    return tiles((batch, heads, queries), (entries, heads, count))
 
 
 def _grouped(x: Array, key: Array) -> Array:
@@ -41,7 +39,7 @@ def _grouped(x: Array, key: Array) -> Array:
     return wide.reshape(len(x), key.shape[1], x.shape[1] // key.shape[1] * x.shape[2], x.shape[3])
 
 
-def _scores(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
+def _scores(arrays: Attending[Array], scoring: Scoring, block: Block) -> Array:
     query, key = arrays.query[block], arrays.key[block[0]]
     scores = (_grouped(query, key) * scoring.scale) @ _grouped(key, key).mT
     scores = scores.reshape(*query.shape[:3], -1)
@@ -53,7 +51,7 @@ def _scores(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
     return scores
 
 
-def _survival(arrays: Attending[Array], scoring: Scoring, block: _Block) -> Array:
+def _survival(arrays: Attending[Array], scoring: Scoring, block: Block) -> Array:
     """0 for each weight that is dropped, and else the factor that makes up for those.
 
     A weight's fate is SplitMix64 of its seed and its position, as in attention.cuh.

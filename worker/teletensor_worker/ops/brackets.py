@@ -3,7 +3,7 @@
 import numpy as np
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs
 from teletensor_protocol.ops import selection as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
@@ -37,8 +37,8 @@ def _sift(
         firsts[line] = [ends.index(each) for each in ends]
     under, found = np.zeros(low.shape, np.int64), np.zeros(low.shape, np.int64)
     step = min(_CACHED // len(lines), _LONGEST)
-    for start in range(0, x.shape[-1], step):
-        segment = xp.ascontiguousarray(x[..., start : start + step], dtype)
+    for run in runs(x.shape[-1], step):
+        segment = xp.ascontiguousarray(x[..., run], dtype)
         for line in lines:
             for at in ((*line, number) for number in set(firsts[line])):
                 values = segment[line]

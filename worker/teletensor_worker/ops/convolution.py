@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import Block, tiles
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import Attrs, Op, Spec
 from teletensor_protocol.ops import convolution as rows
@@ -26,13 +27,12 @@ _ALL = slice(None)
 _BLOCKS = 8  # Products want larger blocks than elementwise work does.
 
 
-def _blocks(backend: Backend, x: Array, weight: Array, y: Array) -> Iterator[tuple[slice, slice]]:
+def _blocks(backend: Backend, x: Array, weight: Array, y: Array) -> Iterator[Block]:
     """Some images and some rows of their results, with not too many windows among them."""
     cells = max(x.shape[1] * math.prod(weight.shape[2:]), y.shape[1]) * math.prod(y.shape[3:])
     count = max(_BLOCKS * block_size(backend) // cells, 1)
     images, height = max(count // y.shape[2], 1), y.shape[2]
-    for first, top in itertools.product(range(0, len(y), images), range(0, height, count)):
-        yield slice(first, first + images), slice(top, min(top + count, height))
+    return tiles((len(y), height), (images, count))
 
 
 def _taps(

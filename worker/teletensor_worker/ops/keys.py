@@ -6,6 +6,7 @@ They compare and sort quickly in every dtype, and no flush to zero can touch the
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cpu import ranking
@@ -46,7 +47,7 @@ def segments(backend: Backend, lines: Array) -> list[slice]:
     """Cuts the last dimension so that a segment of all of the lines is a block."""
     length = lines.shape[-1]
     step = max(block_size(backend) * length // lines.size, 1)
-    return [slice(start, start + step) for start in range(0, length, step)]
+    return list(runs(length, step))
 
 
 def copy_keys(backend: Backend, lines: Array, out: Array | None = None) -> Array:

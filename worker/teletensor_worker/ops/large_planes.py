@@ -1,5 +1,6 @@
 """Pools a plane that is too large for the CPU's scratch memory in bands."""
 
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.ops import pooling
 from teletensor_protocol.ops.windows import Windows, indices_from, indices_into
 from teletensor_worker.backends.base import Array
@@ -30,8 +31,8 @@ def _in_bands(tiler: Tiler, work: Work, must: bool) -> bool:
         return x[(*[slice(None)] * (x.ndim - 2 + at), slice(span.start, span.stop))]
 
     length, step = outputs[0].shape[at - 2], rows if is_backward else rows // windows.stride
-    for start in range(0, length, step):
-        kept = range(start, min(start + step, length))
+    for run in runs(length, step):
+        kept = range(length)[run]
         cells = (windows.cells_for_gradients if is_backward else windows.cells_for_windows)(kept)
         made = windows.made_of(cells)
         read, written = (made, cells) if is_backward else (cells, made)

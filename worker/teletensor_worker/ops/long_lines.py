@@ -3,7 +3,7 @@
 import numpy as np
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs
 from teletensor_protocol.ops import linalg, order, reduction, scan, selection
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops import scratch
@@ -98,8 +98,8 @@ def _sort_line(backend: Backend, outputs: list[Array], x: Array, largest: bool) 
     stops = xp.minimum(starts + step, count)
     pivots, below = bisect(backend, x, stops - 1, largest=largest)
     ties_wanted, filled = stops - below, starts.copy()
-    for start in range(0, len(x), step):
-        values, indices = _sorted(backend, x[start : start + step], largest)
+    for run in runs(len(x), step):
+        values, indices = _sorted(backend, x[run], largest)
         keys = keys_of(backend, values, largest=largest)
         first, last = (xp.searchsorted(keys, pivots, side) for side in ("left", "right"))
         ends = first + xp.minimum(ties_wanted, last - first).clip(0, None)
@@ -110,9 +110,9 @@ def _sort_line(backend: Backend, outputs: list[Array], x: Array, largest: bool) 
         filled += ends - begins
         outputs[0].view(unsigned)[places] = values.view(unsigned)[: len(taken)]
         for out in outputs[1:]:
-            out[places] = indices[: len(taken)] + start
-    for start in range(0, count, step):
-        own, *where = (out[start : start + step] for out in outputs)
+            out[places] = indices[: len(taken)] + run.start
+    for run in runs(count, step):
+        own, *where = (out[run] for out in outputs)
         values, among = _sorted(backend, own, largest)
         own.view(unsigned)[...] = values.view(unsigned)
         for out in where:

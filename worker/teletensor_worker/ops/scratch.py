@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from teletensor_protocol.blocks import Block, blocks
+from teletensor_protocol.blocks import Block, blocks, runs
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops.rules import resized
 from teletensor_worker.backends.base import Backend
@@ -64,5 +64,4 @@ def along(shape: Shape, dim: int, limit: int, unit: int = 1) -> Iterator[list[Bl
     lines = max(limit // length, neighbours)
     step = length if lines * length <= limit else limit // lines // unit * unit
     for block in blocks(resized(shape, dim, 1), lines):
-        starts = range(0, length, step)
-        yield [(*block[:dim], slice(at, at + step), *block[dim + 1 :]) for at in starts]
+        yield [(*block[:dim], run, *block[dim + 1 :]) for run in runs(length, step)]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.ops.neighbours import Metric
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import widen
@@ -63,8 +64,8 @@ class CpuSteps:
     ) -> None:
         which, slots = np.nonzero(rows >= 0)
         step = max(1, SCORED_AT_ONCE // corpus.shape[1])
-        for start in range(0, len(which), step):
-            pairs = which[start : start + step], slots[start : start + step]
+        for run in runs(len(which), step):
+            pairs = which[run], slots[run]
             q, c = queries.points[pairs[0]], widen(corpus[rows[pairs]], dtypes.float64)
             if metric == "l2":
                 q = c = q - c

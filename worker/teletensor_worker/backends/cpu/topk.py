@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import HALVES
 from teletensor_worker.backends.cpu.ranking import best_mask, keys_of, stable_order
@@ -108,7 +108,7 @@ def _chunk_keys(chunks: Array, largest: bool) -> Array:
             return keys_of(extremes, largest)
     count = chunks.shape[-2]
     step = max(1, 2 * BLOCK * count // chunks.size)
-    pieces = (chunks[..., start : start + step, :] for start in range(0, count, step))
+    pieces = (chunks[..., run, :] for run in runs(count, step))
     return np.concatenate([keys_of(piece, largest).min(axis=-1) for piece in pieces], axis=-1)
 
 
