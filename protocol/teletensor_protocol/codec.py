@@ -83,7 +83,7 @@ def unpack(data: Frame) -> Any:
         raise MalformedError(f"bad msgpack: {str(error) or type(error).__name__}") from None
 
 
-def _frame(fields: tuple[Any, ...]) -> bytes:
+def _frame(fields: tuple[object, ...]) -> bytes:
     try:
         packer = _idle_packers.pop()
     except IndexError:

@@ -31,18 +31,18 @@ def tag(message_type: type) -> str:
     return message_type.__name__.lower()
 
 
-def _is_record(annotation: Any) -> bool:
+def _is_record(annotation: object) -> bool:
     return hasattr(annotation, "_fields")
 
 
-def is_tagged(annotation: Any) -> bool:
+def is_tagged(annotation: object) -> bool:
     """A union of records is told apart by a name in front of the fields."""
     members = typing.get_args(annotation)
     return isinstance(annotation, types.UnionType) and all(map(_is_record, members))
 
 
 @functools.cache
-def parser(annotation: Any) -> Parser:
+def parser(annotation: object) -> Parser:
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is float:
         return lambda value: float(value) if type(value) in (int, float) else refuse(value, "float")
@@ -69,17 +69,17 @@ def _exactly(kind: type) -> Parser:
     return lambda value: value if type(value) is kind else refuse(value, kind.__name__)
 
 
-def _dtype(value: Any) -> dtypes.DType:
+def _dtype(value: object) -> dtypes.DType:
     if type(value) is not str or value not in dtypes.BY_NAME:
         refuse(value, "the name of a dtype")
     return dtypes.BY_NAME[value]
 
 
-def _sequence(item: Any) -> Parser:
+def _sequence(item: object) -> Parser:
     parse = parser(item)
     plain = set(typing.get_args(item) or [item]) & {int, str, bytes}
 
-    def sequence(value: Any) -> tuple[Any, ...]:
+    def sequence(value: object) -> tuple[object, ...]:
         if type(value) is not tuple:
             refuse(value, "an array")
         return value if plain.issuperset(map(type, value)) else tuple(map(parse, value))
@@ -87,10 +87,10 @@ def _sequence(item: Any) -> Parser:
     return sequence
 
 
-def _fixed(items: tuple[Any, ...]) -> Parser:
+def _fixed(items: tuple[object, ...]) -> Parser:
     parsers = [parser(item) for item in items]
 
-    def fixed(value: Any) -> tuple[Any, ...]:
+    def fixed(value: object) -> tuple[object, ...]:
         if type(value) is not tuple or len(value) != len(parsers):
             refuse(value, f"an array of {len(parsers)}")
         return tuple([parse(item) for parse, item in zip(parsers, value, strict=True)])
@@ -130,10 +130,10 @@ def _tagged(records: tuple[Any, ...]) -> Parser:
     return tagged
 
 
-def _first_of(choices: tuple[Any, ...]) -> Parser:
+def _first_of(choices: tuple[object, ...]) -> Parser:
     parsers = [parser(choice) for choice in choices]
 
-    def first_of(value: Any) -> Any:
+    def first_of(value: object) -> object:
         problems = []
         for parse in parsers:
             try:

@@ -3,8 +3,6 @@
 Each function returns what the schema would, or None to leave the header to the schema.
 """
 
-from typing import Any
-
 from teletensor_protocol import dtypes
 from teletensor_protocol import messages as m
 from teletensor_protocol.layout import Layout
@@ -15,7 +13,7 @@ _DATA = {name: m.Data(dtype) for name, dtype in dtypes.BY_NAME.items()}
 _SYNCHRONIZE, _DONE = m.Synchronize(), m.Done()
 
 
-def command(header: Any) -> m.Command | None:
+def command(header: object) -> m.Command | None:
     request: m.Request
     match header:
         case ("command", seq, ack, wants, freed, ("call", signature, inputs, outputs, site)) if (
@@ -59,7 +57,7 @@ def command(header: Any) -> m.Command | None:
     return _new(m.Command, (seq, ack, wants, freed, request)) if type(wants) is bool else None
 
 
-def reply(header: Any) -> m.Reply | None:
+def reply(header: object) -> m.Reply | None:
     match header:
         case ("reply", seq, ("data", name)) if (
             type(seq) is int and type(name) is str and name in _DATA

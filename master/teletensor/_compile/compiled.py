@@ -92,7 +92,12 @@ class CompiledFunction(Generic[P, R]):
         return False
 
     def _trace(
-        self, key: Key, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+        self,
+        key: Key,
+        flat: Flat,
+        args: tuple[object, ...],
+        kwargs: dict[str, Any],
+        options: Options,
     ) -> tuple[Any, TracedCall | Break]:
         """A first trace that sets up state is not kept, since the next will find it in place."""
         passed = list(nested.leaves((args, kwargs)))
@@ -121,10 +126,10 @@ class _Bound:
         self._function = function
         self._instance = instance
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self._function(self._instance, *args, **kwargs)
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, *args: object, **kwargs: object) -> str:
         return self._function.explain(self._instance, *args, **kwargs)
 
 

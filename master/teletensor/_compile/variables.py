@@ -40,7 +40,7 @@ def _contents(cell: types.CellType) -> Any:
         return _UNSET
 
 
-def _item(items: Sequence[Any], at: int) -> Any:
+def _item(items: Sequence[object], at: int) -> object:
     return items[at] if at < len(items) else _UNSET
 
 
@@ -120,12 +120,12 @@ def named_by(root: object, arguments: Iterable[object]) -> list[Variable]:
     return list(itertools.chain(*found.values()))
 
 
-def _state(value: Any) -> Any:
+def _state(value: object) -> object:
     """A tensor gets a new backing when its shape or its storage changes."""
     return value._data if type(value) is Tensor else value
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return isinstance(value, _BY_VALUE)
@@ -146,7 +146,7 @@ def _are_equal(old: Any, new: Any) -> bool:
 def fingerprint(variables: list[Variable]) -> Hashable:
     """Equal for two moments at which they are probably the same. It keeps no tensor alive."""
 
-    def mark(value: Any) -> Hashable:
+    def mark(value: object) -> Hashable:
         if type(value) is Tensor and not value.is_sparse:
             return tuple(part.storage.id for part in value._data.stored)
         return value if _is_plain(value) else id(value)

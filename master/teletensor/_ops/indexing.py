@@ -26,7 +26,7 @@ def with_dim(input: Tensor, dim: int) -> tuple[Tensor, int]:
     return input if rank else input.reshape(1), as_dim(dim, rank)
 
 
-def host_index(index: Any) -> HostArray:
+def host_index(index: object) -> HostArray:
     """An index that is not a tensor, as an array. An empty list is one of integers."""
     array = np.asarray(index)
     return array if array.size or hasattr(index, "dtype") else array.astype(np.int64)

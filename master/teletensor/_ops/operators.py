@@ -58,7 +58,9 @@ def update(op: Op, target: Tensor, *operands: Value) -> Tensor:
     return target
 
 
-def _named(function: Callable[..., Any], name: str, doc: str | None = None) -> Callable[..., Any]:
+def _named(
+    function: Callable[..., object], name: str, doc: str | None = None
+) -> Callable[..., Any]:
     function.__name__, function.__qualname__, function.__doc__ = name, f"Tensor.{name}", doc
     return public(function)
 

@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 
-def reduce(op: Op, input: Tensor, dim: Dims, keepdim: bool, **attrs: Any) -> list[Tensor]:
+def reduce(op: Op, input: Tensor, dim: Dims, keepdim: bool, **attrs: object) -> list[Tensor]:
     dims = as_dims(dim, len(input._data.layout.shape))
     return call(op, [input], {"dims": dims, "keepdim": as_bool(keepdim, "keepdim"), **attrs})
 

@@ -25,8 +25,8 @@ __all__ = ["sparse_coo_tensor"]
 
 @public
 def sparse_coo_tensor(
-    indices: Any,
-    values: Any,
+    indices: object,
+    values: object,
     size: Size | None = None,
     dtype: DTypeLike | None = None,
     device: Placement | None = None,

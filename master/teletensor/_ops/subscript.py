@@ -45,7 +45,7 @@ def _is_mask(array: _Array) -> bool:
     return array.dtype == dtypes.bool_
 
 
-def _as_item(item: Any) -> Any:
+def _as_item(item: object) -> Any:
     """A basic index, or else a tensor or an array that holds bools or integers."""
     if type(item) in _BASIC:
         return item
@@ -76,7 +76,7 @@ def _empty_mask(given: Shape, shape: Shape, dim: int) -> HostArray:
     return np.broadcast_to(False, sizes)
 
 
-def _parse(key: Any, shape: Shape) -> tuple[Key, list[_Pick]]:
+def _parse(key: object, shape: Shape) -> tuple[Key, list[_Pick]]:
     """Splits a key into the basic index that makes a view, and what is picked from that view."""
     items = [_as_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_dims_used, items))
@@ -188,7 +188,7 @@ class Methods:
         return _put(self, picks, values, as_bool(accumulate, "accumulate"), in_place=True)
 
     @public
-    def __getitem__(self: Tensor, key: Any) -> Tensor:
+    def __getitem__(self: Tensor, key: object) -> Tensor:
         """A view, or a copy if the key has masks or arrays. Only a mask that is a tensor waits."""
         basic, picks = _parse(key, self._data.layout.shape)
         view = wrap(self._data.index(basic))
@@ -201,7 +201,7 @@ class Methods:
         return call(indexing.index, [view, *indices], {"dim": dim})[0]
 
     @public
-    def __setitem__(self: Tensor, key: Any, value: Value) -> None:
+    def __setitem__(self: Tensor, key: object, value: Value) -> None:
         """Of several writes to one element the last wins. One value under one mask never waits."""
         basic, picks = _parse(key, self._data.layout.shape)
         view = wrap(self._data.index(basic))

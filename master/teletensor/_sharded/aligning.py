@@ -66,7 +66,7 @@ def _steps(job: Job, dims: list[int | None], cut: Partition) -> list[_Step]:
     return steps
 
 
-def _column(x: Any, dim: int | None, spans: Partition) -> list[Any]:
+def _column(x: object, dim: int | None, spans: Partition) -> list[Any]:
     """An input, as each of the calls takes it."""
     if not isinstance(x, Tensor):
         return [x] * len(spans)

@@ -4,7 +4,6 @@ PyTorch's conventions differ in two ways: rank 0 has a dim 0, and no dims means 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from teletensor._base.args import Dims, as_int, as_ints
 from teletensor._core.tensor import Tensor
@@ -33,7 +32,7 @@ def as_axes(axis: Dims, rank: int) -> Shape:
 
 
 def reduce(
-    reduction: Callable[..., Tensor], x: Tensor, axis: Dims, keepdims: bool, **options: Any
+    reduction: Callable[..., Tensor], x: Tensor, axis: Dims, keepdims: bool, **options: object
 ) -> Tensor:
     """To reduce along no axes is to reduce along a new one, of size 1."""
     if axes := as_axes(axis, rank_of(x)):

@@ -77,7 +77,7 @@ def _unwrap_buffer(obj: Any) -> Any:
 
 @public
 def asarray(
-    obj: Any,
+    obj: object,
     /,
     *,
     dtype: DType | None = None,

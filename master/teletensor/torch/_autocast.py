@@ -54,7 +54,7 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 
 
 def _casting(op: Operator, choose: Callable[[tuple[Any, ...]], torch.dtype]) -> Kernel:
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         dtype = choose(args)
         with _private.without_autocast():
             return op(*[_cast(each, dtype) for each in args], **kwargs)
@@ -62,7 +62,7 @@ def _casting(op: Operator, choose: Callable[[tuple[Any, ...]], torch.dtype]) -> 
     return kernel
 
 
-def _half(args: tuple[Any, ...]) -> torch.dtype:
+def _half(args: tuple[object, ...]) -> torch.dtype:
     return torch.get_autocast_dtype(NAME)
 
 
@@ -76,7 +76,7 @@ def _giving_float32(op: Operator) -> Kernel:
         pair for pair in enumerate(_private.parameters(op)) if pair[1].name == "dtype"
     )
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         if (dtype.is_keyword or len(args) <= place) and _is_eligible(args[0]):
             kwargs.setdefault("dtype", torch.float32)
         with _private.without_autocast():
@@ -85,7 +85,7 @@ def _giving_float32(op: Operator) -> Kernel:
     return kernel
 
 
-def _refuse_cross_entropy(*args: Any, **kwargs: Any) -> None:
+def _refuse_cross_entropy(*args: object, **kwargs: object) -> None:
     raise RuntimeError(
         "binary_cross_entropy and BCELoss are unsafe to autocast; use "
         "binary_cross_entropy_with_logits or BCEWithLogitsLoss, which include the sigmoid"

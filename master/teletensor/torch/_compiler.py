@@ -53,7 +53,7 @@ def _as_program(graph: Graph, device: torch.device) -> Kernel:
 
 
 def _for_each_offset(program: Kernel) -> Kernel:
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         offsets = [each.storage_offset() for each in args if isinstance(each, torch.Tensor)]
         return program(*args, offsets=offsets, **kwargs)
 
@@ -76,7 +76,7 @@ class _Compilation:
         drop_plain_masks(graph)
         _graphs.save_random_numbers(graph)
 
-    def forward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
+    def forward(self, graph: Graph, examples: Sequence[object]) -> Kernel:
         visible = _private_compiler.count_visible_outputs()
         drop_plain_masks(graph)
         share_keys(graph)
@@ -86,7 +86,7 @@ class _Compilation:
             _graphs.put_channels_last(graph, visible)
         return in_stretches(graph, _as_program)
 
-    def backward(self, graph: Graph, examples: Sequence[Any]) -> Kernel:
+    def backward(self, graph: Graph, examples: Sequence[object]) -> Kernel:
         if self._has_free_strides and _graphs.needs_exact_strides(graph):
             _graphs.restore_inputs(graph)
         elif self._has_free_strides:
@@ -94,7 +94,7 @@ class _Compilation:
         return in_stretches(graph, _as_program)
 
 
-def backend(graph: Graph, examples: Sequence[Any], **options: object) -> Kernel:
+def backend(graph: Graph, examples: Sequence[object], **options: object) -> Kernel:
     """`mode` and `options` are for PyTorch's own compiler, and have no effect here."""
     passes = _Compilation()
     compiler = _private_compiler.with_autograd(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import torch
 
@@ -31,7 +30,7 @@ def mixed_devices(first: object, second: object) -> RuntimeError:
 
 def translating(kernel: Kernel) -> Kernel:
     @functools.wraps(kernel)
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(*args: object, **kwargs: object) -> object:
         try:
             return kernel(*args, **kwargs)
         except errors.OutOfMemoryError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -67,7 +67,7 @@ def _kernel(form: Operator, op: Operator, single: Single) -> Kernel:
     varying = [at for at in range(len(own)) if theirs[at].name in single.numbers]
     together = _programs.cached(prepare, {*varying, *(own[at].name for at in varying)})
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         lists = [each for each in args if isinstance(each, list) and torch.is_tensor(each[0])]
         if len({tensor.device for tensors in lists for tensor in tensors}) == 1:
             return together(*args, **kwargs)

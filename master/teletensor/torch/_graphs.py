@@ -113,7 +113,7 @@ def _restore_outputs(graph: Graph, count: int | None) -> None:
     output.args = (tuple(results),)
 
 
-def _traced_order(node: Any) -> list[int] | None:
+def _traced_order(node: object) -> list[int] | None:
     """None for what has no order to get wrong, or is a view with gaps or repeats."""
     value = node.meta.get("val") if isinstance(node, Node) else None
     if not isinstance(value, torch.Tensor) or value.dim() < 2:

@@ -37,7 +37,7 @@ def by_name(op: Operator, args: Args, kwargs: Kwargs) -> dict[str, Any]:
     return {each.name: each.default for each in parameters} | given | dict(kwargs)
 
 
-def _as_meta(value: Any) -> Any:
+def _as_meta(value: object) -> object:
     if isinstance(value, torch.Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META)
     if isinstance(value, torch.device):
@@ -61,13 +61,13 @@ def _expected(op: Operator, args: Args, kwargs: Kwargs, device: Device) -> Any:
     return tree_map_only(torch.Tensor, lambda x: Result.like(x, device), results)
 
 
-def _for_lowering(value: Any) -> Any:
+def _for_lowering(value: object) -> object:
     if isinstance(value, torch.dtype):
         return _tensors.as_dtype(value)
     return _generators.draw_from(value) if isinstance(value, torch.Generator) else value
 
 
-def _lower(op: Operator, rule: Rule, values: dict[str, Any], expected: Any) -> Any:
+def _lower(op: Operator, rule: Rule, values: dict[str, Any], expected: object) -> Any:
     values = {name: _for_lowering(value) for name, value in values.items()}
     values["generator"] = values.get("generator") or _generators.default
     args, kwargs = rule.bind(op, values | {"result": expected, "results": expected})
@@ -96,7 +96,7 @@ def _decompose(op: Operator, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
     return tree_map_only(torch.Tensor, _tensors.unwrap, results)
 
 
-def _compute(op: Operator, rule: Rule, args: Args, kwargs: Kwargs, expected: Any) -> Any:
+def _compute(op: Operator, rule: Rule, args: Args, kwargs: Kwargs, expected: object) -> Any:
     if rule.is_lowering:
         return _lower(op, rule, by_name(op, args, kwargs), expected)
     return _decompose(op, rule, args, kwargs)
@@ -129,7 +129,7 @@ def _refuse_writes_to_cpu(op: Operator, args: Args, kwargs: Kwargs) -> None:
         raise _errors.mixed_devices(_private.NAME, "cpu")
 
 
-def _storages(values: Iterable[Any]) -> set[object]:
+def _storages(values: Iterable[object]) -> set[object]:
     tensors = [each for each in tree_leaves(list(values)) if isinstance(each, tt.Tensor)]
     return {_tensors.backing(each).storage for each in tensors}
 

@@ -91,12 +91,12 @@ class _FillInIndex(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
     ) -> Any:
-        def filled(value: Any) -> Any:
+        def filled(value: object) -> object:
             is_bare = isinstance(value, str | torch.device) and str(value) == NAME
             return torch.device(NAME, current_device()) if is_bare else value
 

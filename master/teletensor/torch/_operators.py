@@ -126,7 +126,7 @@ def _deliver(result: torch.Tensor | None, out: torch.Tensor) -> None:
     out.copy_(result)
 
 
-def _missing(op: Operator, *args: Any, **kwargs: Any) -> None:
+def _missing(op: Operator, *args: object, **kwargs: object) -> None:
     raise _errors.missing(op.name())
 
 

@@ -237,10 +237,10 @@ def intercept_storages(
             return allocate(args[0] if args else 0, device)
         return torch.UntypedStorage(*args).to(device=device)
 
-    def write_file(self: torch.UntypedStorage, *args: Any) -> Any:
+    def write_file(self: torch.UntypedStorage, *args: object) -> object:
         return base._write_file(self.cpu() if self.device.type == NAME else self, *args)
 
-    def set_from_file(self: torch.UntypedStorage, *args: Any) -> Any:
+    def set_from_file(self: torch.UntypedStorage, *args: object) -> object:
         if self.device.type != NAME:
             return base._set_from_file(self, *args)
         return self.copy_(base._set_from_file(torch.UntypedStorage(self.nbytes()), *args))
@@ -325,7 +325,7 @@ def subclass_generator(members: dict[str, Any], applies: Callable[[Any], bool]) 
     ours = type(base)("Generator", (base,), {"__module__": "teletensor.torch", **members})
 
     class StandIn(type(base)):  # type: ignore[misc]
-        def __call__(cls, device: Any = "cpu") -> torch.Generator:
+        def __call__(cls, device: object = "cpu") -> torch.Generator:
             if cls is not stand_in:
                 return super().__call__(device)
             if not applies(device):

@@ -31,7 +31,7 @@ def with_autograd(
     """
 
     def boxed(compiler: Compiler) -> Compiler:
-        def compile_boxed(graph: Graph, examples: Sequence[Any]) -> Kernel:
+        def compile_boxed(graph: Graph, examples: Sequence[object]) -> Kernel:
             function = compiler(graph, examples)
 
             def run(arguments: list[Any]) -> Any:
@@ -44,7 +44,7 @@ def with_autograd(
 
         return compile_boxed
 
-    def partition(joint: Graph, *args: Any, **kwargs: Any) -> Any:
+    def partition(joint: Graph, *args: object, **kwargs: object) -> object:
         rewrite(joint)
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
@@ -86,7 +86,7 @@ def register_backend(name: str, backend: Compiler, claims: Callable[[Graph], boo
         torch._dynamo.trace_rules.add(package)
     default = torch._TorchCompileInductorWrapper.__call__
 
-    def choose(self: object, graph: Graph, examples: Sequence[Any], **options: Any) -> Any:
+    def choose(self: object, graph: Graph, examples: Sequence[object], **options: object) -> object:
         return (
             backend(graph, examples) if claims(graph) else default(self, graph, examples, **options)
         )

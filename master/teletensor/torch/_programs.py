@@ -107,7 +107,11 @@ def _can_vary(value: object) -> bool:
 
 
 def _substitute(
-    value: Any, varies: bool, tensors: Iterator[tt.Tensor], numbers: Iterator[float], device: Device
+    value: object,
+    varies: bool,
+    tensors: Iterator[tt.Tensor],
+    numbers: Iterator[float],
+    device: Device,
 ) -> Any:
     """Puts back, as a body wants them, the tensors and numbers that `_Scan.add` took out."""
     if isinstance(value, torch.Tensor):
@@ -176,7 +180,7 @@ class _Plan:
             results = _running_on(device, lambda: run(tensors, scan.numbers))
         return self.assemble(scan, [_tensors.backing(each).storage for each in results])
 
-    def _describe(self, result: Any, arguments: list[tt.Tensor]) -> list[tt.Tensor]:
+    def _describe(self, result: object, arguments: list[tt.Tensor]) -> list[tt.Tensor]:
         leaves, self.structure = tree_flatten(result)
         self.places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, tt.Tensor)]
         self.leaves = [None if isinstance(leaf, tt.Tensor) else leaf for leaf in leaves]
@@ -240,7 +244,7 @@ def cached(
     """
     plans: dict[tuple[object, ...], _Plan] = {}
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         scan = _Scan(settings())
         add, key = scan.add, scan.key
         for at, value in enumerate(args):
@@ -279,7 +283,7 @@ def cached(
 def plain(prepare: Prepare) -> _private.Kernel:
     """Like `cached`, for a body that reads values, or whose results' sizes depend on them."""
 
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def kernel(*args: object, **kwargs: object) -> object:
         scan = _Scan(None)
         scan.add([*args, *kwargs.values()], False)
         assert scan.device is not None

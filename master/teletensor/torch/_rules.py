@@ -47,7 +47,7 @@ class Rule:
     # Whatever global state it depends on.
     settings: Callable[[], object] = field(default=torch.get_default_dtype)
 
-    def bind(self, op: Operator, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, op: Operator, values: Mapping[str, object]) -> tuple[list[Any], dict[str, Any]]:
         """The function's arguments, from those of `op` by name."""
         wanted = self._parameters
         leading = [values[each.name] for each in _private.parameters(op) if not each.is_keyword]

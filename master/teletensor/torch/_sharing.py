@@ -62,7 +62,7 @@ def _shareable(tensor: object, label: str) -> Dense:
 def as_teletensor(t: Mapping[K, torch.Tensor]) -> dict[K, tt.Tensor]: ...
 @overload
 def as_teletensor(t: torch.Tensor) -> tt.Tensor: ...
-def as_teletensor(t: Any) -> tt.Tensor | dict[Any, tt.Tensor]:
+def as_teletensor(t: object) -> tt.Tensor | dict[Any, tt.Tensor]:
     """A PyTorch tensor on "tt", or a dict of them, as teletensor's. No data moves.
 
     A write to either shows in both, and autograd knows nothing of those made on this side.

@@ -50,7 +50,7 @@ class _Constant(NamedTuple):
 
 
 class TracedCall:
-    def __init__(self, trace: Trace, returned: Any, tensors: list[Tensor], flat: Flat) -> None:
+    def __init__(self, trace: Trace, returned: object, tensors: list[Tensor], flat: Flat) -> None:
         """`tensors` are the distinct ones in `returned`, which is what the function returned."""
         self.trace = trace
         self.assumed: Assumptions | None = None
@@ -58,7 +58,7 @@ class TracedCall:
         self._is_dense = all(type(each._data) is Dense for each in (*tensors, *flat.tensors))
         made = {id(tensor): at for at, tensor in enumerate(tensors)}
 
-        def described(leaf: Any) -> _Argument | _Made | _Number | _Constant:
+        def described(leaf: object) -> _Argument | _Made | _Number | _Constant:
             if id(leaf) in flat.places:
                 return _Argument(flat.places[id(leaf)])
             if type(leaf) is Symbol and leaf.tape is trace.tape:
@@ -124,8 +124,8 @@ class FirstCall(NamedTuple):
 
 
 def trace_call(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
+    function: Callable[..., object],
+    args: tuple[object, ...],
     kwargs: dict[str, Any],
     flat: Flat,
     options: Options,
@@ -156,7 +156,7 @@ def trace_call(
     return FirstCall(result, call, is_provisional)
 
 
-def _opaque(result: Any) -> str | None:
+def _opaque(result: object) -> str | None:
     """The type of a result that a later call could not simply be given again."""
     for leaf in nested.leaves(result):
         if not isinstance(leaf, _RETURNABLE):
@@ -175,7 +175,7 @@ class _StandIns:
         }
         self._copies: list[tuple[Any, Any, list[Any]]] = []
 
-    def put_in(self, value: Any) -> Any:
+    def put_in(self, value: object) -> Any:
         if (items := nested.children(value)) is None:
             if type(value) in FLOATS:
                 return next(self._symbols)
@@ -185,7 +185,7 @@ class _StandIns:
             self._copies.append((value, copy, _contents(copy)))
         return copy
 
-    def take_out(self, value: Any) -> Any:
+    def take_out(self, value: object) -> Any:
         if id(value) in self._originals:
             return self._originals[id(value)]
         items = nested.children(value)

@@ -138,7 +138,7 @@ def _contents(item: object) -> list[object]:
     return list(getattr(item, "__dict__", {}).values())
 
 
-def _shallow(item: Any) -> Hashable:
+def _shallow(item: object) -> Hashable:
     if type(item) is tuple:
         return tuple(map(_shallow, item))
     is_plain = isinstance(item, int | float | complex | str | np.generic | None)
@@ -162,7 +162,7 @@ def children(value: Any) -> list[Any] | None:
     return list(value) if is_sequence(value) else None
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[Any]:
     if (items := children(value)) is None:
         yield value
     else:
@@ -170,11 +170,11 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
 
 
-def replaced(value: Any, new_leaves: Iterator[Any]) -> Any:
+def replaced(value: object, new_leaves: Iterator[object]) -> Any:
     if (items := children(value)) is None:
         return next(new_leaves)
     return rebuilt(value, [replaced(item, new_leaves) for item in items])
 
 
-def unwrapped(value: Any) -> Any:
+def unwrapped(value: object) -> object:
     return value.tape.values[value.place] if type(value) is Symbol else value

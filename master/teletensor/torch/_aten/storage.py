@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -34,7 +33,7 @@ def _strides(size: Sequence[int], memory_format: torch.memory_format | None) -> 
 
 @handles("empty.memory_format")
 def empty(
-    size: list[int], *, memory_format: torch.memory_format | None = None, **options: Any
+    size: list[int], *, memory_format: torch.memory_format | None = None, **options: object
 ) -> torch.Tensor:
     return empty_strided(size, _strides(size, memory_format), **options)
 
@@ -46,7 +45,7 @@ def empty_strided(
     *,
     device: torch.device,
     dtype: torch.dtype | None = None,
-    **options: Any,
+    **options: object,
 ) -> torch.Tensor:
     """The memory is zeroed, since it may have held another client's data."""
     checked = torch.empty_strided(size, stride, dtype=dtype, device="meta")

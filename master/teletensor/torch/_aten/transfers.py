@@ -59,7 +59,7 @@ def _across_devices(on_one_worker: Kernel) -> Kernel:
         non_blocking: bool = False,
         pin_memory: bool | None = None,
         layout: torch.layout | None = None,
-        **options: Any,
+        **options: object,
     ) -> torch.Tensor:
         if layout not in (None, torch.strided):
             raise _errors.missing(f"The layout {layout}")
