@@ -8,7 +8,7 @@ import itertools
 import pytest
 
 import teletensor as tt
-from teletensor._published.workers import Opening
+from teletensor._published.workers import ScopedId
 from teletensor_protocol.messages.published import ClaimName
 from tests.published.pauses import Killed, before, kill, pausing
 from tests.support.workers import eventually
@@ -82,7 +82,7 @@ def test_ctrl_c_while_clearing_up_leaks_nothing(connect, call, monkeypatch):
     cluster.publish("a", table(cluster, 1, (0, 1)))
     arguments = {"get": [], "publish": [table(cluster, 2, (0, 1))], "append": [[3]]}[call]
     with monkeypatch.context() as patch:
-        patch.setattr(Opening, "__exit__", interrupt)
+        patch.setattr(ScopedId, "__exit__", interrupt)
         with contextlib.suppress(KeyboardInterrupt), before(cluster, ClaimName, interrupt):
             getattr(cluster, call)(
                 "a", *arguments, **{"overwrite": True} if call == "publish" else {}

@@ -1,7 +1,7 @@
 """`__array_function__`: where a NumPy function runs, and what kind of result it gives.
 
 NumPy has always given arrays for most calls on a Tensor, by downloading it, and programs rely on
-that. So those still give arrays, and only the functions in `_STAYING` give tensors.
+that. So those still give arrays, and only the functions in `_GIVING_TENSORS` give tensors.
 """
 
 import contextlib
@@ -23,14 +23,21 @@ Function: TypeAlias = Callable[..., object]
 Options: TypeAlias = Mapping[str, object]
 
 # What a worker cannot do, or not with this data, NumPy does or refuses in its own words.
-CANNOT = (TypeError, ValueError, IndexError, NotImplementedError, MemoryError, ProtocolError)
+FALLBACK_ERRORS = (
+    TypeError,
+    ValueError,
+    IndexError,
+    NotImplementedError,
+    MemoryError,
+    ProtocolError,
+)
 
 
 def _table(theirs: object, own: object, names: str) -> dict[Function, Function]:
     return {getattr(theirs, name): getattr(own, name) for name in names.split()}
 
 
-_STAYING: dict[Function, Function] = {
+_GIVING_TENSORS: dict[Function, Function] = {
     **_table(np, xp, "all any max min mean prod std sum var nonzero unstack"),
     **_table(np, ours, "astype clip imag isreal moveaxis squeeze"),
     np.amax: xp.max,
@@ -57,7 +64,7 @@ _COMPUTED = {
     },
 }
 # They look at the first argument's shape and dtype alone.
-_BLIND = {
+_SHAPE_ONLY = {
     *(np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.can_cast, np.result_type),
     *(np.empty_like, np.zeros_like, np.ones_like, np.full_like),
 }
@@ -75,7 +82,7 @@ def array_function(
         return NotImplemented
     given = _by_name(function, args, options)
     first = next(iter((*args, *options.values())), None)
-    if function in _BLIND and args and isinstance(first, Tensor):
+    if function in _SHAPE_ONLY and args and isinstance(first, Tensor):
         return function(
             np.broadcast_to(np.zeros((), first.dtype), first.shape), *args[1:], **options
         )
@@ -84,13 +91,13 @@ def array_function(
     if function in _DUCK_TYPED and isinstance(first, Tensor):
         return inspect.unwrap(function)(*args, **options)
     is_plain = all(kind in (Tensor, np.ndarray) for kind in types)
-    if function in _STAYING and isinstance(first, Tensor):
+    if function in _GIVING_TENSORS and isinstance(first, Tensor):
         with contextlib.suppress(TypeError):
-            return _STAYING[function](*given[0], **given[1])
+            return _GIVING_TENSORS[function](*given[0], **given[1])
         found = _on_master(function, args, options, self)
         return found if "out" in given[1] else tensor(np.asarray(found), device=first.device)
     if function in _COMPUTED and is_plain:
-        with contextlib.suppress(*CANNOT, AttributeError):
+        with contextlib.suppress(*FALLBACK_ERRORS, AttributeError):
             return as_numpy(_COMPUTED[function](*given[0], **given[1]), function.__name__)
     return _on_master(function, args, options, self)
 

@@ -8,7 +8,7 @@ import numpy as np
 from teletensor import array_api as xp
 from teletensor._core.tensor import Tensor
 from teletensor._interop.downloads import download
-from teletensor._interop.numpy_dispatch import CANNOT, as_numpy
+from teletensor._interop.numpy_dispatch import FALLBACK_ERRORS, as_numpy
 from teletensor._ops.creation import tensor
 from teletensor_protocol import dtypes
 
@@ -71,7 +71,7 @@ def array_ufunc(
     assert isinstance(outs, tuple)
     if any(isinstance(each, Tensor) for each in outs):
         return NotImplemented
-    with contextlib.suppress(*CANNOT):
+    with contextlib.suppress(*FALLBACK_ERRORS):
         if method == "__call__" and not options:
             return as_numpy(_on_worker(ufunc, inputs, self), ufunc.__name__)
         if method == "reduce" and ufunc in _REDUCTIONS and inputs[0] is self:

@@ -77,10 +77,15 @@ def widened(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     return cast(Callable[P, Tensor], composite(run))
 
 
-def overwrite(target: Tensor, result: Tensor) -> Tensor:
-    """Ends an in-place form. `copy_` alone would broadcast, and would convert to any dtype."""
+def overwrite(target: Tensor, result: Tensor, dtype: dtypes.DType | None = None) -> Tensor:
+    """Ends an in-place form. `copy_` alone would broadcast, and would convert to any dtype.
+
+    `dtype` is the one that the result counts as, if it was computed in a wider one.
+    """
     slot = Spec(target.shape, target.dtype).layout()
-    elementwise.add.check_target([Spec(result.shape, result.dtype)], slot)
+    elementwise.add.check_target(
+        [Spec(result.shape, result.dtype if dtype is None else dtype)], slot
+    )
     return target.copy_(result)
 
 

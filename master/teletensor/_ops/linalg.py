@@ -9,11 +9,12 @@ from teletensor._base import host
 from teletensor._base.args import as_dim, as_float, public
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import Value, call, deliver, is_offered
+from teletensor._ops.composites import overwrite
 from teletensor._ops.indexing import as_tensors
 from teletensor._ops.operators import operator
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
-from teletensor_protocol.ops import Spec, elementwise
+from teletensor_protocol.ops import Spec
 from teletensor_protocol.ops import linalg as rows
 from teletensor_protocol.ops.rules import broadcast, common_dtype
 
@@ -120,7 +121,7 @@ def _add_product(
     if multiply in _RANKS and beta == 1 and alpha and is_one_op(input, a, b):
         attrs = {"alpha": float(alpha.real), "activation": "none", "tf32": False}
         (product,) = call(rows.affine, [*_factors(a, b, *_RANKS[multiply]), input], attrs)
-        return product if target is None else _store_product(target, product, dtype)
+        return product if target is None else overwrite(target, product, dtype)
     # Scaling is often there to bring a product back into float16's range, so it must come first.
     working = dtypes.widen_half(dtype) if alpha != 1 and dtype == dtypes.float16 else dtype
     product = multiply(a.to(working), b.to(working))
@@ -130,20 +131,13 @@ def _add_product(
         product = product.mul_(alpha) if alpha or multiply is outer else product.zero_()
     if beta:
         product.add_(input if beta == 1 else input.to(working) * beta)
-    return product.to(dtype) if target is None else _store_product(target, product, dtype)
+    return product.to(dtype) if target is None else overwrite(target, product, dtype)
 
 
 def is_one_op(input: Tensor, a: Tensor, b: Tensor) -> bool:
     """Whether the worker can add to the product as it makes it, and so round only once."""
     plain = all(type(x._data) is Dense and x.dtype == a.dtype for x in (input, a, b))
     return plain and a.dtype in dtypes.FLOATING and is_offered(rows.affine, a)
-
-
-def _store_product(target: Tensor, product: Tensor, dtype: dtypes.DType) -> Tensor:
-    """`copy_` alone would broadcast, and would convert to any dtype."""
-    slot = Spec(target.shape, target.dtype).layout()
-    elementwise.add.check_target([Spec(product.shape, dtype)], slot)
-    return target.copy_(product)
 
 
 @public

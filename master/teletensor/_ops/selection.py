@@ -22,7 +22,9 @@ __all__ = ["kthvalue", "median", "mode", "nanmedian", "nanquantile", "quantile"]
 
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 
-_SNAP = 2.0**-10  # The most, in places, that a quantile is moved to make up for its rounding.
+_MAX_ROUNDING_SHIFT = (
+    2.0**-10
+)  # The most, in places, that a quantile is moved to make up for its rounding.
 
 
 def _lines(input: Tensor, dim: int) -> tuple[Tensor, int]:
@@ -155,7 +157,7 @@ def _places(q: Value, last: Tensor | int, lines: Tensor) -> tuple[Tensor, int]:
     if shares.dtype in dtypes.FLOATING and shares.dtype != dtypes.float64:
         # A float32 0.3 of 10 means place 3, and not a little more.
         rounded = places.to(shares.dtype).double()
-        places = rounded.where((rounded - places).abs() < _SNAP, places)
+        places = rounded.where((rounded - places).abs() < _MAX_ROUNDING_SHIFT, places)
     return places, shares.ndim
 
 

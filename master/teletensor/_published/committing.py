@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from teletensor._base.errors import Error, RemoteError, VersionConflict, WorkerLostError
-from teletensor._published.survey import Survey, look
-from teletensor._published.workers import Answer, Opening, Workers, raise_first
+from teletensor._published.survey import NameSurvey, look
+from teletensor._published.workers import Answer, ScopedId, Workers, raise_first
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages import published as p
 
@@ -34,7 +34,7 @@ class Draft(NamedTuple):
     holders: Sequence[Device]  # In order of rank.
     stage: Callable[[Device, bytes], p.Request]  # For a holder, given the version's id.
     # Whether it may replace what a survey shows. It may also raise.
-    fits: Callable[[Survey], bool]
+    fits: Callable[[NameSurvey], bool]
 
 
 def attempts() -> Iterator[int]:
@@ -51,9 +51,9 @@ def check_version(workers: Workers, name: str, number: int, wanted: int | None) 
         raise VersionConflict(f"{workers.call}: {name!r} {state}, and if_version is {wanted}")
 
 
-def bring_in(workers: Workers, survey: Survey, draft: Draft) -> int | None:
+def bring_in(workers: Workers, survey: NameSurvey, draft: Draft) -> int | None:
     """Returns the version's number once it is in effect, or None if another writer got ahead."""
-    with Opening(workers, survey.name) as id:
+    with ScopedId(workers, survey.name) as id:
         if not _stage(workers, survey.name, id, draft):
             return None
         claimed = _claim(workers, survey, id, draft)
@@ -82,7 +82,9 @@ def _stage(workers: Workers, name: str, id: bytes, draft: Draft) -> bool:
     return True
 
 
-def _claim(workers: Workers, survey: Survey, id: bytes, draft: Draft) -> tuple[int, Survey] | None:
+def _claim(
+    workers: Workers, survey: NameSurvey, id: bytes, draft: Draft
+) -> tuple[int, NameSurvey] | None:
     name = survey.name
     for attempt in attempts():
         if attempt and not draft.fits(survey := look(workers, name)):
@@ -92,13 +94,13 @@ def _claim(workers: Workers, survey: Survey, id: bytes, draft: Draft) -> tuple[i
         if not answers.keys() >= set(draft.holders):
             raise_first([workers.loss])
         if all(type(answer) is p.NameList for answer in answers.values()):
-            survey = Survey.of(name, answers)
+            survey = NameSurvey.of(name, answers)
             return (number, survey) if draft.fits(survey) else None
     return None
 
 
 def _commit(
-    workers: Workers, survey: Survey, number: int, id: bytes, draft: Draft
+    workers: Workers, survey: NameSurvey, number: int, id: bytes, draft: Draft
 ) -> p.Version | None:
     name, holders = survey.name, draft.holders
     earlier = [device for device, state in survey.states.items() if state.commitments]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import wrap
 from teletensor._published.committing import Draft
-from teletensor._published.survey import Survey
+from teletensor._published.survey import NameSurvey
 from teletensor._published.workers import Workers
 from teletensor._sharded import moving
 from teletensor._sharded.backing import Sharded
@@ -40,7 +40,7 @@ def draft_of(
     tensors: Mapping[str | None, Backing],
     replicas: int,
     metadata: str,
-    fits: Callable[[Survey], bool],
+    fits: Callable[[NameSurvey], bool],
 ) -> Draft:
     """`tensors` are dense or sharded. The draft keeps them and their copies alive."""
     ranks: dict[Device, int] = {}

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from teletensor._published.reading import describe
-from teletensor._published.survey import CommittedVersion, Survey, look
-from teletensor._published.workers import Opening, Workers, raise_first
+from teletensor._published.survey import CommittedVersion, NameSurvey, look
+from teletensor._published.workers import ScopedId, Workers, raise_first
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.messages import published as p
@@ -42,7 +42,7 @@ def published(devices: Sequence[Device]) -> dict[str, Published]:
     for name, current in versions.items():
         contents = tables[name]
         while contents is None:
-            with Opening(workers, name) as id:
+            with ScopedId(workers, name) as id:
                 if not (again := _readable([look(workers, name, id)])):
                     break
                 current, contents = again[name], describe(workers, again)[name]
@@ -51,7 +51,7 @@ def published(devices: Sequence[Device]) -> dict[str, Published]:
     return records
 
 
-def _readable(surveys: Sequence[Survey]) -> dict[str, CommittedVersion]:
+def _readable(surveys: Sequence[NameSurvey]) -> dict[str, CommittedVersion]:
     return {each.name: current for each in surveys if (current := each.current) and current.by_rank}
 
 
@@ -67,7 +67,7 @@ def _record(name: str, current: CommittedVersion, contents: p.Contents) -> Publi
     )
 
 
-def _survey_all(workers: Workers) -> list[Survey]:
+def _survey_all(workers: Workers) -> list[NameSurvey]:
     ids: dict[Device, bytes] = {}
     states: dict[str, dict[Device, p.NameState]] = {}
     pages: dict[Device, p.NameList] = workers.ask_all(p.ListNames(""))
@@ -81,4 +81,4 @@ def _survey_all(workers: Workers) -> list[Survey]:
         )
         raise_first(answer for device, answer in answers.items() if device in workers.sessions)
         pages = {device: page for device, page in answers.items() if type(page) is p.NameList}
-    return [Survey(name, ids, own) for name, own in sorted(states.items())]
+    return [NameSurvey(name, ids, own) for name, own in sorted(states.items())]

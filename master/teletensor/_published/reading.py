@@ -11,8 +11,8 @@ from teletensor._core.dense import Dense
 from teletensor._core.dispatch import wrap
 from teletensor._published.names import UnknownNameError, check_name
 from teletensor._published.replicated import Replicated
-from teletensor._published.survey import CommittedVersion, Survey, look
-from teletensor._published.workers import Opening, Workers, raise_first
+from teletensor._published.survey import CommittedVersion, NameSurvey, look
+from teletensor._published.workers import ScopedId, Workers, raise_first
 from teletensor._sharded.backing import Sharded
 from teletensor_protocol.messages import published as p
 
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 _Parts: TypeAlias = dict[p.Place, Dense]
 
 
-class Held(NamedTuple):
+class HeldVersion(NamedTuple):
     """A version, with at least one copy of each of its parts."""
 
-    survey: Survey
+    survey: NameSurvey
     committed: CommittedVersion
     contents: p.Contents
     parts: _Parts
@@ -57,12 +57,12 @@ def get(devices: tuple[Device, ...], name: str) -> Tensor | dict[str, Tensor]:
     return tensors
 
 
-def hold(workers: Workers, name: str, *, adopts: bool = False) -> Held:
+def hold(workers: Workers, name: str, *, adopts: bool = False) -> HeldVersion:
     """The current version. With `adopts`, a later one that may be in effect, if it is all here."""
     earlier = None
     while True:
         # The hold keeps what we see, so that a fast writer does not overtake us for ever.
-        with Opening(workers, name) as id:
+        with ScopedId(workers, name) as id:
             survey = look(workers, name, id)
             if adopts and (doubtful := survey.doubtful):
                 contents = describe(workers, {name: doubtful})[name]
@@ -113,8 +113,8 @@ def describe(
 
 
 def _borrow(
-    workers: Workers, survey: Survey, committed: CommittedVersion, contents: p.Contents
-) -> Held | None:
+    workers: Workers, survey: NameSurvey, committed: CommittedVersion, contents: p.Contents
+) -> HeldVersion | None:
     """None if the version has been replaced meanwhile."""
     name, by_rank, sessions = survey.name, committed.by_rank, workers.sessions
     places = {by_rank[r]: own for r, own in contents.places().items() if by_rank.get(r) in sessions}
@@ -142,7 +142,7 @@ def _borrow(
         failures.append(workers.loss or _incomplete(workers, name, committed, contents))
     if len({place[:2] for place in parts}) < sum(len(item.ranks) for item in contents.items):
         raise_first(failures)
-    return Held(survey, committed, contents, parts, next(iter(failures), None))
+    return HeldVersion(survey, committed, contents, parts, next(iter(failures), None))
 
 
 def _damaged(workers: Workers, name: str, current: CommittedVersion) -> Error:

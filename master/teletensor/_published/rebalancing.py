@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from teletensor._published import drafting
 from teletensor._published.committing import bring_in
 from teletensor._published.names import as_count, check_name
-from teletensor._published.reading import Held, hold
+from teletensor._published.reading import HeldVersion, hold
 from teletensor._published.rows import is_table
-from teletensor._published.survey import Survey
+from teletensor._published.survey import NameSurvey
 from teletensor._published.turns import Turn, in_turn
 from teletensor._published.workers import Workers
 from teletensor._sharded import cuts, moving
@@ -35,7 +35,7 @@ def rebalance(devices: tuple[Device, ...], name: str, replicas: int | None) -> i
         turn.allow_for(count * sum(item.layout.nbytes for item in held.contents.items))
         seen = _latest(held.survey)
 
-        def fits(survey: Survey) -> bool:
+        def fits(survey: NameSurvey) -> bool:
             return _latest(survey) == seen
 
         tensors, metadata = _arrange(devices, held, count), held.contents.metadata
@@ -45,12 +45,14 @@ def rebalance(devices: tuple[Device, ...], name: str, replicas: int | None) -> i
     return in_turn(workers, name, write)
 
 
-def _latest(survey: Survey) -> bytes | None:
+def _latest(survey: NameSurvey) -> bytes | None:
     latest = survey.doubtful or survey.newest
     return latest.version.id if latest else None
 
 
-def _arrange(devices: tuple[Device, ...], held: Held, replicas: int) -> dict[str | None, Backing]:
+def _arrange(
+    devices: tuple[Device, ...], held: HeldVersion, replicas: int
+) -> dict[str | None, Backing]:
     """A table is cut by rows, unless every worker is to have all of it.
 
     Other tensors that are held whole go, largest first, to the worker that has the least of them.

@@ -72,7 +72,7 @@ class CommittedVersion:
 
 
 @dataclass
-class Survey:
+class NameSurvey:
     name: str
     ids: dict[Device, bytes]
     states: dict[Device, p.NameState]
@@ -200,12 +200,12 @@ def await_certainty(workers: Workers, name: str) -> None:
         time.sleep(_SETTLING_SECONDS / 50)
 
 
-def look(workers: Workers, name: str, hold: bytes = b"") -> Survey:
+def look(workers: Workers, name: str, hold: bytes = b"") -> NameSurvey:
     """Mends what it can. A worker that cannot be mended is no reason to fail."""
 
-    def ask() -> Survey:
+    def ask() -> NameSurvey:
         request = p.HoldName(name, hold) if hold else p.LookUpName(name)
-        return Survey.of(name, workers.ask_all(request))
+        return NameSurvey.of(name, workers.ask_all(request))
 
     def drop(versions: list[CommittedVersion]) -> None:
         workers.exchange(

@@ -18,10 +18,10 @@ from teletensor._core.tensor import Tensor
 from teletensor._published import stripes
 from teletensor._published.committing import Draft, bring_in, check_version
 from teletensor._published.names import as_count, check_name
-from teletensor._published.reading import Held, hold
+from teletensor._published.reading import HeldVersion, hold
 from teletensor._published.rows import Columns, Values
 from teletensor._published.stripes import Move, Rows
-from teletensor._published.survey import Survey, await_certainty
+from teletensor._published.survey import NameSurvey, await_certainty
 from teletensor._published.turns import Turn, in_turn
 from teletensor._published.workers import Workers, raise_first
 from teletensor._sharded import moving
@@ -112,7 +112,7 @@ class _Edit(NamedTuple):
 class _Table:
     """A version of which we hold every copy."""
 
-    def __init__(self, workers: Workers, held: Held) -> None:
+    def __init__(self, workers: Workers, held: HeldVersion) -> None:
         self._workers, self._held, items = workers, held, held.contents.items
         self._holders = [held.committed.by_rank[r] for r in range(held.committed.version.holders)]
         workers.require_tables(self._holders)
@@ -177,7 +177,7 @@ class _Table:
             own = tuple(edits[place].on_the_wire() for place in places[device])
             return p.StageChange(name, id, base, own)
 
-        def fits(survey: Survey) -> bool:
+        def fits(survey: NameSurvey) -> bool:
             current = survey.current
             return current is not None and current.version.id == base and not survey.doubtful
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from teletensor._published.committing import attempts
-from teletensor._published.workers import Opening, Workers
+from teletensor._published.workers import ScopedId, Workers
 from teletensor_protocol.messages import published as p
 
 _SECONDS = 2.0  # For so long, a writer that has vanished holds up the others.
@@ -58,7 +58,7 @@ class Turn:
 def in_turn(workers: Workers, name: str, write: Callable[[Turn], int | None]) -> int:
     """Calls `write` until it returns a version's number."""
     for attempt in attempts():
-        with Opening(workers, name) as id:
+        with ScopedId(workers, name) as id:
             turn = Turn(workers, name, id, attempt)
             turn.wait()
             workers.before_asking = turn.renew

@@ -168,7 +168,7 @@ def _out_of_reach(devices: Sequence[Device]) -> list[Device]:
     return skipped
 
 
-class Opening:
+class ScopedId:
     """An id under which workers keep something for us, until the end of a `with` block.
 
     Ctrl-C can cut that end short. So each worker also ties the id to a storage, and withdraws it

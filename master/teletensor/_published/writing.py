@@ -19,7 +19,7 @@ from teletensor._published.names import (
     check_name,
     check_text,
 )
-from teletensor._published.survey import Survey, await_certainty, look
+from teletensor._published.survey import NameSurvey, await_certainty, look
 from teletensor._published.workers import Workers
 from teletensor_protocol import limits
 from teletensor_protocol.messages import published as p
@@ -50,7 +50,7 @@ def publish(
     workers = Workers("publish", devices)
     drafting.check_replicas(workers, replicas)
 
-    def fits(survey: Survey) -> bool:
+    def fits(survey: NameSurvey) -> bool:
         current = survey.current
         if if_version is None and current and not overwrite:
             raise NameTakenError(f"publish: {name!r} exists; pass overwrite=True to replace it")
@@ -68,7 +68,7 @@ def unpublish(devices: Sequence[Device], absent: Sequence[str], name: str) -> No
     check_name("unpublish", name)
     workers = Workers("unpublish", devices)
 
-    def fits(survey: Survey) -> bool:
+    def fits(survey: NameSurvey) -> bool:
         # What is left of a version that nobody can get must be removable too.
         left = [each for each in survey.versions if each not in survey.superseded]
         if all(each.unpublishes for each in left):
@@ -92,7 +92,7 @@ def _replace(workers: Workers, name: str, draft: Draft) -> None:
             return
 
 
-def _require_holders(workers: Workers, survey: Survey) -> None:
+def _require_holders(workers: Workers, survey: NameSurvey) -> None:
     """One that is here may only have answered too early to show the version."""
     current = survey.current
     if current and not current.damage:

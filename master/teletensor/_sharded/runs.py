@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _LEAST_BITS, _MOST_BITS = 2, 11  # That a round finds.
 _MOST_TRIALS = 1 << 12  # In a round, over all lines and places.
-_THRIFT = 8  # A round tries so many times fewer than there is room for, if it can.
+_ROUND_DIVISOR = 8  # A round tries so many times fewer than there is room for, if it can.
 _SPARE_COUNTS = 6  # The merging worker's temporaries, besides the counts of each run.
 
 
@@ -75,7 +75,9 @@ class SortedRuns:
     def values_at(self, ranks: Tensor) -> Tensor:
         """A zero may lose its sign."""
         affordable = _affordable_trials(sum(run.nbytes for run in self._runs), len(self._runs))
-        most = (min(affordable // _THRIFT, _MOST_TRIALS) // max(ranks.size, 1)).bit_length() - 1
+        most = (
+            min(affordable // _ROUND_DIVISOR, _MOST_TRIALS) // max(ranks.size, 1)
+        ).bit_length() - 1
         width = 8 * self._dtype.itemsize
         rounds = math.ceil(width / min(max(most, _LEAST_BITS), _MOST_BITS))
         ranks = ranks.unsqueeze(-1)

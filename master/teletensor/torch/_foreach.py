@@ -14,14 +14,14 @@ from teletensor.torch._private import Kernel, Operator
 from teletensor.torch._programs import Args, Body, Kwargs, Prepare
 
 
-class Single(NamedTuple):
+class SingleTensorOp(NamedTuple):
     """An op on one tensor."""
 
     prepare: Prepare
     numbers: tuple[str, ...]
 
 
-def kernel_for(form: Operator, singles: Mapping[Operator, Single]) -> Kernel | None:
+def kernel_for(form: Operator, singles: Mapping[Operator, SingleTensorOp]) -> Kernel | None:
     """None leaves it to PyTorch, which makes one call for each tensor."""
     own = _private.parameters(form)
     if any(each.is_out or (each.name, each.type) == ("scalars", "Tensor") for each in own):
@@ -49,7 +49,7 @@ def _calls(form: Operator, op: Operator, args: Args, kwargs: Kwargs) -> list[tup
     ]
 
 
-def _kernel(form: Operator, op: Operator, single: Single) -> Kernel:
+def _kernel(form: Operator, op: Operator, single: SingleTensorOp) -> Kernel:
     own = _private.parameters(form)
     is_in_place = own[0].is_written
 

@@ -133,11 +133,11 @@ def _missing(op: Operator, *args: object, **kwargs: object) -> None:
 def register_all() -> None:
     _adopt_decompositions()
     table = {op: _errors.translating(kernel) for op, kernel in kernels.items()}
-    singles: dict[Operator, _foreach.Single] = {}
+    singles: dict[Operator, _foreach.SingleTensorOp] = {}
 
     def add(form: Operator, op: Operator, prepare: Prepare) -> None:
         table[form] = _kernel(op, rules[op], prepare)
-        singles[form] = _foreach.Single(prepare, rules[op].numbers)
+        singles[form] = _foreach.SingleTensorOp(prepare, rules[op].numbers)
 
     for op, rule in rules.items():
         add(op, op, functools.partial(_lowering.prepare, op, rule))

@@ -190,7 +190,7 @@ _CAPSULE_NAME = b"dltensor"
 _structs: dict[int, ctypes.Array[ctypes.c_char]] = {}  # One for each thread.
 
 
-class Blueprint:
+class TensorFactory:
     """Makes tensors of one device, dtype and layout, each with a storage of its own."""
 
     __slots__ = ("_fields", "_sizes")

@@ -21,7 +21,7 @@ from teletensor._core.dense import Dense
 from teletensor._core.device import Device
 from teletensor._core.dispatch import call
 from teletensor.torch import _errors, _private, _tensors
-from teletensor.torch._private import NAME, Blueprint
+from teletensor.torch._private import NAME, TensorFactory
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import elementwise
 
@@ -141,7 +141,7 @@ class _Output(NamedTuple):
     layout: Layout  # The offset counts from that of the argument, if it is a view of one.
     argument: int | None  # The tensor argument that it is, or is a view of.
     is_argument: bool
-    blueprint: Blueprint | None  # If it has a new storage all to itself.
+    blueprint: TensorFactory | None  # If it has a new storage all to itself.
 
 
 class _Plan:

@@ -19,7 +19,7 @@ from teletensor._core.dense import Dense
 from teletensor._core.device import Device
 from teletensor._core.tensor import Tensor
 from teletensor.torch import _private
-from teletensor.torch._private import NAME, Blueprint
+from teletensor.torch._private import NAME, TensorFactory
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
@@ -113,15 +113,15 @@ def backing(tensor: Tensor) -> Dense:
 
 
 @functools.lru_cache(maxsize=4096)
-def blueprint(index: int, dtype: DType, shape: Shape, strides: Shape) -> Blueprint:
-    return Blueprint(index, dtype.kind, dtype.itemsize, shape, strides)
+def blueprint(index: int, dtype: DType, shape: Shape, strides: Shape) -> TensorFactory:
+    return TensorFactory(index, dtype.kind, dtype.itemsize, shape, strides)
 
 
 def _new_address() -> int:
     return 1 << 62 | (next(_places) & (1 << 53) - 1) << 8
 
 
-def build(plan: Blueprint, device: Device, storage: Storage) -> torch.Tensor:
+def build(plan: TensorFactory, device: Device, storage: Storage) -> torch.Tensor:
     """A tensor that spans the whole of `storage`."""
     tensor = plan.make(_new_address())
     tensor.untyped_storage()._remote = Remote(device, storage)

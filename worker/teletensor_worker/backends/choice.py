@@ -10,7 +10,9 @@ from teletensor_worker.errors import StartupError
 
 log = logging.getLogger(__name__)
 
-_CURE = "pip install 'teletensor[cuda13]', or 'teletensor[cuda12]' if nvidia-smi shows CUDA 12"
+_INSTALL_ADVICE = (
+    "pip install 'teletensor[cuda13]', or 'teletensor[cuda12]' if nvidia-smi shows CUDA 12"
+)
 
 
 def open_backend(name: str, gpu: int | None, warn: Callable[[str], None] = log.warning) -> Backend:
@@ -32,8 +34,8 @@ def open_backend(name: str, gpu: int | None, warn: Callable[[str], None] = log.w
             if _expects_a_gpu():
                 warn(
                     "using the CPU, although this machine has an NVIDIA driver, since CuPy does "
-                    f"not work: {cause}. To use the GPU, {_CURE}. To silence this, ask for the "
-                    'backend "numpy".'
+                    f"not work: {cause}. To use the GPU, {_INSTALL_ADVICE}. To silence this, "
+                    'ask for the backend "numpy".'
                 )
             else:
                 log.info("using the CPU, since CuPy finds no GPU: %s", cause)

@@ -72,7 +72,7 @@ class Steps(Protocol):
         """
 
 
-class Slack(NamedTuple):
+class ErrorBound(NamedTuple):
     """A computed u.c is within `relative` |c| + min(`absolute`, 2 |c|) of the true one."""
 
     relative: float
@@ -84,9 +84,9 @@ def summing_error(width: int, dtype: DType) -> float:
     return 2 * (width + 8) * float(_finfo(dtype).eps)
 
 
-def slack(width: int, factors: DType, products: DType) -> Slack:
+def slack(width: int, factors: DType, products: DType) -> ErrorBound:
     """For u rounded to `factors`, summed in float32 or wider, and stored as `products`."""
     inputs, outputs = _finfo(factors), _finfo(products)
     rounding = (float(inputs.eps) + float(outputs.eps)) / 2
     summing = summing_error(width, dtypes.widen_half(products))
-    return Slack(rounding + summing, float(outputs.smallest_subnormal))
+    return ErrorBound(rounding + summing, float(outputs.smallest_subnormal))

@@ -16,8 +16,10 @@ from teletensor._core.tracing.recorder import Break
 
 Key: TypeAlias = tuple[Hashable, ...]
 
-_WAYS = 8  # Traces of one signature, which differ in what they assume of floats and variables.
-_REMEMBERED = 1024  # Signatures that were turned away.
+_TRACES_PER_SIGNATURE = (
+    8  # Traces of one signature, which differ in what they assume of floats and variables.
+)
+_REFUSED_SIGNATURES = 1024  # Signatures that were turned away.
 
 
 class TraceCache:
@@ -59,7 +61,7 @@ class TraceCache:
             if is_full or key in self._entries:
                 self._drop_lost()
             if key in self._entries:
-                if self._traced.get(key, 0) < _WAYS:
+                if self._traced.get(key, 0) < _TRACES_PER_SIGNATURE:
                     return True
                 mark = hash((key, circumstances, *flat.floats))
             elif len(self._entries) + self._orphaned < self._capacity:
@@ -70,7 +72,7 @@ class TraceCache:
                 del self._turned_away[mark]
                 return True
             self._turned_away[mark] = None
-            if len(self._turned_away) > _REMEMBERED:
+            if len(self._turned_away) > _REFUSED_SIGNATURES:
                 self._turned_away.popitem(last=False)
             return False
 
@@ -78,7 +80,7 @@ class TraceCache:
         with self._lock:
             older = self._entries.pop(key, ())
             kept = [e for e in older if not isinstance(e, Break) and not e.is_obsolete]
-            self._entries[key] = (*kept[-(_WAYS - 1) :], entry)
+            self._entries[key] = (*kept[-(_TRACES_PER_SIGNATURE - 1) :], entry)
             self._traced[key] = self._traced.get(key, 0) + 1
             objects = (each() for each in key if type(each) is weakref.ref)
             forget = functools.partial(_forget, weakref.ref(self), key)

@@ -21,7 +21,7 @@ from teletensor_worker.runtime.memory import Storage
 from teletensor_worker.runtime.storages import Storages
 
 
-class Running:
+class ProgramRunner:
     __slots__ = ("_backend", "_stage", "_storages", "launch")
 
     def __init__(self, backend: Backend, stage: Stage, storages: Storages) -> None:

@@ -14,7 +14,7 @@ from teletensor_worker.errors import InvalidError, NoRoomError, RefusedError, Sp
 from teletensor_worker.executor.programs.arrangement import Arrangement, arrange
 from teletensor_worker.executor.programs.compiler import Compiler, Schedule, Turns
 from teletensor_worker.executor.programs.definition import Definition
-from teletensor_worker.executor.programs.running import Running
+from teletensor_worker.executor.programs.running import ProgramRunner
 from teletensor_worker.runtime.storages import Storages
 
 # Makes an error into a failure, given the command, the op's name and the user's line.
@@ -41,7 +41,7 @@ class Programs:
         self.awaited: Future[Any] | None = None
         self._compiler = compiler
         self._storages = storages
-        self._running = Running(compiler.planner.backend, compiler.stage, storages)
+        self._running = ProgramRunner(compiler.planner.backend, compiler.stage, storages)
         self._fail = fail
         self._weight = 0
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 
 _RECORD = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{32})\.([0-9]{1,19})\.(committed|settled)")
-_LOOSE = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{32}\.(data|log|[0-9]+\.partial)")
+_NON_RECORD = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{32}\.(data|log|[0-9]+\.partial)")
 _CHECKSUM_BYTES = 4
 _SLOW_TO_FREE_BYTES = 64 << 20
 
@@ -230,7 +230,7 @@ class RecordFile:
 
 
 def _is_loose(name: str, key: str = "") -> bool:
-    return name.startswith(key) and bool(_LOOSE.fullmatch(name))
+    return name.startswith(key) and bool(_NON_RECORD.fullmatch(name))
 
 
 def _checksum(body: bytes) -> bytes:

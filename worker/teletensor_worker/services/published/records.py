@@ -79,7 +79,7 @@ class History(NamedTuple):
     longest: tuple[int, ...]  # The most rows that each part has had.
 
 
-class Extras(NamedTuple):
+class Format2Fields(NamedTuple):
     """What format 2 adds."""
 
     spares: tuple[tuple[tuple[int, ...], ...], ...]  # For each item.
@@ -93,7 +93,7 @@ class Record(NamedTuple):
     rank: int
     contents: StoredContents
     data: Index | None
-    extras: Extras | None = None
+    extras: Format2Fields | None = None
 
     @property
     def history(self) -> History | None:
@@ -121,7 +121,9 @@ def to_disk(commit: wire.CommitVersion, data: Index | None, history: History | N
         StoredItem(each.key, StoredLayout.of(each.layout), each.is_sharded, each.dim, each.ranks)
         for each in contents.items
     )
-    extras = Extras(tuple(each.spares for each in contents.items), contents.metadata, history)
+    extras = Format2Fields(
+        tuple(each.spares for each in contents.items), contents.metadata, history
+    )
     return Record(
         commit.name,
         StoredVersion(version.number, version.id, version.members, version.holders, version.sweeps),
@@ -134,7 +136,7 @@ def to_disk(commit: wire.CommitVersion, data: Index | None, history: History | N
 
 def to_wire(record: Record) -> wire.CommitVersion:
     version, contents = record.version, record.contents
-    extras = record.extras or Extras(((),) * len(contents.items), "", None)
+    extras = record.extras or Format2Fields(((),) * len(contents.items), "", None)
     items = tuple(
         wire.Item(each.key, each.layout.layout, each.is_sharded, each.dim, each.ranks, spares)
         for each, spares in zip(contents.items, extras.spares, strict=True)

@@ -29,7 +29,7 @@ class Postponed(NamedTuple):
 
 
 # A chunk as it is held: its messages, or the slot that it lies in, or not read yet.
-Held: TypeAlias = list[Packet] | Slot | Postponed
+HeldVersion: TypeAlias = list[Packet] | Slot | Postponed
 Read: TypeAlias = Callable[[int, Postponed], list[Packet]]
 
 
@@ -52,7 +52,7 @@ def refuse_pull(route: bytes, pull: m.Pull, reason: str, send: Send) -> None:
         send(route, _undeliverable(ticket, reason))
 
 
-def _cost(chunk: Held) -> int:
+def _cost(chunk: HeldVersion) -> int:
     return sum(map(len, chunk)) + limits.FRAME_COST if isinstance(chunk, list) else 0
 
 
@@ -64,7 +64,7 @@ class _Receiver:
     route: bytes = b""
     wanted: tuple[m.Ticket, ...] = ()
     sent: set[int] = field(default_factory=set)  # Over `route`.
-    held: dict[int, tuple[bytes, Held]] = field(default_factory=dict)  # With secrets.
+    held: dict[int, tuple[bytes, HeldVersion]] = field(default_factory=dict)  # With secrets.
     cost: int = 0
     slots: int = 0
 
@@ -101,7 +101,7 @@ class Outlet:
     def is_behind(self) -> bool:
         return bool(self._behind or self._spent)
 
-    def hold(self, offer: m.Offer, chunk: Held) -> None:
+    def hold(self, offer: m.Offer, chunk: HeldVersion) -> None:
         self._latest = max(self._latest, offer.ticket.number)
         receiver = self._receiver(offer.receiver, offer.patience)
         if offer.ticket.number not in receiver.held and len(receiver.held) < _MAX_CHUNKS:
