@@ -105,3 +105,14 @@ def outcome(name, backend, *, sharded):
     received = (cluster.stats().bytes_received - before) / IMAGES.nbytes
     stayed = all(isinstance(each, tt.Tensor) and each.device == x.device for each in results)
     return Outcome(list(map(np.asarray, results)), CALLS[name](IMAGES, DIGITS), stayed, received)
+
+
+def ranks_within(array, bytes_for_each, backend, **options):
+    """On six workers with so much room for each element of a share. Also the master's traffic."""
+    with tt.local(6, backend=backend, memory_limit=array.size // 6 * bytes_for_each) as cluster:
+        x = tt.tensor(array, device=cluster.sharded())
+        before = cluster.stats()
+        result = stats.rankdata(x, **options)
+        after = cluster.stats()
+        moved = after.bytes_sent + after.bytes_received - before.bytes_sent - before.bytes_received
+        return result.numpy(), stats.rankdata(array, **options), moved

@@ -15,15 +15,20 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def outcome(backend):
+def process(backend):
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as process:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("SCIPY_ARRAY_API", "1")
             patch.delenv("TELETENSOR_WORKERS", raising=False)
             process.submit(int).result()  # Starts it.
-        yield lambda name, **how: process.submit(libraries.outcome, name, backend, **how).result()
+        yield process
         process.submit(libraries.close, backend).result()
+
+
+@pytest.fixture
+def outcome(process, backend):
+    return lambda name, **how: process.submit(libraries.outcome, name, backend, **how).result()
 
 
 def assert_as_with_numpy(outcome):
@@ -45,6 +50,27 @@ def test_sharded_by_rows_the_data_is_never_gathered(name, outcome):
     found = outcome(name, sharded=True)
     assert_as_with_numpy(found)
     assert found.received < 1 / 8
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype", "decimals", "method", "bytes_for_each"),
+    [
+        (1, np.float64, 2, "average", 47),  # Under 48, no worker could hold the data.
+        (1, np.float64, 15, "ordinal", 42),
+        (1, np.float64, 15, "average", 63),  # SciPy's own arrays take 61.
+        (1, np.float32, 15, "min", 67),
+        (7, np.float32, 15, "average", 55),
+    ],
+)
+def test_rankdata_needs_little_more_than_scipys_own_arrays(
+    process, backend, columns, dtype, decimals, method, bytes_for_each
+):
+    array = np.random.default_rng(0).normal(size=(840_000 // columns, columns))
+    arguments = array.round(decimals).astype(dtype).squeeze(), bytes_for_each, backend
+    call = process.submit(libraries.ranks_within, *arguments, method=method, axis=0)
+    found, expected, moved = call.result()
+    np.testing.assert_array_equal(found, expected)
+    assert moved < 8 << 20
 
 
 def test_the_example_finds_the_components_that_numpy_does():

@@ -5,6 +5,7 @@ import pytest
 
 import teletensor as tt
 from teletensor._sharded import cuts
+from teletensor.nn import functional as F
 from teletensor_protocol.messages import OwnMemory, OwnUsage
 from tests.support.arrays import assert_same
 from tests.support.leaks import leaving_nothing
@@ -80,19 +81,29 @@ ANALYSES = {
     "lstsq": lambda x: tt.linalg.lstsq(x.view(-1, 16)[:, 1:], x.view(-1, 16)[:, 0]),
     "svd": lambda x: tt.linalg.svd(x.view(-1, 16), False),
     "pooling": lambda x: [tt.avg_pool2d(x.view(1, -1, 64), 4)],
+    "adaptive pooling": lambda x: [F.adaptive_avg_pool1d(x[None], n) for n in (2, 7, 1001)],
+    "adaptive maxima": lambda x: [F.adaptive_max_pool1d(x[None], n) for n in (1, 7, 1001)],
     "fft": lambda x: [tt.fft.rfft(x.view(-1, 64), dim=0)],
 }
 
 
+OF_BYTES = {
+    "unique": lambda x: x.unique(return_counts=True),
+    "inverse": lambda x: x.view(-1, 7).T.unique(return_inverse=True),
+}
+
+
 @pytest.mark.slow
-def test_no_worker_needs_more_than_three_times_its_share(backend):
+@pytest.mark.parametrize(("dtype", "analyses"), [(tt.float32, ANALYSES), (tt.int8, OF_BYTES)])
+def test_no_worker_needs_more_than_three_times_its_share(backend, dtype, analyses):
     def peaks(reset):
         ask = OwnMemory(reset)
         return [d._ask(d._link.live_session(), ask, OwnUsage).peak for d in cluster.devices]
 
     with tt.local(6, backend=backend) as cluster:
-        x = tt.randn(6 * SHARE, device=cluster.sharded())
-        for name, analyse in ANALYSES.items():
+        x = tt.randn(6 * SHARE if dtype == tt.float32 else 21 * SHARE, device=cluster.sharded())
+        x = x.to(dtype)
+        for name, analyse in analyses.items():
             peaks(reset=True)
             before = cluster.stats()
             nbytes = x.nbytes + sum(each.nbytes for each in analyse(x))
@@ -109,3 +120,15 @@ def test_results_with_indices_fit_where_no_worker_could_hold_the_input(backend):
         for each in (x, x.view(-1, 2), x.view(-1, 64)):
             for op in (tt.sort, tt.cummax, lambda x, dim: x.sort(dim, descending=True)):
                 assert op(each, 0).indices.amax().item() < len(each)
+
+
+@pytest.mark.slow
+def test_distinct_values_fit_with_their_counts_or_their_inverse(backend):
+    array = np.random.default_rng(0).permutation(3 * SHARE).astype(np.float32).reshape(-1, 64)
+    array[::9] = array[1::9]
+    with tt.local(6, backend=backend, memory_limit=array.nbytes * 23 // 24) as cluster:
+        x = tt.tensor(array, device=cluster.sharded())
+        for wanted in ({"return_counts": True}, {"return_inverse": True}):
+            for ours, theirs in zip(x.unique(**wanted), np.unique(array, **wanted), strict=True):
+                assert_same(ours, theirs)
+            del ours

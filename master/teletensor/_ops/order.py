@@ -11,6 +11,7 @@ from teletensor._base.args import as_bool, as_dim, as_int, public
 from teletensor._core.dispatch import Value, call, deliver
 from teletensor._ops.creation import full
 from teletensor._ops.indexing import with_dim
+from teletensor._sharded.argsort import in_little_room
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import order
@@ -67,6 +68,11 @@ def sort(
 @public
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The indices that `sort` gives."""
+    if input.sharded_dim is not None and input.dtype in dtypes.REAL:
+        as_bool(stable, "stable")
+        at, backwards = as_dim(dim, input.ndim), as_bool(descending, "descending")
+        if (indices := in_little_room(input, at, backwards)) is not None:
+            return indices
     return sort(input, dim, descending, stable).indices
 
 

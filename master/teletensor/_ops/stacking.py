@@ -16,6 +16,7 @@ from teletensor._ops.indexing import as_tensors, cat
 from teletensor._ops.order import searchsorted
 from teletensor._ops.shaping import stack
 from teletensor._ops.views import split
+from teletensor._sharded.repeating import repeated
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops.rules import broadcast, require, resized
@@ -239,15 +240,19 @@ def tile(input: Tensor, *dims: Size) -> Tensor:
     return input.repeat((1,) * (input.ndim - len(counts)) + counts)
 
 
-def _owners(counts: Tensor, total: int | None) -> Tensor:
-    """Each index of `counts`, as often as its count says."""
+def _total(counts: Tensor, given: int | None) -> int:
     require(counts.dtype, dtypes.INTEGER, "the repeats")
-    if total is None:
-        least, total = stack([counts.amin(), counts.sum()]).tolist() if len(counts) else (0, 0)
-        if least < 0:
-            raise ValueError(f"a count of repeats is {least}")
-    places = arange(as_int(total, "output_size"), device=counts.device)
-    return searchsorted(counts.cumsum(0), places, right=True)
+    if given is not None:
+        return as_int(given, "output_size")
+    least, total = stack([counts.amin(), counts.sum()]).tolist() if len(counts) else (0, 0)
+    if least < 0:
+        raise ValueError(f"a count of repeats is {least}")
+    return int(total)
+
+
+def _owners(counts: Tensor, total: int) -> Tensor:
+    """Each index of `counts`, as often as its count says."""
+    return searchsorted(counts.cumsum(0), arange(total, device=counts.device), right=True)
 
 
 @public
@@ -265,12 +270,15 @@ def repeat_interleave(
     if repeats is None:
         if input.ndim != 1:
             raise ValueError("the repeats must be a vector")
-        return _owners(input, output_size).to(input.dtype)
+        return _owners(input, _total(input, output_size)).to(input.dtype)
     x, dim = (input.flatten(), 0) if dim is None else (_lifted(input, 1), as_dim(dim, input.ndim))
     if isinstance(repeats, Tensor):
         if repeats.shape not in ((), (1,), (x.shape[dim],)):
             raise ValueError(f"expected one count, or {x.shape[dim]}")
-        return x.index_select(dim, _owners(repeats.expand(x.shape[dim]), output_size))
+        counts = repeats.expand(x.shape[dim])
+        total = _total(counts, output_size)
+        result = repeated(x, counts, dim, total)
+        return x.index_select(dim, _owners(counts, total)) if result is None else result
     if (count := as_int(repeats, "repeats")) < 0 or output_size not in (None, count * x.shape[dim]):
         raise ValueError(f"cannot repeat {x.shape[dim]} slices {count} times, to {output_size}")
     copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], count, *x.shape[dim + 1 :])

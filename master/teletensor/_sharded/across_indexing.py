@@ -9,6 +9,7 @@ import numpy as np
 
 from teletensor._core.tensor import Tensor
 from teletensor._sharded import cuts, merging, moving
+from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.layout import contiguous_strides
@@ -31,7 +32,9 @@ def _leading_cut(job: Job, x: Tensor) -> tuple[int, Partition]:
 
 def _shifted(rows: Tensor, starts: dict[int, int]) -> Tensor:
     offsets = np.array([starts.get(dim, 0) for dim in range(rows.shape[1])], np.int64)
-    return rows + offsets if offsets.any() and rows.size else rows
+    if offsets.any() and rows.size:
+        keep_failures(rows.add_(offsets))
+    return rows
 
 
 @across(indexing.nonzero)
@@ -59,7 +62,12 @@ def _nonzero(job: Job) -> list[Pieces]:
 def _masked_select(job: Job) -> list[Pieces]:
     shape = broadcast(*(x.shape for x in job.inputs))
     x, mask = (x.expand(shape) for x in job.inputs)
-    dim, cut = _leading_cut(job, mask if x.sharded_dim is None else x)
+    lead = mask if x.sharded_dim is None else x
+    if (own := lead.sharded_dim) and cuts.is_stubby(shape, own, len(job.helpers)):
+        alike = (merging.joined(job, own, cuts.recut(t, own, cuts.cut_of(lead))) for t in (x, mask))
+        x, mask = (each.reshape(-1) for each in alike)
+        lead = x
+    dim, cut = _leading_cut(job, lead)
     shares = zip(cuts.recut(x, dim, cut), cuts.recut(mask, dim, cut), strict=True)
     return [Pieces(0, merging.together(indexing.masked_select, list(shares)))]
 

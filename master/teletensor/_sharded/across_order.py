@@ -14,7 +14,7 @@ import numpy as np
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import call, is_offered, wrap
 from teletensor._sharded import cuts, merging, moving
-from teletensor._sharded.cuts import Partition, Pieces, Span
+from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor._sharded.runs import SortedRuns, is_worth_counting
 from teletensor._sharded.shortlists import shortlists
@@ -27,7 +27,6 @@ from teletensor_protocol.ops import order, selection
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
-_LINES_FOR_EACH = 8  # With so many for each worker, whole lines can be dealt out about evenly.
 _SHORT_SLICE = 1 << 10  # In elements. A shorter one is not worth a transfer of its own.
 _MODE_ROUNDS = 4  # A mode's result is tiny, so only this part of a share may be received at once.
 
@@ -36,13 +35,13 @@ def _ranked(x: Tensor, k: int, largest: bool) -> list[Tensor]:
     return call(order.topk, [x], {"k": k, "dim": x.ndim - 1, "largest": largest})
 
 
-def _sorted(x: Tensor) -> Tensor:
+def ascending(x: Tensor) -> Tensor:
     if is_offered(selection.sort_values, x):
         return call(selection.sort_values, [x])[0]
     return _ranked(x, x.shape[-1], largest=False)[0]
 
 
-def _lines(x: Tensor, dim: int) -> Tensor | None:
+def lines_of(x: Tensor, dim: int) -> Tensor | None:
     """`x` with `dim` last, if that is spread over shards that are worth leaving where they are."""
     if x.sharded_dim != dim or len(cuts.filled(x)) < 2 or x.size <= cuts.GATHERED_ELEMENTS:
         return None
@@ -59,14 +58,14 @@ def _ranks(x: Tensor, ranks: Sequence[int]) -> Tensor:
     return vector.expand(*x.shape[:-1], -1)
 
 
-def _are_dealt_whole(job: Job, x: Tensor) -> bool:
+def are_dealt_whole(job: Job, x: Tensor) -> bool:
     """Whether the lines are better given out whole, by cutting along another dimension."""
     count, lines = len(job.helpers), max(x.shape[:-1], default=1)
-    is_even = lines >= _LINES_FOR_EACH * count or lines % count == 0
+    is_even = cuts.divides_evenly(lines, count)
     return lines > 1 and (is_even or (lines >= count and x.shape[-1] < _SHORT_SLICE * count**2))
 
 
-def _compact(job: Job, x: Tensor) -> Tensor:
+def compact(job: Job, x: Tensor) -> Tensor:
     """Each shard sends to each worker, so very many shards are first joined into one for each."""
     if len(x.shards) <= 2 * len(job.workers):
         return x
@@ -74,7 +73,7 @@ def _compact(job: Job, x: Tensor) -> Tensor:
     return merging.joined(job, x.ndim - 1, cuts.recut(x, x.ndim - 1, cut))
 
 
-def _bounds(x: Tensor, runs: Sequence[Tensor], cut: Partition, descending: bool) -> HostArray:
+def bounds_of(x: Tensor, runs: Sequence[Tensor], cut: Partition, descending: bool) -> HostArray:
     """Where the cuts fall, by run, line and cut. It waits for them."""
     ranks = _ranks(x, [0, *(span.stop for span in cut)])
     return SortedRuns(runs).shares(ranks, descending=descending)[0].numpy()
@@ -105,27 +104,22 @@ def _topk(job: Job) -> list[Pieces] | None:
         x.size // len(filled) // 8, cuts.GATHERED_ELEMENTS
     ):
         return _best_of_candidates(job)
-    if (lines := _lines(x, dim)) is None:
+    if (lines := lines_of(x, dim)) is None:
         results = call(job.op, [moving.on(x, cuts.home_of(x))], job.attrs)
         if k < x.shape[dim]:
             return cuts.whole(*results)
-    elif _are_dealt_whole(job, lines):
+    elif are_dealt_whole(job, lines):
         return None
     cut = cuts.even_cut(job.helpers, k)
     if lines is None:
         return [Pieces(dim, [x.clone() for x in cuts.recut(each, dim, cut)]) for each in results]
-    halves = tuple(half for span in cut for half in _halves(span))
-    ranked = _in_order(_compact(job, lines), halves, largest)
+    # A worker sorts what it receives in two halves, and so needs less room beside it.
+    halves = tuple(half for span in cut for half in span.split(2))
+    ranked = _in_order(compact(job, lines), halves, largest)
     return [
         Pieces(dim, [_joined_pair(each, dim, spec.dtype) for _ in cut])
         for each, spec in zip(ranked, job.outputs, strict=True)
     ]
-
-
-def _halves(span: Span) -> tuple[Span, Span]:
-    """A worker sorts what it receives in two halves, and so needs less room beside it."""
-    middle = (span.start + span.stop) // 2
-    return Span(span.device, span.start, middle), Span(span.device, middle, span.stop)
 
 
 def _joined_pair(halves: list[Tensor], dim: int, dtype: DType) -> Tensor:
@@ -166,9 +160,9 @@ def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:
     """For each span, the best values and their indices. Each step drops what it is done with."""
     spans, shards, k = [span for span, _ in cuts.filled(x)], _shards(x), cut[-1].stop
     counts = [span.length for span in spans]
-    narrow = dtypes.int32 if x.shape[-1] < 1 << 31 else dtypes.int64
+    narrow = cuts.index_dtype(x.shape[-1])
     if k < x.shape[-1]:  # Indices take room, so first learn how many each shard is to give.
-        bounds = _bounds(x, [_sorted(shard) for shard in shards], cut, largest)
+        bounds = bounds_of(x, [ascending(shard) for shard in shards], cut, largest)
         counts = [int(own.max()) for own in bounds]
     values, indices = [], []
     for span, shard, count in zip(spans, shards, counts, strict=True):
@@ -177,7 +171,7 @@ def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:
         indices.append(where.add_(span.start).to(narrow))
         del best, where
     if k == x.shape[-1]:
-        bounds = _bounds(x, [run.flip(-1) if largest else run for run in values], cut, largest)
+        bounds = bounds_of(x, [run.flip(-1) if largest else run for run in values], cut, largest)
     values = _dealt(values, bounds, cut)
     indices = _dealt(indices, bounds, cut)
     for at, span in enumerate(cut):
@@ -189,25 +183,25 @@ def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:
 
 @across(selection.sort_values)
 def _sort_values(job: Job) -> list[Pieces] | None:
-    x = _lines(job.inputs[0], job.inputs[0].ndim - 1)
-    if x is None or _are_dealt_whole(job, x):
+    x = lines_of(job.inputs[0], job.inputs[0].ndim - 1)
+    if x is None or are_dealt_whole(job, x):
         return None
     cut = cuts.even_cut(job.helpers, x.shape[-1])
-    runs = [_sorted(shard) for shard in _shards(_compact(job, x))]
-    runs = _dealt(runs, _bounds(x, runs, cut, descending=False), cut)
-    return [Pieces(x.ndim - 1, [_sorted(run) for run in runs])]
+    runs = [ascending(shard) for shard in _shards(compact(job, x))]
+    runs = _dealt(runs, bounds_of(x, runs, cut, descending=False), cut)
+    return [Pieces(x.ndim - 1, [ascending(run) for run in runs])]
 
 
 @across(selection.kth)
 def _kth(job: Job) -> list[Pieces] | None:
     x, ranks = job.inputs
-    if _lines(x, x.ndim - 1) is None or not ranks.size:
+    if lines_of(x, x.ndim - 1) is None or not ranks.size:
         return None
     if not is_worth_counting(x, ranks.size):
         if max(x.shape[:-1], default=1) >= len(job.workers):
             return None
         ranks, length = ranks.clamp(0, x.shape[-1] - 1), x.shape[-1]
-        ordered = _ranked(x, length, largest=False) if job.attrs["indices"] else [_sorted(x)]
+        ordered = _ranked(x, length, largest=False) if job.attrs["indices"] else [ascending(x)]
         return cuts.pieces_of(*(each.gather(-1, ranks) for each in ordered))
     ranks = moving.on(ranks, cuts.home_of(x)).clamp(0, x.shape[-1] - 1)
     if (short := shortlists(x, ranks)) is not None:
@@ -215,7 +209,7 @@ def _kth(job: Job) -> list[Pieces] | None:
             return cuts.whole(short.runs.values_at(short.ranks).squeeze(-1))
         places, is_holder = (each.squeeze(-1) for each in short.runs.shares(short.ranks))
         return _elements_at(x, short.below + places, is_holder)
-    runs = SortedRuns([_sorted(shard) for shard in _shards(x)])
+    runs = SortedRuns([ascending(shard) for shard in _shards(x)])
     if not job.attrs["indices"]:
         return cuts.whole(runs.values_at(ranks))
     places, is_holder = runs.shares(ranks)
@@ -242,19 +236,19 @@ def _elements_at(x: Tensor, places: Tensor, is_holder: Tensor) -> list[Pieces]:
 @across(selection.mode)
 def _mode(job: Job) -> list[Pieces] | None:
     """Cut the sorted line into pieces. The mode is that of a piece, or else lies on a cut."""
-    x = _lines(job.inputs[0], job.inputs[0].ndim - 1)
-    if x is None or _are_dealt_whole(job, x):
+    x = lines_of(job.inputs[0], job.inputs[0].ndim - 1)
+    if x is None or are_dealt_whole(job, x):
         return None
-    x, home, devices = _compact(job, x), cuts.home_of(x), job.helpers
+    x, home, devices = compact(job, x), cuts.home_of(x), job.helpers
     cut = cuts.even_cut([*devices] * _MODE_ROUNDS, x.shape[-1])
     cut = tuple(span for span in cut if span.length)
-    runs = [_sorted(shard) for shard in _shards(x)]
-    bounds, candidates = _bounds(x, runs, cut, descending=False), []
+    runs = [ascending(shard) for shard in _shards(x)]
+    bounds, candidates = bounds_of(x, runs, cut, descending=False), []
     for start in range(0, len(cut), len(devices)):
         pieces = _dealt(runs, bounds[..., start:], cut[start : start + len(devices)])
         while pieces:
             candidates += _mode_and_least(pieces.pop())
-    found = _sorted(moving.joined_on(candidates, x.ndim - 1, home))
+    found = ascending(moving.joined_on(candidates, x.ndim - 1, home))
     before, through = (SortedRuns(runs).counts(found, right=right) for right in (False, True))
     del runs
     ties = through - before

@@ -10,7 +10,8 @@ import numpy as np
 
 from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
-from teletensor._sharded import cuts, merging, moving
+from teletensor._sharded import cuts, merging, moving, room
+from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
@@ -19,6 +20,7 @@ from teletensor_protocol.ops import Spec, creation, indexing
 from teletensor_protocol.ops.rules import broadcast
 
 _UNSHARED_BYTES = 4 << 20  # So much can be picked or placed by one worker for all.
+_ROUTE_BYTES = 16  # For each entry of an index: its key and its position.
 
 
 class _Route(NamedTuple):
@@ -90,7 +92,37 @@ def _index(job: Job) -> list[Pieces] | None:
     (x, *indices), dim, (spec,) = job.inputs, job.attrs["dim"], job.outputs
     if not _is_indexed(x, dim, len(indices)):
         return None
-    _, flat, cut = _flattened(job, indices, spec.layout().nbytes)
+    nbytes = spec.layout().nbytes
+    _, flat, cut = _flattened(job, indices, nbytes)
+    count, longest = cut[-1].stop, max(span.length for span in cut)
+    row = nbytes // max(count, 1)
+    temporaries = routing_bytes(x, longest, count, len(flat), row)
+    devices = [span.device for span in (*cut, *cuts.cut_of(x))]
+    if (turns := min(room.turns(devices, temporaries, longest * row), longest)) <= 1:
+        return cuts.pieces_of(merging.joined(job, dim, _picked(job, flat, cut)).reshape(spec.shape))
+    shape = (*x.shape[:dim], count, *x.shape[dim + len(flat) :])
+    shards = cuts.blanks(shape, x.dtype, dim, cut)
+    for parts in zip(*(span.split(turns) for span in cut), strict=True):
+        found = _picked(job, flat, parts)
+        for shard, span, part in zip(shards, cut, parts, strict=True):
+            shard.narrow(dim, part.start - span.start, part.length).copy_(found.pop(0))
+    for shard in shards:
+        keep_failures(shard)
+    return cuts.pieces_of(merging.joined(job, dim, shards).reshape(spec.shape))
+
+
+def routing_bytes(x: Tensor, share: int, count: int, indices: int, row: int) -> int:
+    """What a worker takes to route its `share` of `count` entries, if they all point to it.
+
+    An entry has so many `indices`, and stands for `row` bytes of `x`.
+    """
+    entry = dtypes.int64.itemsize * indices + row
+    return share * (len(x.shards) + _ROUTE_BYTES + 2 * entry) + count * entry
+
+
+def _picked(job: Job, flat: list[Tensor], cut: Partition) -> list[Tensor]:
+    """For each span of the flattened indices, what it picks."""
+    x, dim = job.inputs[0], job.attrs["dim"]
     attrs = {"dim": dim, "combine": "replace", "from_end": False}
     routes, shards = _routes(job, x, flat, cut), x.shards
     wanted = [[p for p in zip(shards, own, strict=True) if len(p[1].positions)] for own in routes]
@@ -111,7 +143,7 @@ def _index(job: Job) -> list[Pieces] | None:
         if len(own) > 1:  # Back from the order of the shards to that of the index.
             rows = results[at]
             (results[at],) = call(indexing.index_put, [rows, rows, moving.cat(own)], attrs)
-    return cuts.pieces_of(merging.joined(job, dim, results).reshape(spec.shape))
+    return results
 
 
 @across(indexing.index_put)
@@ -177,7 +209,10 @@ def _along_lines(job: Job, x: Tensor, index: Tensor) -> bool:
     if not _is_indexed(x, dim, 1) or x.size <= cuts.GATHERED_ELEMENTS or not index.size:
         return False
     sizes = [n for at, n in enumerate(index.shape) if at != dim and n == x.shape[at]]
-    return index.size * len(job.workers) <= x.size or max(sizes, default=1) < len(job.workers)
+    count, longest = len(job.workers), max(sizes, default=1)
+    is_few = index.size < cuts.SLICES_FOR_EACH * count * index.shape[dim]
+    is_uneven = longest < count or (is_few and not cuts.divides_evenly(longest, count))
+    return is_uneven or index.size * count <= x.size
 
 
 def _coordinates(index: Tensor, dim: int) -> list[Tensor]:
@@ -212,9 +247,16 @@ def _gather(job: Job) -> list[Pieces] | None:
 
     if index.shape[dim] <= cuts.GATHERED_ELEMENTS:
         return cuts.pieces_of(pick(x, *_coordinates(index, dim)))
-    lines = [pick(x[key], index[key])[:, None] for key in _lines(index, dim)]
-    table = moving.cat(lines, 1).reshape(index.movedim(dim, 0).shape)
-    return cuts.pieces_of(table.movedim(0, dim).contiguous())
+    if index.ndim == 1:
+        return cuts.pieces_of(pick(x, index))
+    is_alike = index.sharded_dim == dim
+    cut = cuts.cut_of(index) if is_alike else cuts.even_cut(job.helpers, index.shape[dim])
+    shards = cuts.blanks(index.shape, x.dtype, dim, cut)
+    for key in _lines(index, dim):
+        merging.joined(job, dim, shards)[key] = pick(x[key], index[key])
+    for shard in shards:
+        keep_failures(shard)
+    return [Pieces(dim, shards)]
 
 
 @across(indexing.scatter)

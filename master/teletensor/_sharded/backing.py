@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from teletensor._base import striding
 from teletensor._client import borrowed
 from teletensor._core import dense, device
@@ -22,6 +24,7 @@ from teletensor_protocol.ops.rules import resized
 
 if TYPE_CHECKING:
     from teletensor._core.device import Device
+    from teletensor._core.tensor import Tensor
 
 
 class Sharded(Backing):
@@ -163,20 +166,34 @@ class Sharded(Backing):
         return None if part is None else self._with(None, [part], layout)
 
     def reshape(self, shape: Shape) -> Backing:
-        """Cuts across the leading dimension, flattens, and cuts again between rows of `shape`."""
+        """Flattens, and cuts again between rows of `shape`."""
         if (view := self.view(shape)) is not None:
             return view
-        x, dim = wrap(self), cuts.leading_dim(self.layout.shape)
         workers = cuts.reachable(self.workers)
-        cut = self.cut if dim == self.sharded_dim else cuts.even_cut(workers, x.shape[dim])
-        flat = Pieces(0, [piece.reshape(-1) for piece in cuts.recut(x, dim, cut)])
+        flat = wrap(Sharded.of(self.workers, Pieces(0, self._in_row_major_order(workers))))
         dim = cuts.leading_dim(shape)
-        row = x.size // shape[dim]
-        cut = cuts.even_cut(workers, x.size, multiple=row)
-        rows = cuts.recut(wrap(Sharded.of(self.workers, flat)), 0, cut)
-        return Sharded.of(
-            self.workers, Pieces(dim, [r.view(resized(shape, dim, r.size // row)) for r in rows])
+        longer = (
+            at for at, size in enumerate(shape) if size >= cuts.SLICES_FOR_EACH * len(workers)
         )
+        if cuts.is_stubby(shape, at := next(longer, dim), len(workers)):
+            dim = at
+        slab, row = math.prod(shape[dim:]), math.prod(shape[dim + 1 :])
+        shards = []
+        with moving.Shipment() as shipment:
+            for span in cuts.even_cut(workers, shape[dim]):
+                starts = range(span.start * row, span.start * row + flat.size, slab)
+                runs = [x for at in starts for x in flat.narrow(0, at, span.length * row).shards]
+                shard = shipment.join(runs, 0, span.device)
+                shards.append(shard.view(resized(shape, dim, span.length)))
+        return Sharded.of(self.workers, Pieces(dim, shards))
+
+    def _in_row_major_order(self, workers: Sequence[Device]) -> list[Tensor]:
+        """Vectors that hold the elements. They move only if that order has too many runs."""
+        x, own, dim = wrap(self), self.sharded_dim, cuts.leading_dim(self.layout.shape)
+        if own and cuts.is_stubby(x.shape, own, len(workers)):
+            return [each[at].reshape(-1) for at in np.ndindex(x.shape[:own]) for each in x.shards]
+        cut = self.cut if dim == own else cuts.even_cut(workers, x.shape[dim])
+        return [piece.reshape(-1) for piece in cuts.recut(x, dim, cut)]
 
     def component(self, which: int) -> Sharded:
         parts = [part.component(which) for part in self._parts]

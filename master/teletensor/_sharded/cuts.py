@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from teletensor._client import recording
+from teletensor._core import dense
+from teletensor._core.dispatch import wrap
 from teletensor._sharded.moving import Shipment
+from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops.rules import resized
 
 if TYPE_CHECKING:
     from teletensor._core.dense import Dense
@@ -18,6 +26,7 @@ if TYPE_CHECKING:
 COPIED_BYTES = 256 << 20  # The most that is copied to every worker where there is another way.
 GATHERED_ELEMENTS = 1 << 14  # So many are brought to one worker faster than they are worked across.
 UNSHARDED_ELEMENTS = 1 << 18  # So many elements are not worth sharing out.
+SLICES_FOR_EACH = 8  # With so many for each worker, any number can be dealt out about evenly.
 
 
 class Span(NamedTuple):
@@ -28,6 +37,11 @@ class Span(NamedTuple):
     @property
     def length(self) -> int:
         return self.stop - self.start
+
+    def split(self, count: int) -> list[Span]:
+        """Into so many of about one length, which may be 0."""
+        ends = (self.start + self.length * at // count for at in range(count + 1))
+        return [Span(self.device, *pair) for pair in itertools.pairwise(ends)]
 
 
 Partition: TypeAlias = tuple[Span, ...]
@@ -59,6 +73,28 @@ def even_cut(devices: Sequence[Device], length: int, multiple: int = 1) -> Parti
     return cut_into(devices, [(share + (at < extra)) * multiple for at in range(len(devices))])
 
 
+def divides_evenly(length: int, count: int) -> bool:
+    """Whether each of `count` workers would get about as many slices."""
+    return length >= SLICES_FOR_EACH * count or length % count == 0
+
+
+def is_stubby(shape: Shape, dim: int, count: int) -> bool:
+    """Whether a large tensor has few slices before `dim`, which `count` workers cannot share."""
+    before = math.prod(shape[:dim])
+    is_few = 1 < before < SLICES_FOR_EACH * count and math.prod(shape) > UNSHARDED_ELEMENTS
+    return is_few and not divides_evenly(shape[leading_dim(shape)], count)
+
+
+def index_dtype(length: int) -> DType:
+    """The narrower, if it will do for temporaries that count up to `length`."""
+    return dtypes.int32 if length < 1 << 31 else dtypes.int64
+
+
+def blanks(shape: Shape, dtype: DType, dim: int, cut: Partition) -> list[Tensor]:
+    """The shards of a result that is to be written in parts."""
+    return [wrap(dense.blank(s.device, resized(shape, dim, s.length), dtype)) for s in cut]
+
+
 def reachable(devices: Sequence[Device]) -> Sequence[Device]:
     """The workers to use when the choice is ours, so that a lost one spoils nothing new."""
     return [device for device in devices if recording.assume(device._is_in_reach)] or devices
@@ -69,8 +105,8 @@ def leading_dim(shape: Sequence[int]) -> int:
     return next((dim for dim, size in enumerate(shape) if size != 1), 0)
 
 
-def device_of(dense: Tensor) -> Device:
-    return cast("Device", dense.device)
+def device_of(shard: Tensor) -> Device:
+    return cast("Device", shard.device)
 
 
 def cut_of(x: Tensor) -> Partition:
@@ -80,6 +116,14 @@ def cut_of(x: Tensor) -> Partition:
 def filled(x: Tensor) -> list[tuple[Span, Tensor]]:
     """The shards of a sharded tensor that have any length."""
     return [pair for pair in zip(cut_of(x), x.shards, strict=True) if pair[0].start < pair[0].stop]
+
+
+def largest_share(x: Tensor) -> int:
+    """The most elements that one worker has."""
+    shares = Counter[object]()
+    for shard in x.shards:
+        shares[shard.device] += shard.size
+    return max(shares.values())
 
 
 def home_of(x: Tensor) -> Device:

@@ -21,6 +21,7 @@ from teletensor._sharded import (  # noqa: F401
     across_search,
     across_windows,
     cuts,
+    room,
 )
 from teletensor._sharded.backing import Sharded
 from teletensor._sharded.placement import ShardedDevice
@@ -65,20 +66,38 @@ def from_shards(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
     raise ValueError("the parts must be on the workers of one open cluster")
 
 
+def joined_like(x: Tensor, shards: Sequence[Tensor], dim: int | None = None) -> Tensor:
+    """Among the workers of a sharded tensor, and by default along its dimension."""
+    data = x._data.plain
+    assert isinstance(data, Sharded)
+    pieces = cuts.Pieces(x.sharded_dim if dim is None else dim, shards)
+    return wrap(Sharded.of(data.workers, pieces))
+
+
 def in_any_order(x: Tensor) -> Tensor:
     """All elements as a vector, for an op to which their order is nothing. None changes worker."""
-    data = x._data.plain
-    if not isinstance(data, Sharded) or x.sharded_dim is None:
+    if not isinstance(x._data.plain, Sharded) or x.sharded_dim is None:
         return x.reshape(-1)
-    return wrap(Sharded.of(data.workers, cuts.Pieces(0, [each.reshape(-1) for each in x.shards])))
+    return joined_like(x, [each.reshape(-1) for each in x.shards], 0)
 
 
-def sorted_shards(vector: Tensor) -> Tensor:
-    """A sharded vector in which each shard is sorted by itself."""
-    data = vector._data.plain
-    assert isinstance(data, Sharded)
-    runs = [call(selection.sort_values, [shard])[0] for shard in vector.shards]
-    return wrap(Sharded.of(data.workers, cuts.Pieces(0, runs)))
+def sorted_shards(x: Tensor) -> Tensor:
+    """A vector of the elements of a sharded tensor, in which each shard is sorted by itself."""
+    runs = [call(selection.sort_values, [shard.reshape(-1)])[0] for shard in x.shards]
+    return joined_like(x, runs, 0)
+
+
+def parts_of_shards(x: Tensor, count: int) -> list[Tensor]:
+    """So many views of a sharded tensor, each with a stretch of every shard."""
+    rows = zip(*(shard.tensor_split(count, x.sharded_dim or 0) for shard in x.shards), strict=True)
+    return [joined_like(x, row) for row in rows]
+
+
+def turns_to_permute(vector: Tensor) -> int:
+    """So many that the workers have room to route each element of a sharded vector. It may wait."""
+    share = cuts.largest_share(vector)
+    nbytes = across_routes.routing_bytes(vector, share, share, 1, vector.dtype.itemsize)
+    return room.turns(map(cuts.device_of, vector.shards), nbytes)
 
 
 def balanced(x: Tensor) -> Tensor:

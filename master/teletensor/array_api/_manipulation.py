@@ -102,8 +102,7 @@ def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> T
     if not isinstance(repeats, Tensor):
         copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], count, *x.shape[dim + 1 :])
         return copies.clone().reshape(resized(x.shape, dim, total))
-    places = tt.arange(total, device=x.device)
-    return x.index_select(dim, tt.searchsorted(counts.cumsum(0), places, right=True))
+    return tt.repeat_interleave(x, counts, dim, output_size=total)
 
 
 @public

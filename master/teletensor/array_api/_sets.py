@@ -41,9 +41,7 @@ def isin(x1: Tensor | int, x2: Tensor | int, /, *, invert: bool = False) -> Tens
 def unique_all(x: Tensor, /) -> UniqueAll:
     """The unique values, where each first occurs, which each element is, and how many there are."""
     runs = Runs.of_sorted(tt.flatten(x), with_order=True)
-    assert runs.order is not None
-    values, counts = runs.values(), runs.lengths()
-    return UniqueAll(values, runs.order[runs.is_start], runs.numbers().reshape(x.shape), counts)
+    return UniqueAll(runs.values(), runs.origins(), runs.numbers(x.shape), runs.lengths())
 
 
 @public

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from teletensor._base.args import Size, as_bool, as_float, public
 from teletensor._core.composite import composite
+from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import arange
 from teletensor._ops.random import rand
+from teletensor.nn import _cut_windows
 from teletensor.nn._pooling import Maxima, Windows, maxima_or_both
 from teletensor.nn._resizing import Axis, adaptive_windows, resize
 from teletensor.nn._spatial import has_batch, per_dim
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
+from teletensor_protocol.ops import resampling
 from teletensor_protocol.ops.rules import require
 
 __all__ = [
@@ -58,12 +61,25 @@ def _axes(sizes: Shape, counts: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(size, count, "area") for size, count in zip(sizes, counts, strict=True))
 
 
+def _means_of(x: Tensor, dim: int, places: Tensor, inside: Tensor) -> list[Tensor]:
+    weights = inside.to(dtypes.widen_half(x.dtype)) / inside.sum(1, keepdim=True)
+    return call(resampling.resample, [x, places, weights], {"dim": dim % x.ndim})
+
+
+def _mean(x: Tensor, dim: int) -> list[Tensor]:
+    return [x.mean(dim, keepdim=True)]
+
+
 def adaptive_means(x: Tensor, counts: Shape) -> Tensor:
     if 0 in counts:
         return x.new_empty(*x.shape[: -len(counts)], *counts)
     if set(counts) == {1}:
         return x.mean(tuple(range(-len(counts), 0)), keepdim=True)
     windows = _even_windows(x, counts)
+    if _cut_windows.is_needed(x, counts, are_even=windows is not None):
+        for dim in range(-1, -len(counts) - 1, -1):
+            (x,) = _cut_windows.along(x, dim, counts[dim], _means_of, _mean)
+        return x
     return windows.means(x, True) if windows else resize(x, _axes(x.shape[-len(counts) :], counts))
 
 
@@ -75,16 +91,28 @@ def adaptive_means_backward(grad: Tensor, sizes: Shape) -> Tensor:
     return resize(grad, _axes(sizes, counts), backward=True)
 
 
-def _greatest(x: Tensor, windows: Sequence[Tensor]) -> list[Tensor]:
-    """Maxima and indices. Each of the last dimensions has places (..., count, taps) of its own."""
+def _maxima_of(x: Tensor, dim: int, places: Tensor, _: object = None) -> list[Tensor]:
+    """And their places along `dim`, which counts from the end. `places` is (..., count, taps)."""
+    shape = (*places.shape[:-2], *[1] * (x.ndim + dim - places.ndim + 2), -1, *[1] * (-dim - 1))
+    flat = places.reshape([math.prod(places.shape[-2:]) if n < 0 else n for n in shape])
+    x, best = _maximum(x.take_along_dim(flat, dim).unflatten(dim, places.shape[-2:]), dim)
+    picked = flat.unflatten(dim, places.shape[-2:]).take_along_dim(best, dim)
+    return [x.squeeze(dim), picked.squeeze(dim)]
+
+
+def _maximum(x: Tensor, dim: int) -> list[Tensor]:
+    """The first maximum wins, or the last NaN."""
+    values, first = x.max(dim, True)
+    backwards = x[(..., slice(None, None, -1), *[slice(None)] * (-dim - 1))]
+    return [values, first.where(values == values, x.shape[dim] - 1 - backwards.argmax(dim, True))]
+
+
+def _greatest(x: Tensor, rank: int, along: Callable[[Tensor, int], list[Tensor]]) -> list[Tensor]:
+    """Maxima and indices over the last `rank` dimensions, given those `along` any one of them."""
     indices, step = None, 1
-    for dim in range(-1, -len(windows) - 1, -1):
-        places, size = windows[dim], x.shape[dim]
-        shape = (*places.shape[:-2], *[1] * (x.ndim + dim - places.ndim + 2), -1, *[1] * (-dim - 1))
-        flat = places.reshape([math.prod(places.shape[-2:]) if n < 0 else n for n in shape])
-        x, best = x.take_along_dim(flat, dim).unflatten(dim, places.shape[-2:]).max(dim, True)
-        x = x.squeeze(dim)
-        picked = flat.unflatten(dim, places.shape[-2:]).take_along_dim(best, dim).squeeze(dim)
+    for dim in range(-1, -rank - 1, -1):
+        size = x.shape[dim]
+        x, picked = along(x, dim)
         indices = picked if indices is None else indices.gather(dim, picked) + picked * step
         step *= size
     assert indices is not None
@@ -97,10 +125,17 @@ def adaptive_maxima(x: Tensor, counts: Shape, indices: bool) -> list[Tensor]:
     if 0 in counts:
         empty = x.new_empty(*x.shape[: -len(counts)], *counts)
         return [empty, empty.long()][: 1 + indices]
-    if windows := _even_windows(x, counts):
+    windows = _even_windows(x, counts)
+    is_cut = _cut_windows.is_needed(x, counts, are_even=windows is not None)
+    if windows and not is_cut:
         return windows.maxima(x, indices)
-    pairs = zip(x.shape[-len(counts) :], counts, strict=True)
-    return _greatest(x, [adaptive_windows(x, *pair)[0] for pair in pairs])[: 1 + indices]
+
+    def along(x: Tensor, dim: int) -> list[Tensor]:
+        if is_cut:
+            return _cut_windows.along(x, dim, counts[dim], _maxima_of, _maximum)
+        return _maxima_of(x, dim, adaptive_windows(x, x.shape[dim], counts[dim])[0])
+
+    return _greatest(x, len(counts), along)[: 1 + indices]
 
 
 def _fractional(
@@ -139,7 +174,8 @@ def _fractional(
         starts = ((results + offset) * step).long() - (offset * step).long()
         starts = starts.masked_fill(results == count - 1, size - kernel)
         windows.append(starts.unsqueeze(-1) + arange(kernel, device=x.device))
-    found = _greatest(x, windows)[: 1 + as_bool(return_indices, "return_indices")]
+    found = _greatest(x, rank, lambda x, dim: _maxima_of(x, dim, windows[dim]))
+    found = found[: 1 + as_bool(return_indices, "return_indices")]
     return maxima_or_both(found if x is input else [each[0] for each in found])
 
 

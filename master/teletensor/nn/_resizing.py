@@ -106,9 +106,12 @@ class Axis(NamedTuple):
         return results, weights[inside].where(places[inside] == sources.unsqueeze(2), 0).sum(2)
 
 
-def adaptive_windows(like: Tensor, size: int, count: int) -> tuple[Tensor, Tensor]:
+def adaptive_windows(
+    like: Tensor, size: int, count: int, only: range | None = None
+) -> tuple[Tensor, Tensor]:
     """The places in each of `count` windows, with the last repeated, and which are not repeats."""
-    results = arange(count, device=like.device).unsqueeze(1)
+    only = only or range(count)
+    results = arange(only.start, only.stop, device=like.device).unsqueeze(1)
     first, last = results * size // count, ((results + 1) * size - 1) // count
     longest = -(-(size + count - math.gcd(size, count)) // count)
     places = first + arange(longest, device=like.device)
