@@ -1,4 +1,4 @@
-"""Versions that are shared by name. docs/protocol.md has the protocol."""
+"""Versions that are shared by name. docs/protocol-published.md has the protocol."""
 
 from teletensor._published.listing import Published, published
 from teletensor._published.reading import get

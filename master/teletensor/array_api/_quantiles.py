@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
 from teletensor.array_api._axes import as_axes, rank_of
 from teletensor.array_api._statistical import averaged
+from teletensor_protocol.codec import HostArray
 
 __all__ = ["median", "nanmedian", "nanquantile", "quantile"]
 
@@ -31,8 +32,14 @@ def _along(select: Callable[[Tensor], Tensor], x: Tensor, axis: Dims, keepdims: 
     return found.reshape([*found.shape[: found.ndim - len(kept)], *shape])
 
 
+class _Find(Protocol):
+    def __call__(
+        self, x: Tensor, q: HostArray, dim: int, /, *, interpolation: Method
+    ) -> Tensor: ...
+
+
 def _quantile(
-    find: Callable[..., Tensor], x: Tensor, q: ArrayLike, axis: Dims, method: Method, keepdims: bool
+    find: _Find, x: Tensor, q: ArrayLike, axis: Dims, method: Method, keepdims: bool
 ) -> Tensor:
     shares, floats = np.asarray(q, np.float64), averaged(x, None)
     # As in NumPy, a method that picks an element keeps the dtype, and an array of shares counts.

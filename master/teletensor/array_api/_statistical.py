@@ -1,6 +1,6 @@
 """Statistical functions. `axis` is an int, several, or None for all."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 from teletensor._base.args import Dims, public
 from teletensor._core.tensor import Tensor
@@ -38,8 +38,12 @@ def averaged(x: Tensor, dtype: DType | None) -> Tensor:
     return x.to((own if own in dtypes.INEXACT else dtypes.float64) if dtype is None else dtype)
 
 
+class _Scan(Protocol):
+    def __call__(self, x: Tensor, dim: int, /, *, dtype: DType) -> Tensor: ...
+
+
 def _running(
-    scan: Callable[..., Tensor],
+    scan: _Scan,
     x: Tensor,
     axis: int | None,
     dtype: DType | None,

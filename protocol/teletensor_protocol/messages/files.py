@@ -1,4 +1,4 @@
-"""Requests for files under a worker's --data-dir, and their results. See docs/protocol.md.
+"""Requests for files under a --data-dir, and their results. See docs/protocol-files.md.
 
 A path is bytes, since a file's name need not be text. A handle is a number that the client picks.
 """

@@ -1,4 +1,4 @@
-"""Requests for published tensors, and their results. docs/protocol.md says what each means."""
+"""Requests for published tensors, and their results. See docs/protocol-published.md."""
 
 from typing import NamedTuple, TypeAlias
 
