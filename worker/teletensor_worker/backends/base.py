@@ -2,14 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from types import EllipsisType, ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.namespace import Namespace
 
 if TYPE_CHECKING:
     from teletensor_worker.backends import signatures
@@ -19,7 +20,25 @@ if TYPE_CHECKING:
 # CuPy ships no types, and its arrays have NumPy's interface. So both go by NumPy's.
 Array: TypeAlias = npt.NDArray[Any]
 Key: TypeAlias = tuple[slice | EllipsisType | Array, ...]  # Indexes an array.
-Buffer: TypeAlias = Any  # A run of bytes, as the backend has it.
+
+
+class Buffer(Protocol):
+    """A run of bytes: a NumPy vector on a CPU, and a CuPy pointer on a GPU.
+
+    Each has only its own members. Code that serves both leaves a buffer to its backend.
+    """
+
+    # On a GPU.
+    ptr: int
+
+    def __add__(self, nbytes: int, /) -> "Buffer": ...
+
+    # On a CPU.
+    def __getitem__(self, part: slice, /) -> "Buffer": ...
+
+
+# What is left of a buffer that has been let go. Nothing reads it, so readers need not check for it.
+NO_BUFFER = cast(Buffer, None)
 
 
 class Backend(abc.ABC):
@@ -28,7 +47,7 @@ class Backend(abc.ABC):
     gpus: int  # How many this machine has.
     total_memory: int
     passage: "type[Passage]"  # How it shares memory with another worker on its host.
-    xp: ModuleType  # The numpy or the cupy module.
+    xp: Namespace  # The numpy or the cupy module.
     gpu: "Gpu | None" = None  # Where kernels are launched, unless this backend is the CPU's.
 
     # The ops that we write ourselves. cpu/ and cuda/ have them under the same names.

@@ -1,16 +1,17 @@
 """Tensors made from numbers. Each element is a formula of its position."""
 
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import creation as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import array_as, store
@@ -27,13 +28,7 @@ from teletensor_worker.ops.registry import implements, launches
 _BLOCK = 1 << 18
 
 # Takes the array module, int64 positions, the count and the two numbers, and the dtype.
-Series: TypeAlias = Callable[[ModuleType, Array, Array, Array, Array, DType], Array]
-
-
-def blocks(vector: Array) -> Iterator[tuple[int, Array]]:
-    """Cuts an output into runs, each with its position, to keep scratch small."""
-    for start in range(0, vector.size, _BLOCK):
-        yield start, vector[start : start + _BLOCK]
+Series: TypeAlias = Callable[[Namespace, Array, Array, Array, Array, DType], Array]
 
 
 @implements(rows.zeros, zeroed=True, capturable=True)
@@ -49,7 +44,7 @@ def _lower_zeros(build: Builder, outputs: Sequence[Operand], **attrs: object) ->
 def _series(op: Op) -> Callable[[Series], Series]:
     def register(series: Series) -> Series:
         @implements(op)
-        def run(
+        def fill(
             backend: Backend,
             outputs: list[Array],
             a: Number,
@@ -60,9 +55,9 @@ def _series(op: Op) -> Callable[[Series], Series]:
         ) -> None:
             numbers = [array_as(backend, x, np.asarray(x).dtype) for x in (count, a, b)]
             total, first, second = numbers
-            for start, block in blocks(outputs[0]):
-                at = backend.xp.arange(start, start + block.size, dtype=dtypes.int64)
-                store(backend, block, series(backend.xp, at, total, first, second, dtype))
+            for run in runs(count, _BLOCK):
+                at = backend.xp.arange(run.start, run.stop, dtype=dtypes.int64)
+                store(backend, outputs[0][run], series(backend.xp, at, total, first, second, dtype))
 
         @lowers(op)
         def lower(
@@ -87,15 +82,15 @@ def _series(op: Op) -> Callable[[Series], Series]:
 
 @_series(rows.arange)
 def arange(
-    xp: ModuleType, at: Array, count: Array, start: Array, step: Array, dtype: DType
+    xp: Namespace, at: Array, count: Array, start: Array, step: Array, dtype: DType
 ) -> Array:
     wide = dtypes.int64 if {start.dtype, step.dtype} <= {*dtypes.INTEGER} else dtypes.float64
-    return at.astype(wide) * step.astype(wide) + start.astype(wide)
+    return xp.add(at.astype(wide) * step.astype(wide), start.astype(wide))
 
 
 @_series(rows.linspace)
 def linspace(
-    xp: ModuleType, at: Array, count: Array, start: Array, end: Array, dtype: DType
+    xp: Namespace, at: Array, count: Array, start: Array, end: Array, dtype: DType
 ) -> Array:
     """Measures from the nearer end, so that a symmetric range gives symmetric values."""
     wide = dtypes.promote(dtype, dtypes.float64)

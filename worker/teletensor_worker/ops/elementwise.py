@@ -80,7 +80,8 @@ def _comparable(value: Number, dtype: DType) -> np.generic:
     element = _saturated(value, dtype)
     if isinstance(value, int) and dtype in dtypes.INTEGER and element.item() != value:
         return np.float64(math.copysign(math.inf, value))
-    return element.astype(dtypes.widen_half(dtype))
+    widened: np.generic = element.astype(dtypes.widen_half(dtype))
+    return widened
 
 
 def _by_ufunc(

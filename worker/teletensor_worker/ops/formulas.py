@@ -6,8 +6,7 @@ symbols. So it may use operators, ufuncs, `xp.where`, `astype` and `view`, but n
 """
 
 from collections.abc import Callable
-from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -17,32 +16,40 @@ from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Ufunc
 from teletensor_worker.backends import symbols
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.namespace import Namespace
 
-Formula: TypeAlias = Callable[..., Array]
+Formula: TypeAlias = (
+    Callable[[Namespace, Array], Array]
+    | Callable[[Namespace, Array, Array], Array]
+    | Callable[[Namespace, Array, Array, Array], Array]
+    | Callable[[Namespace, Array, Array, Array, Array], Array]
+)
+Binary: TypeAlias = Callable[[Array, Array], Array]
+F = TypeVar("F", bound=Formula)
 
 FORMULAS: dict[tuple[Op, DType], Formula] = {}
 
 
-def formula(*ops: Op, of: tuple[DType, ...] = ALL, cuda: str = "") -> Callable[[Formula], Formula]:
+def formula(*ops: Op, of: tuple[DType, ...] = ALL, cuda: str = "") -> Callable[[F], F]:
     """Registers a formula for operands whose common dtype is one of those given.
 
     `cuda` names a function of CUDA's math library, which generated kernels then call instead.
     """
 
-    def register(function: Formula) -> Formula:
-        def either(xp: ModuleType, *operands: Array) -> Array:
+    def register(function: F) -> F:
+        def either(xp: Namespace, *operands: Array) -> Array:
             if isinstance(operands[0], symbols.Symbol):
                 return symbols.call(cuda, operands[0].dtype, *operands)
             return function(xp, *operands)
 
-        chosen = either if cuda else function
+        chosen = cast(F, either) if cuda else function
         FORMULAS.update({(op, dtype): chosen for op in ops for dtype in of})
         return chosen
 
     return register
 
 
-def apply(xp: ModuleType, op: Op, *operands: Array) -> Array:
+def apply(xp: Namespace, op: Op, *operands: Array) -> Array:
     """Computes a row by its formula, or else by the ufunc that it names."""
     assert isinstance(op.rule, Ufunc)
     if found := FORMULAS.get((op, operands[0].dtype)):
@@ -51,23 +58,23 @@ def apply(xp: ModuleType, op: Op, *operands: Array) -> Array:
 
 
 @formula(rows.ceil, rows.floor, rows.trunc, rows.round_, of=EXACT)
-def already_whole(xp: ModuleType, x: Array) -> Array:
+def already_whole(xp: Namespace, x: Array) -> Array:
     return x
 
 
 @formula(rows.frac)
-def frac(xp: ModuleType, x: Array) -> Array:
+def frac(xp: Namespace, x: Array) -> Array:
     return x - xp.trunc(x)
 
 
 @formula(rows.sign, rows.sgn, of=REAL)
-def sign(xp: ModuleType, x: Array) -> Array:
+def sign(xp: Namespace, x: Array) -> Array:
     """0 for NaN, as in PyTorch."""
     return (x > 0).astype(np.int8) - (x < 0)
 
 
 @formula(rows.sgn, of=COMPLEX)
-def direction(xp: ModuleType, x: Array) -> Array:
+def direction(xp: Namespace, x: Array) -> Array:
     """Scaled first, since the magnitude may overflow. Complex division could, too."""
     size = xp.maximum(xp.abs(x.real), xp.abs(x.imag))
     size = xp.where(xp.isfinite(size), size, 1)
@@ -76,12 +83,12 @@ def direction(xp: ModuleType, x: Array) -> Array:
 
 
 @formula(rows.rsqrt, cuda="rsqrt")
-def rsqrt(xp: ModuleType, x: Array) -> Array:
+def rsqrt(xp: Namespace, x: Array) -> Array:
     return xp.reciprocal(xp.sqrt(x))
 
 
 @formula(rows.expm1, of=COMPLEX)
-def complex_expm1(xp: ModuleType, z: Array) -> Array:
+def complex_expm1(xp: Namespace, z: Array) -> Array:
     """CuPy's is `exp(z) - 1`, which cancels near 0. NumPy's is `near`, which fails at infinity."""
     x, y = z.real, z.imag
     near = xp.expm1(x) * xp.cos(y) - 2 * xp.sin(y / 2) ** 2 + 1j * (xp.exp(x) * xp.sin(y))
@@ -89,19 +96,19 @@ def complex_expm1(xp: ModuleType, z: Array) -> Array:
 
 
 @formula(cuda="moderate_quotient")
-def _moderate_quotient(xp: ModuleType, a: Array, b: Array) -> Array:
+def _moderate_quotient(xp: Namespace, a: Array, b: Array) -> Array:
     return a / b
 
 
 @formula(rows.sigmoid, of=FLOATING)
-def sigmoid(xp: ModuleType, x: Array) -> Array:
+def sigmoid(xp: Namespace, x: Array) -> Array:
     """The exponential is never above 1, so it cannot overflow where the result is only tiny."""
     small = xp.exp(-xp.abs(x))
     return _moderate_quotient(xp, xp.where(x < 0, small, 1), 1 + small)
 
 
 @formula(rows.sigmoid, of=COMPLEX)
-def complex_sigmoid(xp: ModuleType, z: Array) -> Array:
+def complex_sigmoid(xp: Namespace, z: Array) -> Array:
     small = xp.exp(xp.where(z.real < 0, z, -z))
     return xp.where(z.real < 0, small, 1) / (1 + small)
 
@@ -116,13 +123,13 @@ def _straddle(a: Array, b: Array, rest: Array) -> Array:
 
 
 @formula(rows.remainder, of=FLOATING)
-def remainder(xp: ModuleType, a: Array, b: Array) -> Array:
+def remainder(xp: Namespace, a: Array, b: Array) -> Array:
     rest = xp.fmod(a, b)
     return xp.copysign(xp.where(_straddle(a, b, rest), rest + b, rest), b)
 
 
 @formula(rows.floor_divide, of=FLOATING)
-def floor_divide(xp: ModuleType, a: Array, b: Array) -> Array:
+def floor_divide(xp: Namespace, a: Array, b: Array) -> Array:
     """With an infinite operand it is `a / b`, as the Array API standard has it."""
     rest, quotient = xp.fmod(a, b), a / b
     nearly_whole = (a - rest) / b - _straddle(a, b, rest)
@@ -132,30 +139,30 @@ def floor_divide(xp: ModuleType, a: Array, b: Array) -> Array:
 
 
 @formula(rows.fmod, of=INTEGER)
-def integer_fmod(xp: ModuleType, a: Array, b: Array) -> Array:
+def integer_fmod(xp: Namespace, a: Array, b: Array) -> Array:
     rest = a % b
     return rest - b * _straddle(a, b, rest)
 
 
 @formula(rows.trunc_divide, of=INTEGER)
-def integer_trunc_divide(xp: ModuleType, a: Array, b: Array) -> Array:
+def integer_trunc_divide(xp: Namespace, a: Array, b: Array) -> Array:
     return a // b + _straddle(a, b, a % b)
 
 
 @formula(rows.trunc_divide, of=FLOATING)
-def trunc_divide(xp: ModuleType, a: Array, b: Array) -> Array:
+def trunc_divide(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.trunc(a / b)
 
 
 @formula(rows.pow_, of=SIGNED)
-def integer_power(xp: ModuleType, base: Array, exponent: Array) -> Array:
+def integer_power(xp: Namespace, base: Array, exponent: Array) -> Array:
     """A negative power is 0, unless the base is 1 or -1. NumPy would refuse it."""
     power = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
     return power * ((exponent >= 0) | (xp.abs(base) == 1))
 
 
 @formula(rows.nextafter)
-def nextafter(xp: ModuleType, x: Array, towards: Array) -> Array:
+def nextafter(xp: Namespace, x: Array, towards: Array) -> Array:
     """By the bits, which count the floats outwards from zero. CuPy would skip the subnormals."""
     integer = np.dtype(f"i{x.dtype.itemsize}")
     start, goal = x.view(integer), towards.view(integer)
@@ -168,7 +175,7 @@ def nextafter(xp: ModuleType, x: Array, towards: Array) -> Array:
     return xp.where(xp.isnan(x) | xp.isnan(towards), integer.type(top), bits).view(x.dtype)
 
 
-def _unless_it_overflows(xp: ModuleType, linear: Formula, x: Array, y: Array) -> Array:
+def _unless_it_overflows(xp: Namespace, linear: Binary, x: Array, y: Array) -> Array:
     """`linear(x, y)`. A term of it can be twice the greatest float, and the sum still finite."""
     direct = linear(x, y)
     if direct.dtype not in FLOATING:
@@ -179,7 +186,7 @@ def _unless_it_overflows(xp: ModuleType, linear: Formula, x: Array, y: Array) ->
     return xp.where(is_finite, direct, 2 * linear(x * 0.5, y * 0.5))
 
 
-def _scaled(xp: ModuleType, combine: Formula, value: Array, y: Array, z: Array) -> Array:
+def _scaled(xp: Namespace, combine: Binary, value: Array, y: Array, z: Array) -> Array:
     """`combine(value * y, z)`, but with `value` applied last where `value * y` is out of range."""
     first = value * y
     if first.dtype not in FLOATING:
@@ -193,12 +200,12 @@ def _scaled(xp: ModuleType, combine: Formula, value: Array, y: Array, z: Array) 
 
 
 @formula(rows.add_scaled)
-def add_scaled(xp: ModuleType, x: Array, y: Array, alpha: Array) -> Array:
+def add_scaled(xp: Namespace, x: Array, y: Array, alpha: Array) -> Array:
     return _unless_it_overflows(xp, lambda x, y: x + alpha * y, x, y)
 
 
 @formula(rows.lerp)
-def lerp(xp: ModuleType, start: Array, end: Array, weight: Array) -> Array:
+def lerp(xp: Namespace, start: Array, end: Array, weight: Array) -> Array:
     """Measures from the nearer end, so that weights 0 and 1 give the ends exactly."""
     near = xp.abs(weight) < 0.5
     share = xp.where(near, weight, weight - 1)
@@ -206,17 +213,17 @@ def lerp(xp: ModuleType, start: Array, end: Array, weight: Array) -> Array:
 
 
 @formula(rows.addcmul)
-def addcmul(xp: ModuleType, x: Array, y: Array, z: Array, value: Array) -> Array:
+def addcmul(xp: Namespace, x: Array, y: Array, z: Array, value: Array) -> Array:
     return _unless_it_overflows(xp, lambda x, y: x + _scaled(xp, xp.multiply, value, y, z), x, y)
 
 
 @formula(rows.addcdiv)
-def addcdiv(xp: ModuleType, x: Array, y: Array, z: Array, value: Array) -> Array:
+def addcdiv(xp: Namespace, x: Array, y: Array, z: Array, value: Array) -> Array:
     return _unless_it_overflows(xp, lambda x, y: x + _scaled(xp, xp.divide, value, y, z), x, y)
 
 
 @formula(rows.clamp)
-def clamp(xp: ModuleType, x: Array, low: Array, high: Array) -> Array:
+def clamp(xp: Namespace, x: Array, low: Array, high: Array) -> Array:
     """CuPy's clip would ignore a bound that is NaN."""
     return xp.minimum(xp.maximum(x, low), high)
 
@@ -225,13 +232,13 @@ def clamp(xp: ModuleType, x: Array, low: Array, high: Array) -> Array:
 
 
 @formula(rows.bitwise_left_shift)
-def left_shift(xp: ModuleType, x: Array, count: Array) -> Array:
+def left_shift(xp: Namespace, x: Array, count: Array) -> Array:
     kept = count & (8 * x.dtype.itemsize - 1)
     return (x << kept) * (kept == count)
 
 
 @formula(rows.bitwise_right_shift)
-def right_shift(xp: ModuleType, x: Array, count: Array) -> Array:
+def right_shift(xp: Namespace, x: Array, count: Array) -> Array:
     kept = count & (8 * x.dtype.itemsize - 1)
     return xp.where(kept == count, x >> kept, -(x < 0).astype(x.dtype))
 

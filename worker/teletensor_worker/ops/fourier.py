@@ -28,7 +28,7 @@ def _transform(
         store(backend, out.swapaxes(dim, -1), getattr(fft, function)(signals, n, norm=norm))
     finally:
         # CuPy keeps its latest plans, and each may hold a work area as large as its data.
-        if backend.name == "cupy":
+        if backend.gpu is not None:
             plans = fft.config.get_plan_cache()
             if plans.get_curr_memsize() > _PLAN_BYTES_KEPT:
                 plans.clear()

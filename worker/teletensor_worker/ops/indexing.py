@@ -22,7 +22,7 @@ def check_index(backend: Backend, index: Array, size: int, from_end: bool) -> bo
     """Raises unless it is in range, since CuPy would wrap it round. Says if any is negative."""
     least, greatest = extremes(backend, index) if index.size else (0, -1)
     if greatest >= size or least < (-size if from_end else 0):
-        raise BadIndexError.of(greatest if greatest >= size else least, size)
+        raise BadIndexError.of(int(greatest if greatest >= size else least), size)
     return bool(least < 0)
 
 

@@ -11,7 +11,7 @@ import importlib
 import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -25,10 +25,21 @@ from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import reduced
 from teletensor_worker.ops.registry import implements
 
-F = TypeVar("F", bound=Callable[..., Any])
+
+class Routine(Protocol):
+    """The inputs and attributes are whatever the row's rule takes."""
+
+    def __call__(
+        self, backend: Backend, /, *inputs: Any, **attrs: Any
+    ) -> Array | tuple[Array, ...]: ...
+
+
+F = TypeVar("F", bound=Routine)
 
 _SINGULAR = "the matrix is singular to working precision; lstsq and pinv can take such a matrix"
 _NO_CONVERGENCE = "the iteration did not converge"
+
+_NO_Q = np.empty(0)
 
 _REFLECTORS_AT_ONCE = 64
 # In units of eps, how near to singular is singular. LU's own errors are about this large.
@@ -63,7 +74,7 @@ def _routine(op: Op, failure: str = _NO_CONVERGENCE) -> Callable[[F], F]:
 @contextlib.contextmanager
 def _checked(backend: Backend, failure: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        if backend.name == "cupy":
+        if backend.gpu is not None:
             import cupyx
 
             stack.enter_context(cupyx.errstate(linalg="raise"))
@@ -130,8 +141,9 @@ def solve_triangular(
     a, b = _same_batch(backend, a, b)
     options = {"lower": not upper, "unit_diagonal": unitriangular, "check_finite": False}
     solver = _scipy_linalg(backend).solve_triangular
-    if backend.name == "cupy":
-        return solver(a, b, **options)
+    if backend.gpu is not None:
+        solution: Array = solver(a, b, **options)
+        return solution
     x = np.empty(b.shape, b.dtype)
     for at in np.ndindex(b.shape[:-2]):
         x[at] = solver(a[at], b[at], **options)
@@ -203,9 +215,10 @@ def pivot_order(backend: Backend, outputs: list[Array], pivots: Array, *, size: 
 
 
 @_routine(rows.qr)
-def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Any, Array]:
-    factors = backend.xp.linalg.qr(_finite(backend, a), mode)
-    return (None, factors) if mode == "r" else factors
+def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Array, Array]:
+    if mode == "r":
+        return _NO_Q, backend.xp.linalg.qr(_finite(backend, a), "r")
+    return backend.xp.linalg.qr(_finite(backend, a), mode)
 
 
 @_routine(rows.geqrf)
@@ -245,22 +258,21 @@ def householder_product(backend: Backend, a: Array, tau: Array) -> Array:
     return ormqr(backend, a, tau, identity, left=True, adjoint=False)
 
 
-def _iterate(backend: Backend, name: str, a: Array, **options: object) -> Any:
-    """Runs one of the iterative routines.
+def _iterate(backend: Backend, name: str, a: Array, **options: object) -> tuple[Array, ...]:
+    """Runs one of the iterative routines, and gives its one or more results.
 
     For a batch CuPy uses Jacobi's method, which can run out of sweeps on an ill-conditioned matrix.
     One matrix at a time, it uses sturdier ones.
     """
     xp, routine = backend.xp, functools.partial(getattr(backend.xp.linalg, name), **options)
     try:
-        return routine(_finite(backend, a))
+        got = routine(_finite(backend, a))
+        return got if isinstance(got, tuple) else (got,)
     except LinAlgError:
         if a.ndim == 2:
             raise
     each = [_iterate(backend, name, part, **options) for part in a]
-    if isinstance(each[0], tuple):
-        return tuple(xp.stack(results) for results in zip(*each, strict=True))
-    return xp.stack(each)
+    return tuple(xp.stack(results) for results in zip(*each, strict=True))
 
 
 @_routine(rows.svd)
@@ -270,7 +282,7 @@ def svd(backend: Backend, a: Array, *, full_matrices: bool) -> tuple[Array, ...]
 
 @_routine(rows.svdvals)
 def svdvals(backend: Backend, a: Array) -> Array:
-    return _iterate(backend, "svd", a, full_matrices=False, compute_uv=False)
+    return _iterate(backend, "svd", a, full_matrices=False, compute_uv=False)[0]
 
 
 def _lower(backend: Backend, a: Array, upper: bool) -> Array:
@@ -289,7 +301,7 @@ def eigh(backend: Backend, a: Array, *, upper: bool) -> tuple[Array, ...]:
 
 @_routine(rows.eigvalsh)
 def eigvalsh(backend: Backend, a: Array, *, upper: bool) -> Array:
-    return _iterate(backend, "eigvalsh", _lower(backend, a, upper))
+    return _iterate(backend, "eigvalsh", _lower(backend, a, upper))[0]
 
 
 @_routine(rows.eig)
@@ -299,7 +311,7 @@ def eig(backend: Backend, a: Array) -> tuple[Array, ...]:
 
 @_routine(rows.eigvals)
 def eigvals(backend: Backend, a: Array) -> Array:
-    return _iterate(backend, "eigvals", a)
+    return _iterate(backend, "eigvals", a)[0]
 
 
 def _inverse_factors(

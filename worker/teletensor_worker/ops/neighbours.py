@@ -188,7 +188,8 @@ class _Rounds:
         # A NaN is beaten by any distance, and on the other metrics by nothing finite.
         bar = -bar if self.metric == "l2" else self.xp.fmin(bar, math.inf)
         # Scores are ranked once they are rounded, and rounding keeps a bound a bound.
-        return ~(hope.astype(bar.dtype) < bar) & (ceilings != -math.inf)
+        doubtful: Array = ~(hope.astype(bar.dtype) < bar) & (ceilings != -math.inf)
+        return doubtful
 
     def _merge(self, which: Array, corpus: Array, rows: Array, start: int) -> None:
         xp, k = self.xp, self.scores.shape[1]

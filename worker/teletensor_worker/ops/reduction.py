@@ -1,7 +1,6 @@
 """Reductions run on our own kernels, which take real numbers. Complex ones are taken apart here."""
 
 from functools import partial
-from typing import Any
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -22,7 +21,7 @@ def reduced(backend: Backend, op: str, x: Array, dims: Shape, dtype: DType | Non
     return out
 
 
-def extremes(backend: Backend, x: Array) -> list[Any]:
+def extremes(backend: Backend, x: Array) -> list[float]:
     """The least and the greatest element, as Python numbers. It waits for the device."""
     both = backend.xp.empty(2, x.dtype)
     for at, op in enumerate(("amin", "amax")):

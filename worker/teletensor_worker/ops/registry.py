@@ -13,23 +13,43 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+)
 
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
-from teletensor_protocol.ops import UNKNOWN, Attrs, Op, Spec
+from teletensor_protocol.ops import Attrs, Op, Spec
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.backends.cuda.kernel import Launch as Launch
-from teletensor_worker.ops.convert import store
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
-F = TypeVar("F", bound=Callable[..., None])
-G = TypeVar("G", bound=Callable[..., Any])
-
 # Given instead of the outputs when a size depends on the data. Call it once, with that size.
 Allocate: TypeAlias = Callable[[int], list[Array]]
+
+
+class Writes(Protocol):
+    """The inputs and attributes are whatever the row's rule takes."""
+
+    def __call__(
+        self, backend: Backend, outputs: list[Array], /, *inputs: Any, **attrs: Any
+    ) -> None: ...
+
+
+class Allocates(Protocol):
+    def __call__(
+        self, backend: Backend, allocate: Allocate, /, *inputs: Any, **attrs: Any
+    ) -> None: ...
+
+
+F = TypeVar("F", bound=Writes | Allocates)
 
 _LAYOUTS_OF_COPIES = 16
 
@@ -77,35 +97,6 @@ def implements(
                 capturable=capturable,
                 can_fail=can_fail and backend.gpu is not None,
             )
-
-        PREPARERS[op] = preparer
-        return function
-
-    return register
-
-
-def computes(op: Op) -> Callable[[G], G]:
-    """Registers `function(xp, *inputs, **attrs)`, which returns its result, or a tuple of them.
-
-    This suits library calls that allocate for themselves. It costs a copy into the outputs.
-    """
-
-    def register(function: G) -> G:
-        def preparer(op: Op, backend: Backend, specs: Sequence[Spec], attrs: Attrs) -> Kernel:
-            shapes = [spec.shape for spec in op.infer(specs, attrs)]
-            unknown = [(at, s.index(UNKNOWN)) for at, s in enumerate(shapes) if UNKNOWN in s]
-
-            def run(outputs: Any, inputs: list[Any]) -> None:
-                got = function(backend.xp, *inputs, **attrs)
-                results = [
-                    backend.xp.asarray(x) for x in (got if isinstance(got, tuple) else [got])
-                ]
-                for at, dim in unknown[:1]:
-                    outputs = outputs(results[at].shape[dim])
-                for out, result in zip(outputs, results, strict=True):
-                    store(backend, out, result.reshape(out.shape))
-
-            return Kernel(run)
 
         PREPARERS[op] = preparer
         return function

@@ -7,8 +7,6 @@ cache. The first rows join the Rs untouched, so that Householder's method picks 
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import lapack
 from teletensor_worker.backends.base import Array, Backend
@@ -27,7 +25,7 @@ def _block_height(backend: Backend, a: Array) -> int:
     (height, width), room = a.shape, scratch.room.get()
     most = room // _BYTES_FOR_EACH // width
     for_few_rs = -(-8 * height * width * a.dtype.itemsize // room) * width
-    wanted = max(_CACHED_ELEMENTS // width, for_few_rs) if backend.xp is np else most
+    wanted = max(_CACHED_ELEMENTS // width, for_few_rs) if backend.gpu is None else most
     return int(max(min(wanted, most), _LEAST_HEIGHT * width))
 
 
@@ -44,7 +42,7 @@ def _by_blocks(tiler: Tiler, work: Work, must: bool) -> bool:
     op, outputs, (_, *others), attrs = work
     backend, a = tiler.backend, work.arrays[len(outputs)]
     is_square = attrs.get("full_matrices") or attrs.get("mode") == "complete"
-    if is_square or any(x.ndim > 2 for x in work.arrays) or not (must or backend.xp is np):
+    if is_square or any(x.ndim > 2 for x in work.arrays) or not (must or backend.gpu is None):
         return False
     is_wide = a.shape[0] < a.shape[1] and op not in (lapack.qr, lapack.lstsq)
     a = a.T if is_wide else a

@@ -15,7 +15,7 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import Failure
-from teletensor_worker.backends.base import Backend, Buffer
+from teletensor_worker.backends.base import NO_BUFFER, Backend, Buffer
 from teletensor_worker.errors import NoRoomError
 
 
@@ -45,7 +45,7 @@ class Block:
         self.holders -= 1
         if not self.holders:
             self.budget.used -= self.nbytes
-            self.buffer = None
+            self.buffer = NO_BUFFER
 
 
 class Loan(Protocol):
@@ -88,7 +88,7 @@ class Allocator:
             if budget.used + nbytes > budget.limit:
                 raise NoRoomError(self._shortage(f"{nbytes} bytes", budget))
         self._charge(nbytes)
-        return Storage(None, nbytes)
+        return Storage(NO_BUFFER, nbytes)
 
     def release(self, storage: Storage) -> None:
         if storage.loan is not None:
@@ -100,7 +100,7 @@ class Allocator:
             self.client.used -= storage.nbytes
             storage.block.drop()
             storage.block = None
-        storage.buffer, storage.nbytes = None, 0
+        storage.buffer, storage.nbytes = NO_BUFFER, 0
 
     def share(self, storage: Storage) -> Block:
         """The storage's bytes as they are now, at no cost. The caller must drop the block."""

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from teletensor_protocol import limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.messages.published import READ_ONLY
-from teletensor_worker.backends.base import Backend
+from teletensor_worker.backends.base import NO_BUFFER, Backend
 from teletensor_worker.errors import (
     BadValueError,
     DeviceLostError,
@@ -69,7 +69,7 @@ class Storages:
             storage = self.pinned.pop()
             assert storage.block is not None
             storage.block.drop()
-            storage.block = storage.buffer = None
+            storage.block, storage.buffer = None, NO_BUFFER
 
     def target(self, number: int, needs: int) -> Storage:
         """`writable` with no wait, likewise."""
@@ -87,7 +87,7 @@ class Storages:
 
     def borrow(self, number: int, loan: Loan, nbytes: int) -> None:
         """Makes an unused id a read-only storage, which drops the loan when it is freed."""
-        self.by_id[number] = Storage(None, nbytes, loan=loan)
+        self.by_id[number] = Storage(NO_BUFFER, nbytes, loan=loan)
 
     def check_unused(self, numbers: Sequence[int]) -> None:
         count = len(numbers)
@@ -117,7 +117,7 @@ class Storages:
         if storage is not None:
             self._spoil(storage, failure, intact)
         elif len(self.by_id) < limits.MAX_STORAGES:
-            self.by_id[number] = Storage(None, 0, failure)
+            self.by_id[number] = Storage(NO_BUFFER, 0, failure)
 
     def _spoil_late(self, storage: Storage, failure: m.Failure, intact: bool) -> None:
         """A result that was never written keeps no memory, as if the host had seen its op fail."""

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cpu import nonzero, pooling, reduce, topk
 from teletensor_worker.backends.cpu.passage import SharedPassage
+from teletensor_worker.backends.namespace import Namespace
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -39,7 +41,7 @@ def _total_memory() -> int:
 class NumpyBackend(Backend):
     name = "numpy"
     gpus = 0
-    xp = np
+    xp = cast(Namespace, np)
     passage = SharedPassage
 
     def __init__(self) -> None:
@@ -58,7 +60,7 @@ class NumpyBackend(Backend):
         self.stochastic_mean = pooling.stochastic_mean
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
-        return (np.zeros if zeroed else np.empty)(nbytes, np.uint8)
+        return (np.zeros if zeroed else np.empty)(nbytes, np.uint8)  # type: ignore[return-value]
 
     def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
         dtype, offset, shape, strides = layout
@@ -66,7 +68,7 @@ class NumpyBackend(Backend):
             return lambda buffer: np.empty(shape, dtype)
         start = offset * dtype.itemsize
         steps = tuple(stride * dtype.itemsize for stride in strides)
-        return lambda buffer: np.ndarray(shape, dtype, buffer, start, steps)
+        return lambda buffer: np.ndarray(shape, dtype, buffer, start, steps)  # type: ignore[arg-type]
 
     def advance(self, buffer: Buffer, nbytes: int) -> Buffer:
         return buffer[nbytes:]

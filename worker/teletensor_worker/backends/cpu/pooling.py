@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from teletensor_protocol.blocks import Block
-from teletensor_worker.backends.cpu.blocks import Array
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import computable
 from teletensor_worker.backends.cpu.pooling_backward import avg_backward, max_backward
 from teletensor_worker.backends.cpu.reduce import first_extreme, reduce

@@ -57,7 +57,8 @@ class CupyBackend(Backend):
         pointer = cupy.cuda.alloc(nbytes)
         if zeroed:
             pointer.memset_async(0, nbytes)
-        return pointer
+        buffer: Buffer = pointer
+        return buffer
 
     def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
         dtype, offset, shape, strides = layout

@@ -201,10 +201,12 @@ class Gpu:
 
     def empty(self, count: int, dtype: npt.DTypeLike) -> Array:
         """Scratch memory holding old data. It may be dropped as soon as its kernels are queued."""
-        return cupy.empty(count, dtype)
+        array: Array = cupy.empty(count, dtype)
+        return array
 
     def zeros(self, count: int, dtype: npt.DTypeLike) -> Array:
-        return cupy.zeros(count, dtype)
+        array: Array = cupy.zeros(count, dtype)
+        return array
 
     def address(self, array: Array) -> int:
         """Where an array's first element is."""

@@ -17,7 +17,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from teletensor_protocol.dtypes import Number
-from teletensor_worker.backends.base import Backend, Buffer
+from teletensor_worker.backends.base import NO_BUFFER, Backend, Buffer
 from teletensor_worker.backends.cuda.kernel import NO_WATCH
 from teletensor_worker.executor.programs.arena import rounded
 from teletensor_worker.executor.programs.schedule import Frame, Launch, Run
@@ -44,7 +44,7 @@ class Stage:
 
     def __init__(self, backend: Backend) -> None:
         self.is_taken = False
-        self.buffer: Buffer = None
+        self.buffer = NO_BUFFER
         self._backend = backend
         self._nbytes = 0
 
@@ -64,7 +64,7 @@ class Stage:
     def release(self) -> None:
         """For when the worker has no clients."""
         if not self.is_taken:
-            self.buffer, self._nbytes = None, 0
+            self.buffer, self._nbytes = NO_BUFFER, 0
 
 
 def may_be_worth_replaying(launches: Sequence[Launch], arena: int) -> bool:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from teletensor_protocol.dtypes import Number
-from teletensor_worker.backends.base import Backend
+from teletensor_worker.backends.base import NO_BUFFER, Backend
 from teletensor_worker.backends.cuda.kernel import NO_WATCH
 from teletensor_worker.errors import NoRoomError, SpoiledError
 from teletensor_worker.executor.programs.compiler import TURN_SECONDS, Schedule, Turns
@@ -61,7 +61,7 @@ class ProgramRunner:
         arena = replaying = None
         try:
             is_ready = replayer and replayer.is_ready(addresses.copy(), _bits(numbers))
-            buffers.append(None)
+            buffers.append(NO_BUFFER)
             addresses.append(0)
             if replayer and is_ready and (arena := self._take_stage(replayer.nbytes)):
                 steps = replaying = replayer.steps(frame, self._stage.buffer)
