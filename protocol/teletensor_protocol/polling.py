@@ -13,17 +13,17 @@ from teletensor_protocol.sockets import Socket
 Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors, with events.
 
 # Waking a sleeping core takes from tens to hundreds of microseconds, which is most of a small
-# round trip. So a thread that expects a frame soon stays awake for this long. With few cores that
-# would only take time from the threads that are to send it.
-_EAGER_SECONDS = 0.0015
+# round trip. So a thread that expects a frame soon stays awake for this long. With few cores it
+# does so only for one round trip's length, since others may need its core.
 IS_EAGER = cores.COUNT >= 8
+_EAGER_SECONDS = 0.0015 if IS_EAGER else 0.0003
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
 def poll(watched: Watched, seconds: float, *, eager: bool) -> Sequence[tuple[object, int]]:
     """Returns those that are ready."""
-    if eager and IS_EAGER:
+    if eager and cores.COUNT > 1:
         deadline = time.perf_counter() + _EAGER_SECONDS
         while time.perf_counter() < deadline:
             if ready := zmq.zmq_poll(watched, 0):
