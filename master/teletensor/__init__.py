@@ -27,7 +27,6 @@ with _startup.collector_paused():
     from teletensor._base.missing import deferring as _deferring
     from teletensor._cluster.cluster import Cluster as Cluster
     from teletensor._cluster.connect import connect as connect
-    from teletensor._cluster.dask import on_dask as on_dask
     from teletensor._cluster.default import open_default as _open_default
     from teletensor._cluster.local import local as local
     from teletensor._core.backing import Placement as Placement

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 
+from teletensor._cluster.dask import on_dask as on_dask
 from teletensor._compile import CompiledFunction as CompiledFunction
 from teletensor._compile import compile as compile
 from teletensor._files.api import load as load

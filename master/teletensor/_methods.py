@@ -44,7 +44,6 @@ from teletensor._ops import (
     unary,
     views,
 )
-from teletensor._status import notebook
 from teletensor_protocol import imports
 
 # The last is the one that we implement. Code that asks for an earlier one gets that too.
@@ -66,7 +65,6 @@ class Methods(
     linalg.Methods,
     matrices.Methods,
     memory.Methods,
-    notebook.Methods,
     order.Methods,
     pointwise.Methods,
     positions.Methods,
@@ -101,3 +99,8 @@ class Methods(
             from teletensor.array_api._placing import note_use
         note_use(cast(Tensor, self))
         return array_api
+
+    def _repr_html_(self) -> str:
+        with imports.lock:
+            from teletensor._status.notebook import tensor_html
+        return tensor_html(cast(Tensor, self))

@@ -7,7 +7,7 @@ MASTER = """
 import gc, sys
 import teletensor as tt
 
-later = ["array_api", "nn", "_compile", "_files", "_published"]
+later = ["array_api", "nn", "_compile", "_files", "_published", "_client.preflight", "_status"]
 assert gc.isenabled() and not [name for name in later if f"teletensor.{name}" in sys.modules]
 import teletensor.nn.functional
 from teletensor import *

@@ -1,12 +1,14 @@
 """The ZeroMQ contexts that connections share. Each takes five descriptors and two threads."""
 
 import contextlib
+import errno
 import os
 import socket
 import threading
 
 import zmq
 
+from teletensor._base.errors import ConnectError
 from teletensor_protocol import cores
 from teletensor_protocol.sockets import Context
 
@@ -22,6 +24,11 @@ def check_descriptors() -> None:
     with contextlib.ExitStack() as stack:
         for _ in range(_DESCRIPTORS):
             stack.enter_context(socket.socket())
+
+
+def shortage(error: OSError | zmq.ZMQError) -> ConnectError:
+    cure = "; close some, or raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
+    return ConnectError(f"this process cannot open another connection: {error.strerror}{cure}")
 
 
 def acquire() -> Context:

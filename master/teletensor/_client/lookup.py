@@ -6,10 +6,17 @@ libzmq would look it up on the thread that also keeps other workers' heartbeats 
 import contextlib
 import socket
 import time
-from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
-from teletensor._client.preflight import in_background
+from teletensor_protocol import imports
 from teletensor_protocol.address import Address
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from teletensor._client import preflight
+else:
+    preflight = imports.Deferred("teletensor._client.preflight")
 
 _PAUSE_SECONDS = 0.5
 
@@ -28,7 +35,7 @@ class Lookup:
         if self._name and is_idle and time.monotonic() >= self._due:
             self._due = time.monotonic() + _PAUSE_SECONDS
             with contextlib.suppress(RuntimeError):  # There are no more threads to be had.
-                self._running = in_background(self._look_up)
+                self._running = preflight.in_background(self._look_up)
 
     def _look_up(self) -> None:
         assert self._name is not None

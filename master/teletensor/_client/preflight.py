@@ -19,9 +19,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import TypeVar
 
-import zmq
-
 from teletensor._base.errors import AuthenticationError, ConnectError
+from teletensor._client.contexts import shortage
 from teletensor_protocol.address import Address
 
 T = TypeVar("T")
@@ -127,11 +126,6 @@ def _suffices(probes: _Probes, answered: list[Address]) -> bool:
 
 def _describe(name: Address, address: Address) -> str:
     return str(name) if name == address else f"{name} ({address.host})"
-
-
-def shortage(error: OSError | zmq.ZMQError) -> ConnectError:
-    cure = "; close some, or raise the limit with `ulimit -n`" * (error.errno == errno.EMFILE)
-    return ConnectError(f"this process cannot open another connection: {error.strerror}{cure}")
 
 
 def _unreachable(where: str, error: BaseException | None) -> ConnectError:

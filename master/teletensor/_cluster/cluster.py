@@ -14,14 +14,15 @@ from teletensor._core.device import Device
 from teletensor._core.dispatch import Value
 from teletensor._core.tensor import Tensor
 from teletensor._sharded.joining import sharded
-from teletensor._status.notebook import cluster_html
 from teletensor_protocol import imports
 from teletensor_protocol import messages as m
 
 if TYPE_CHECKING:
     from teletensor import _published
     from teletensor._published import Published
+    from teletensor._status import notebook
 else:
+    notebook = imports.Deferred("teletensor._status.notebook")
     _published = imports.Deferred("teletensor._published")
 
 Rows: TypeAlias = "Value | Mapping[str, Value]"
@@ -223,7 +224,7 @@ class Cluster:
         self.close()
 
     def _repr_html_(self) -> str:
-        return cluster_html(self.devices, is_open=self in defaults.open_clusters())
+        return notebook.cluster_html(self.devices, is_open=self in defaults.open_clusters())
 
     def __repr__(self) -> str:
         return f"Cluster({self.devices}{'' if self in defaults.open_clusters() else ', closed'})"

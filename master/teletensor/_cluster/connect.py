@@ -4,18 +4,23 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from teletensor._base import sites
 from teletensor._base.args import as_float, as_int
 from teletensor._base.errors import AuthenticationError, ConnectError
-from teletensor._client import preflight
 from teletensor._client.channel import Target
-from teletensor._client.preflight import Absent
 from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach
 from teletensor._core.device import Device
-from teletensor_protocol import auth
+from teletensor_protocol import auth, imports
 from teletensor_protocol.address import Address
+
+if TYPE_CHECKING:
+    from teletensor._client import preflight
+    from teletensor._client.preflight import Absent
+else:
+    preflight = imports.Deferred("teletensor._client.preflight")
 
 WORKERS_VARIABLE = "TELETENSOR_WORKERS"
 
@@ -74,7 +79,7 @@ def connect(
 
 
 def _cluster(
-    least: int, absent: Absent | None, tokens: Iterable[str | None], devices: list[Device]
+    least: int, absent: "Absent | None", tokens: Iterable[str | None], devices: list[Device]
 ) -> Cluster:
     reasons = "".join(f"\n{error}" for error in (absent or {}).values())
     if len(devices) < least:

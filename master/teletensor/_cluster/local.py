@@ -15,7 +15,7 @@ from teletensor._base import sites
 from teletensor._base.args import as_int
 from teletensor._client import aside
 from teletensor._client.channel import Target
-from teletensor._client.preflight import shortage
+from teletensor._client.contexts import shortage
 from teletensor._cluster.child import Child, worker_arguments
 from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach

@@ -1,16 +1,21 @@
 """Greets workers, and makes a Device of each."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import zmq
 
 from teletensor._base.errors import ConnectError
 from teletensor._client import aside
 from teletensor._client.channel import Target
+from teletensor._client.contexts import shortage
 from teletensor._client.link import Link
-from teletensor._client.preflight import Absent, shortage
 from teletensor._core.device import Device
+
+if TYPE_CHECKING:
+    from teletensor._client.preflight import Absent
 
 T = TypeVar("T")
 

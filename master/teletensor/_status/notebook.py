@@ -5,6 +5,7 @@ becomes HTML in `_tag`, which escapes it.
 """
 
 import dataclasses
+import html
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,7 +17,6 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops import printing
 from teletensor._sparse.backing import Sparse
 from teletensor._status.observer import Observer, WorkerStatus, look_at
-from teletensor_protocol import imports
 from teletensor_protocol.limits import format_size
 
 _PATIENCE = 1.0  # Seconds, after which a worker is shown as busy or down.
@@ -108,17 +108,8 @@ def _table(
 
 
 def _tag(name: str, text: object) -> str:
-    with imports.lock:
-        import html
     return f"<{name}>{html.escape(str(text))}</{name}>"
 
 
 def _div(*parts: str) -> str:
     return f"<div>{''.join(parts)}</div>"
-
-
-class Methods:
-    __slots__ = ()
-
-    def _repr_html_(self: Tensor) -> str:
-        return tensor_html(self)
