@@ -62,13 +62,15 @@ def test_a_named_result_keeps_its_fields(cluster):
         lambda x, lr: tt.full((3,), lr) + tt.full_like(x, lr) + x.clone().fill_(lr),
         lambda x, lr: x * lr if isinstance(lr, float) and lr > 0 else x,
         lambda x, lr: x.clone().uniform_(lr, lr) + x.clone().normal_(lr, 0.0),
+        lambda x, lr: x.maximum(tt.tensor(lr)) + x.new_tensor(lr),
+        lambda x, lr: x * np.exp(-lr) + np.sqrt(2) * lr,
     ],
 )
 @pytest.mark.parametrize("kind", [float, np.float64])
 def test_a_float_changes_with_no_new_trace(cluster, counted, use, kind):
     compiled, x = counted(use), tt.tensor([0.5, 1.5, 2.5])
     for lr in map(kind, (0.1, 0.7, 2.0)):
-        np.testing.assert_allclose(compiled(x, lr), use(x, lr), rtol=1e-5)
+        np.testing.assert_allclose(compiled(x, lr), use(x, lr).numpy(), rtol=1e-5, strict=True)
     assert len(compiled.traces) == 1
 
 
@@ -83,12 +85,15 @@ def test_a_float_changes_with_no_new_trace(cluster, counted, use, kind):
         lambda x, p: x * tt.tensor([p, 1.0, p]) * np.float32(2) * (np.float32(3) * p),
         lambda x, p: x.norm(p + 1) + x.var(correction=p),
         lambda x, p: x * math.copysign(1, p) if not p else (x * (p - 1) ** 0.5).abs(),
+        lambda x, p: x + tt.tensor(np.ones(3, np.float32) * p) + tt.tensor(p, dtype=tt.int8),
+        lambda x, p: x + tt.tensor(np.where([True, False, True], p, np.ones(3, np.float32))),
+        lambda x, p: tt.tensor(np.multiply(x, p)) + np.clip(x, 0, p),
     ],
 )
 def test_python_may_do_anything_with_a_float(cluster, use):
     compiled, x = tt.compile(use), tt.tensor([0.5, 1.5, 2.5])
     for p in (0.5, 2.0, 0.0, -0.0, 2.25, 0.5):
-        np.testing.assert_allclose(compiled(x, p), use(x, p), rtol=1e-5)
+        np.testing.assert_allclose(compiled(x, p), use(x, p).numpy(), rtol=1e-5, strict=True)
 
 
 def test_a_float_comes_back_as_a_float(cluster):

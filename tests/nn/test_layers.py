@@ -147,3 +147,8 @@ def test_the_gradient_of_padding(mode, cluster):
     check_adjoint(
         lambda x: F.pad(x, counts, mode), lambda g: pad_backward(g, shape, counts, mode), shape
     )
+
+
+def test_embedding_refuses_a_padding_index_outside_its_table(cluster):
+    with pytest.raises(IndexError, match="out of range"):
+        F.embedding(tt.tensor([0]), tt.ones(3, 2), padding_idx=-4)

@@ -28,6 +28,7 @@ def as_dtype(dtype: Any) -> DType:
 
 def as_array(data: Any, dtype: DType | None) -> tuple[HostArray, DType]:
     """An array that may share `data`'s memory, and the dtype that its tensor should have."""
+    data = settled(data)
     # `np.ma` is imported on first use, and a child that is forked meanwhile would hang in it.
     if isinstance(data, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError("a tensor has no mask; pass array.filled(value)")

@@ -194,6 +194,15 @@ class Symbol:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.pin(), dtype)
 
+    # NumPy would take it for an array of float64, which widens the arrays that it meets.
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options:
+            return _computed(ufunc, *inputs)
+        return getattr(ufunc, method)(*_all_settled(inputs), **_all_settled(options))
+
+    def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Any:
+        return function(*_all_settled(args), **_all_settled(options))
+
     def __reduce_ex__(self, protocol: object) -> Any:
         return self.__class__, (self.pin(),)
 
@@ -218,6 +227,12 @@ def is_open_float(value: object) -> TypeGuard[float]:
 def settled(value: Any) -> Any:
     """`value`, with a symbol pinned."""
     return value.pin() if type(value) is Symbol else value
+
+
+def _all_settled(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _all_settled(item) for key, item in value.items()}
+    return type(value)(map(_all_settled, value)) if type(value) in (list, tuple) else settled(value)
 
 
 def _add_operators() -> None:

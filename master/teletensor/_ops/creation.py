@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from teletensor._base import host
 from teletensor._base.args import Size, as_float, as_int, as_ints, public
+from teletensor._base.symbolic import is_open_float
 from teletensor._core.backing import Placement
 from teletensor._core.dispatch import call, placement, wrap
 from teletensor._core.tensor import Tensor
@@ -68,6 +70,9 @@ def tensor(data: Any, dtype: DTypeLike | None = None, device: Placement | None =
     wanted = None if dtype is None else host.as_dtype(dtype)
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=wanted, copy=True)
+    if is_open_float(data) and (wanted is None or wanted in dtypes.FLOATING):  # So it may change.
+        own = dtypes.float64 if isinstance(data, np.float64) else dtypes.float32
+        return full((), data, dtype=own if wanted is None else wanted, device=device)
     if hasattr(data, "tocoo"):
         return sparse.from_scipy(data, wanted, device)
     if sliced.is_worth_slicing(data):

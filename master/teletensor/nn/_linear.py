@@ -76,6 +76,8 @@ def embedding(
 
     The other options concern gradients, and have no effect.
     """
+    if padding_idx is not None:
+        position(padding_idx, len(weight), 0)
     return _rows(weight, input, max_norm, norm_type).reshape(*input.shape, weight.shape[1])
 
 
