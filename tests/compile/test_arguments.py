@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import gc
 import math
 import pickle
@@ -126,6 +127,72 @@ def test_arrays_slices_and_dataclasses_count_by_value(cluster, counted):
     assert pick(x, array, slice(1, None), settings).tolist() == [5, 2]
     settings.scale = 2
     assert pick(x, array, slice(1, None), settings).tolist() == [10, 4]
+
+
+def test_what_lies_deep_in_a_dataclass_counts_too(cluster, counted):
+    @dataclasses.dataclass
+    class Settings:
+        scales: list
+        shift: np.ndarray
+        inner: object = None
+
+    def settings():
+        outer = Settings([1], np.zeros(1), Settings([{"by": 1}], None))
+        outer.inner.inner = outer
+        return outer
+
+    apply = counted(lambda x, s: x * s.scales[0] * s.inner.scales[0]["by"] + s.shift)
+    x, given = tt.ones(1), settings()
+    assert apply(x, given).item() == apply(x, settings()).item() == len(apply.traces) == 1
+    given.scales[0] = 2
+    assert apply(x, given).item() == 2
+    given.inner.scales[0]["by"] = 3
+    assert apply(x, given).item() == 6
+    given.shift += 1
+    assert apply(x, given).item() == 7
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: w.resize_(50).fill_(1),
+        lambda w: w.resize_(1),
+        lambda w: w.set_(tt.zeros(3)),
+        lambda w: tt.add(tt.ones(5), 1, out=w),
+    ],
+)
+def test_an_attribute_that_gets_another_shape_or_storage_traces_again(cluster, counted, change):
+    model, other = (types.SimpleNamespace(w=tt.ones(3)) for _ in "ab")
+    total, unaffected = counted(lambda: model.w[:].sum()), counted(lambda: other.w.sum())
+    assert total().item() == unaffected().item() == 3
+    change(model.w)
+    tt.neg(other.w, out=other.w)
+    assert total().item() == total().item() == model.w.sum().item() != 3
+    assert unaffected().item() == -3
+    assert (len(total.traces), len(unaffected.traces)) == (2, 1)
+
+
+def test_a_key_that_takes_the_place_of_another_traces_again(cluster):
+    flags = {"quiet": None}
+    shift = tt.compile(lambda x: x + ("loud" in flags))
+    assert shift(tt.ones(1)).item() == 1
+    flags["loud"] = flags.pop("quiet")
+    assert shift(tt.ones(1)).item() == 2
+
+
+def test_the_variables_of_functions_in_defaults_and_partials_are_checked(cluster, monkeypatch):
+    def scale(x):
+        return x * SCALE
+
+    functions = lambda x, f=scale: f(x), functools.partial(lambda x, f: f(x), f=scale)
+    compiled = [*map(tt.compile, functions)]
+    for factor in (2, 3):
+        monkeypatch.setitem(globals(), "SCALE", factor)
+        assert [each(tt.ones(1)).item() for each in compiled] == [factor, factor]
+
+
+def test_a_keyword_may_be_called_self(cluster):
+    assert tt.compile(lambda self: -self)(self=tt.ones(1)).item() == -1
 
 
 def test_a_change_inside_an_argument_that_has_no_hash_traces_again(cluster):

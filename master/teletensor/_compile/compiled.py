@@ -44,7 +44,7 @@ class CompiledFunction(Generic[P, R]):
         self._named: list[Variable] = []
         self._has_warned = False
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if recording.active and recording.current():
             return self.__wrapped__(*args, **kwargs)
         flat = nested.flatten(args, kwargs)
@@ -68,7 +68,7 @@ class CompiledFunction(Generic[P, R]):
             found = getattr(found, name, None)
         return self._name if found is self else (compile, (self.__wrapped__,))
 
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str:
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Says how such a call runs: its programs and their kernels, or where and why it breaks.
 
         It calls the function up to any break, but changes no tensor.
@@ -126,10 +126,10 @@ class _Bound:
         self._function = function
         self._instance = instance
 
-    def __call__(self, *args: object, **kwargs: object) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self._function(self._instance, *args, **kwargs)
 
-    def explain(self, *args: object, **kwargs: object) -> str:
+    def explain(self, /, *args: object, **kwargs: object) -> str:
         return self._function.explain(self._instance, *args, **kwargs)
 
 

@@ -55,8 +55,11 @@ def _with_items(variable: Variable) -> list[Variable]:
         seen.add(owner := id(value))
         found.append(Variable(f"len({name})", value.__len__, owner))
         for key in list(value) if isinstance(value, dict) else range(len(value)):
-            get = value.get if isinstance(value, dict) else functools.partial(_item, value)
-            found.append(Variable(f"{name}[{key!r}]", functools.partial(get, key), owner))
+            if isinstance(value, dict):
+                get = functools.partial(value.get, key, _UNSET)
+            else:
+                get = functools.partial(_item, value, key)
+            found.append(Variable(f"{name}[{key!r}]", get, owner))
     return found
 
 
@@ -69,13 +72,16 @@ def _global_names(code: types.CodeType) -> frozenset[str]:
 
 
 def _functions(value: object) -> Iterator[types.FunctionType]:
-    """The Python functions that calling `value` starts in."""
+    """The Python functions that calling `value` starts in, and those that come with it."""
     if isinstance(value, types.FunctionType):
         yield value
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        yield from (each for each in defaults if isinstance(each, types.FunctionType))
     elif isinstance(value, types.MethodType):
         yield from _functions(value.__func__)
     elif isinstance(value, functools.partial):
-        yield from _functions(value.func)
+        for each in (value.func, *value.args, *value.keywords.values()):
+            yield from _functions(each)
     elif callable(value) and not isinstance(value, type):
         wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
         call = wrapped or type(value).__call__

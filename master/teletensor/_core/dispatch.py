@@ -12,6 +12,7 @@ from teletensor._base import host
 from teletensor._client import recording
 from teletensor._core import defaults, dense, following
 from teletensor._core.backing import Backing, Placement
+from teletensor._core.captures import replace_data
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
 from teletensor_protocol import dtypes
@@ -154,7 +155,7 @@ def deliver(results: list[Tensor], out: Tensor | Sequence[Tensor] | None) -> lis
     # Whatever can fail comes first, so that a call which raises has changed nothing.
     resized = [target._data.resize(result.shape, None) for target, result in pairs]
     for (target, result), data in zip(pairs, resized, strict=True):
-        target._data = data
+        replace_data(target, data)
         call(elementwise.copy, [result], like(target), target=target)
     return [target for target, _ in pairs]
 

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from teletensor._base import host
 from teletensor._base.args import Size, as_int, as_ints, public
 from teletensor._core.backing import Placement
+from teletensor._core.captures import replace_data
 from teletensor._core.dispatch import Value, call, like, placement, wrap
 from teletensor._core.tensor import Tensor
 from teletensor_protocol import dtypes
@@ -113,7 +114,7 @@ class Methods:
         the storage outgrows its spare capacity, and if it raises then nothing has changed.
         """
         given = None if strides is None else as_ints(strides, "a stride")
-        self._data = self._data.resize(as_ints(size, "a size"), given)
+        replace_data(self, self._data.resize(as_ints(size, "a size"), given))
         return self
 
     @public
@@ -147,7 +148,7 @@ class Methods:
             data = moved.resize_(size, strides=stride)._data
         elif offset or stride is not None:
             raise TypeError("a storage_offset or a stride needs a size")
-        self._data = data
+        replace_data(self, data)
         return self
 
     @public

@@ -11,6 +11,7 @@ import numpy as np
 from teletensor._base.symbolic import FLOATS, Symbol
 from teletensor._client import recording
 from teletensor._core.backing import Backing, Placement
+from teletensor._core.captures import Captures
 from teletensor._core.dense import Dense
 from teletensor._core.tensor import Tensor
 from teletensor._core.tracing import nested
@@ -54,6 +55,7 @@ class TracedCall:
         """`tensors` are the distinct ones in `returned`, which is what the function returned."""
         self.trace = trace
         self.assumed: Assumptions | None = None
+        self._captures = Captures(trace.captured.values()) if trace.captured else None
         self._forms = [_form(each._data) for each in tensors]
         self._is_dense = all(type(each._data) is Dense for each in (*tensors, *flat.tensors))
         made = {id(tensor): at for at, tensor in enumerate(tensors)}
@@ -73,15 +75,21 @@ class TracedCall:
         self._is_list_of_tensors = are_made and is_list
 
     @property
+    def _is_lost(self) -> bool:
+        return self.trace.is_lost or (self._captures is not None and self._captures.have_changed())
+
+    @property
     def is_obsolete(self) -> bool:
-        return self.trace.is_lost or (self.assumed is not None and self.assumed.are_obsolete())
+        return self._is_lost or (self.assumed is not None and self.assumed.are_obsolete())
 
     def fits(self, flat: Flat) -> bool:
-        is_current = not self.trace.is_lost and (self.assumed is None or self.assumed.hold())
+        is_current = not self._is_lost and (self.assumed is None or self.assumed.hold())
         return is_current and self.trace.tape.replay(flat.floats) is not None
 
     def run(self, flat: Flat) -> Any:
         if self.assumed is not None and not self.assumed.hold():
+            return UNFIT
+        if self._captures is not None and self._captures.have_changed():
             return UNFIT
         values = self.trace.admit(flat.floats)
         if values is None:

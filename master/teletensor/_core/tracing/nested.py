@@ -7,6 +7,7 @@ import hashlib
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, MutableSequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -116,33 +117,50 @@ def by_value(item: Any) -> object:
         return slice, *map(by_value, (item.start, item.stop, item.step))
     if type(item) in (set, frozenset):
         return type(item), frozenset(map(exactly, item))
-    has_value = cast(object, type(item).__eq__) is not object.__eq__
-    if dataclasses.is_dataclass(item) and has_value:
-        fields = (getattr(item, field.name, None) for field in dataclasses.fields(item))
-        return type(item), *map(_shallow, fields)
-    if not has_value and type(item).__weakrefoffset__:
+    if _is_record(item):
+        return _inner(item, {})
+    if not _has_value(item) and type(item).__weakrefoffset__:
         return weakref.ref(item)  # So that a compiled method does not keep its object alive.
     try:
         hash(item)
     except TypeError:
-        return _Identity(item), *map(_shallow, _contents(item))
+        seen = {id(item): 0}
+        return _Identity(item), *(_inner(each, seen) for each in _contents(item))
     return exactly(item)
 
 
-def _contents(item: object) -> list[object]:
+def _has_value(item: object) -> bool:
+    return cast(object, type(item).__eq__) is not object.__eq__
+
+
+def _is_record(item: object) -> bool:
+    return dataclasses.is_dataclass(item) and _has_value(item)
+
+
+def _contents(item: Any) -> list[object]:
     """Of something that may be changed between calls, such as a deque or a namespace."""
+    if _is_record(item):
+        return [getattr(item, field.name, None) for field in dataclasses.fields(item)]
     if isinstance(item, Mapping):
         return [*item, *item.values()]
-    if isinstance(item, MutableSequence):
+    if isinstance(item, MutableSequence | tuple):
         return list(item)
     return list(getattr(item, "__dict__", {}).values())
 
 
-def _shallow(item: object) -> Hashable:
-    if type(item) is tuple:
-        return tuple(map(_shallow, item))
-    is_plain = isinstance(item, int | float | complex | str | np.generic | None)
-    return exactly(item) if is_plain else _Identity(item)
+def _inner(item: object, seen: dict[int, int]) -> object:
+    """For what lies in an argument that is passed on as it is. A tensor there is captured."""
+    if isinstance(item, int | float | complex | str | np.generic | None):
+        return exactly(item)
+    if isinstance(item, np.ndarray | slice | set | frozenset):
+        return by_value(item)
+    if not (is_sequence(item) or type(item) in (*_DICTS, SimpleNamespace) or _is_record(item)):
+        return _Identity(item)
+    if id(item) in seen:  # It may hold itself.
+        return seen[id(item)]
+    seen[id(item)] = len(seen)
+    names = tuple(vars(item)) if type(item) is SimpleNamespace else ()
+    return type(item), names, *(_inner(each, seen) for each in _contents(item))
 
 
 def rebuilt(value: Any, items: list[Any]) -> Any:

@@ -47,7 +47,7 @@ class Trace:
         used = (recorder.slots[slot] for stage, _ in self.stages for slot in stages.slots_of(stage))
         self._sessions = tuple({slot.session for slot in used})
         self._assumed = tuple(recorder.assumed.items())
-        self._captured = dict(recorder.captured)
+        self.captured = dict(recorder.captured)
         self._devices = {
             slot: recorder.slots[slot].device
             for stage, _ in self.stages
@@ -69,7 +69,7 @@ class Trace:
         self._lone: Run | None = None
         if len(self.stages) == 1 and type(run := self.stages[0][0]) is Run:
             makes_results = [slot for slot, _ in run.outputs] == [each.slot for each in results]
-            if makes_results and not (self._captured or self._has_leads):
+            if makes_results and not (self.captured or self._has_leads):
                 self._lone = run
 
     @property
@@ -144,8 +144,8 @@ class Trace:
     ) -> dict[int, Storage]:
         """`made` has storages for some of the slots to fill. Returns those that are left."""
         held = dict(enumerate(storages))
-        if self._captured:
-            held.update(self._captured)
+        if self.captured:
+            held.update(self.captured)
         starts: dict[int, int] = {}
         if self._has_leads or any(offsets):
             places = zip(offsets, self._itemsizes, self._leads, strict=True)
