@@ -115,6 +115,24 @@ def test_a_source_goes_on_without_its_destination_and_the_copy_arrives_later(dev
     assert is_a_count(y)
 
 
+@pytest.mark.slow
+def test_a_source_lets_go_of_a_copy_that_was_given_up_during_an_outage(devices, outage):
+    start, end = outage
+    before = devices[0].memory().allocated
+    x = tt.empty(80 * limits.MAX_PAYLOAD_BYTES, dtype=tt.int8)  # More pulls than a socket queues.
+    x[0].item()
+    start()
+    y = x.to(devices[1])
+    with pytest.raises(tt.WorkerLostError):
+        y[0].item()
+    del x, y
+    gc.collect()
+    tt.ones(1, device=devices[1]).item()
+    time.sleep(PAUSE)
+    end()
+    eventually(lambda: devices[0].memory().allocated <= before)
+
+
 def test_a_source_does_not_wait_for_a_destination_that_waits_for_a_frozen_one(devices, trio):
     x = tt.arange(LARGE, device=devices[2])
     x[:1].to(devices[1]).item()

@@ -31,6 +31,8 @@ class Peer(sockets.Monitored):
     def __init__(self, context: sockets.Context, source: m.Source) -> None:
         self._source = source
         self._down_at: float | None = time.monotonic()
+        self._latest: Frame | None = None
+        self._is_unsent = False
         self.is_refused = False
         # A local worker that is only frozen still accepts connections. Over TCP, a probe also
         # takes a failed handshake for a refusal.
@@ -45,8 +47,11 @@ class Peer(sockets.Monitored):
         super().__init__(socket, source.endpoint, options, _EVENTS | self._refusal)
 
     def send(self, frame: Frame) -> None:
-        with contextlib.suppress(zmq.Again):  # The next pull says it all again.
+        """A pull replaces the one before. No other may follow, so the latest is never given up."""
+        self._latest, self._is_unsent = frame, True
+        with contextlib.suppress(zmq.Again):
             self.socket.send(frame, zmq.NOBLOCK)
+            self._is_unsent = False
 
     def receive(self) -> Packet | None:
         try:
@@ -61,8 +66,10 @@ class Peer(sockets.Monitored):
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 self._down_at, self.is_refused = None, False
             elif self._down_at is None:
-                self._down_at = time.monotonic()
+                self._down_at, self._is_unsent = time.monotonic(), True
         if self._down_at is None:
+            if self._is_unsent and self._latest is not None:
+                self.send(self._latest)
             return False
         overdue = time.monotonic() - self._down_at > _GRACE_SECONDS
         return overdue and silent_seconds > self._source.patience

@@ -62,6 +62,7 @@ class _Receiver:
     heard_at: float | None = None  # None until the next tick, which has a clock.
     is_stalled: bool = False  # It is silent, or waits for a worker that is.
     route: bytes = b""
+    taken: int = 0  # It wants no ticket up to this, which may be one that is still to be offered.
     wanted: tuple[m.Ticket, ...] = ()
     sent: set[int] = field(default_factory=set)  # Over `route`.
     held: dict[int, tuple[bytes, HeldVersion]] = field(default_factory=dict)  # With secrets.
@@ -104,7 +105,8 @@ class Outlet:
     def hold(self, offer: m.Offer, chunk: HeldVersion) -> None:
         self._latest = max(self._latest, offer.ticket.number)
         receiver = self._receiver(offer.receiver, offer.patience)
-        if offer.ticket.number not in receiver.held and len(receiver.held) < _MAX_CHUNKS:
+        is_new = offer.ticket.number > receiver.taken and offer.ticket.number not in receiver.held
+        if is_new and len(receiver.held) < _MAX_CHUNKS:
             receiver.held[offer.ticket.number] = offer.ticket.secret, chunk
             self._charge(receiver, _cost(chunk))
             if isinstance(chunk, Postponed):
@@ -120,7 +122,7 @@ class Outlet:
         receiver.is_stalled = pull.is_held_up
         numbers = {ticket.number for ticket in receiver.wanted}
         receiver.sent = receiver.sent & numbers if route == receiver.route else set()
-        receiver.route = route
+        receiver.route, receiver.taken = route, max(receiver.taken, pull.taken)
         spent = list(itertools.takewhile(lambda n: n <= pull.taken, receiver.held))
         self._free_slots += self._drop(receiver, spent)
         self._flush(pull.receiver)
@@ -142,7 +144,7 @@ class Outlet:
             if overdue <= 0:
                 if receiver.wanted:
                     self._send(receiver.route, codec.encode(progress))
-            elif receiver.held and overdue <= lease:
+            elif (receiver.held or receiver.taken > self._latest) and overdue <= lease:
                 receiver.is_stalled = True
             else:
                 self._forget(name)
