@@ -3,7 +3,8 @@
 They compute, move tensors between workers, and publish. Each link joins one pair of machines: a
 client and a worker, or two workers. The run fails on a wrong result, on a hang, on an error that no
 long cut explains, on bytes or files that a worker still holds at the end, or if a worker's resident
-memory is higher in the last quarter of the run than in the second.
+memory is higher in the last quarter of the run than in the second. Before the clock starts, the
+same work fills the workers' caches, whose growth up to their bound would look like a leak.
 """
 
 import argparse
@@ -34,6 +35,7 @@ CLIENTS, WORKERS = 6, 3
 MiB = 2**20
 RSS_NOISE = 8 * MiB  # What is in flight, and what malloc has yet to hand back, varies this much.
 HUNG_SECONDS = 60
+WARM_UP_ROUNDS = 1500  # Each has a new shape, and it takes this many to fill every cache of plans.
 FAULTS = {"drop": 30, "drop in traffic": 50, "outage": 12, "long cut": 1.5, "kill": 5}
 
 # Forking from a server is quick, and safe beside the proxies' threads.
@@ -110,6 +112,8 @@ class Soak:
         for device in observer.devices:  # pyzmq opens a few files for its first large frame.
             tt.zeros(MiB, device=device).numpy()
         self._files_before = sum(machine.process.num_fds() for machine in machines)
+        addresses = [machine.worker.address for machine in machines]
+        soak_client.warm_up(addresses, TOKEN, WARM_UP_ROUNDS)
         self._excused_until = processes.RawValue(ctypes.c_double)
         self._seats = [
             Seat(number, machines, options.pause, self._rng, self._excused_until)

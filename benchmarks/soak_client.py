@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import types
 import warnings
 
 import numpy as np
@@ -84,6 +85,17 @@ class Client:
             self._checked.value += 1
         else:
             raise AssertionError("a failed op went unreported")
+
+
+def warm_up(addresses, token, rounds):
+    """With no pauses and no faults. It leaves nothing behind."""
+    rng, checked = np.random.default_rng(0), types.SimpleNamespace(value=0)
+    with tt.connect(*addresses, token=token) as cluster:
+        for _ in range(rounds // 10):
+            client = Client(cluster, "warm-up", rng, checked)
+            for _ in range(10):
+                client.round()
+        cluster.unpublish("warm-up")
 
 
 def work(addresses, token, name, seed, pause, checked, losses, excused_until):
