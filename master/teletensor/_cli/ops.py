@@ -11,6 +11,7 @@ import numpy as np
 
 import teletensor as tt
 from teletensor._cli import options, source
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.formats import common, draft
 
 _DEFAULT_K = 10
@@ -129,8 +130,8 @@ def _nonzero(x: tt.Tensor, args: argparse.Namespace) -> Answer:
     result = x.nonzero()
 
     def rows() -> Iterator[Iterable[object]]:
-        for start in range(0, len(result), _ROWS_FETCHED):
-            yield from result[start : start + _ROWS_FETCHED].tolist()
+        for run in runs(len(result), _ROWS_FETCHED):
+            yield from result[run].tolist()
 
     return Answer({"nonzero": result}, _dims(range(x.ndim)), rows())
 

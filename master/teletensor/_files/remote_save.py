@@ -25,7 +25,7 @@ from teletensor._files.pipeline import Pipeline
 from teletensor._files.progress import Progress
 from teletensor._sharded import moving
 from teletensor_protocol import messages as m
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import Section
 from teletensor_protocol.messages import files
@@ -119,9 +119,9 @@ def _begin(path: str, size: int, first: Handle, others: Sequence[Handle]) -> Non
 
 
 def _write_header(handle: Handle, section: Section, header: bytes, pipeline: Pipeline) -> None:
-    for at in range(0, len(header), _HEADER_BYTES):
-        data = header[at : at + _HEADER_BYTES]
-        request = files.WriteFileHeader(handle.number, section.member, section.offset + at, data)
+    for run in runs(len(header), _HEADER_BYTES):
+        offset = section.offset + run.start
+        request = files.WriteFileHeader(handle.number, section.member, offset, header[run])
         pipeline.ask(handle.device, handle.session, request)
 
 

@@ -12,6 +12,7 @@ from teletensor._core.dispatch import Value, call, deliver
 from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import tensor
 from teletensor._ops.views import reshape
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.limits import MAX_OPERANDS
 from teletensor_protocol.ops import indexing
@@ -145,10 +146,8 @@ def cat(
     """Joins tensors along a dimension that they have. Their other sizes must agree."""
     tensors = as_tensors(tensors)
     if len(tensors) > MAX_OPERANDS:
-        starts = range(0, len(tensors), MAX_OPERANDS)
-        return cat(
-            [cat(tensors[start : start + MAX_OPERANDS], dim) for start in starts], dim, out=out
-        )
+        groups = [cat(tensors[run], dim) for run in runs(len(tensors), MAX_OPERANDS)]
+        return cat(groups, dim, out=out)
     # As in PyTorch, a tensor of shape (0,) joins with any other.
     shapes = [part._data.layout.shape for part in tensors]
     model = next((shape for shape in shapes if shape != (0,)), (0,))

@@ -28,12 +28,12 @@ class Turn:
         self._renewed_at = time.monotonic()
         # Clients that list the same workers in any order agree on it.
         able = [device for device in workers.sessions if device._has(p.TakeTurn)]
-        self._keeper = min(able, key=lambda device: device._welcome.incarnation, default=None)
+        self._queue_holder = min(able, key=lambda device: device._welcome.incarnation, default=None)
 
     def wait(self) -> None:
         started = time.monotonic()
-        while self._keeper:
-            (answer,) = self._workers.exchange([(self._keeper, self._request())])
+        while self._queue_holder:
+            (answer,) = self._workers.exchange([(self._queue_holder, self._request())])
             if type(answer) is not p.TurnAwaited:
                 break
             pause = max(_POLL_SECONDS * answer.ahead, (time.monotonic() - started) / 20)
@@ -47,9 +47,9 @@ class Turn:
             self.renew()
 
     def renew(self) -> None:
-        if self._keeper and time.monotonic() - self._renewed_at > _RENEWAL_SECONDS:
+        if self._queue_holder and time.monotonic() - self._renewed_at > _RENEWAL_SECONDS:
             self._renewed_at = time.monotonic()
-            self._workers.tell(self._keeper, self._request())
+            self._workers.tell(self._queue_holder, self._request())
 
     def _request(self) -> p.TakeTurn:
         return p.TakeTurn(self._name, self._id, self._seconds)

@@ -13,6 +13,7 @@ from teletensor._core import dense
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import call, wrap
 from teletensor_protocol import messages as m
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.limits import MAX_OPERANDS
 from teletensor_protocol.ops import indexing
@@ -28,8 +29,7 @@ _ALL = slice(None)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Of any number of tensors on one worker. One alone is not copied."""
     if len(tensors) > MAX_OPERANDS:
-        starts = range(0, len(tensors), MAX_OPERANDS)
-        return cat([cat(tensors[start : start + MAX_OPERANDS], dim) for start in starts], dim)
+        return cat([cat(tensors[run], dim) for run in runs(len(tensors), MAX_OPERANDS)], dim)
     return tensors[0] if len(tensors) == 1 else call(indexing.cat, tensors, {"dim": dim})[0]
 
 
@@ -100,16 +100,16 @@ class Shipment:
         if all(ways):
             result = dense.blank(device, resized(shape, at, sum(lengths)), dtype)
         else:
-            gap, runs = dense.blank(device, (), dtype), []
+            gap, spans = dense.blank(device, (), dtype), []
             for is_far, run in itertools.groupby(range(len(parts)), lambda n: ways[n] is not None):
                 if is_far:
-                    runs.append(wrap(gap.expand(resized(shape, at, sum(lengths[n] for n in run)))))
+                    spans.append(wrap(gap.expand(resized(shape, at, sum(lengths[n] for n in run)))))
                     continue
                 for near in (on(wrap(parts[n]), device) for n in run):
-                    runs.append(
+                    spans.append(
                         wrap(near._data.index((None, *[_ALL] * near.ndim))) if is_stack else near
                     )
-            result = cast(Dense, cat(runs, at)._data)
+            result = cast(Dense, cat(spans, at)._data)
         strides, start = result.layout.strides, 0
         for part, length, way in zip(parts, lengths, ways, strict=True):
             if way:
