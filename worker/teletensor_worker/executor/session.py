@@ -74,6 +74,7 @@ class Session:
         self.workspace = workspace
         self.express = express
         self.has_ended = False
+        self.is_aside = False  # One of its commands has started, and waits while others run.
         self.route = b""
         self.lane: Lane | None = None
         self.lease = 0.0
@@ -167,8 +168,8 @@ class Session:
 
     @property
     def is_held_back(self) -> bool:
-        """Whether it must run nothing until its client has taken more replies."""
-        return self._replies_cost >= limits.WINDOW_BYTES or bool(self.outbox)
+        """Whether it must run nothing until its client has taken more replies, or a build ends."""
+        return self._replies_cost >= limits.WINDOW_BYTES or bool(self.outbox) or self.is_aside
 
     @property
     def next_request(self) -> m.Request | None:

@@ -14,6 +14,7 @@ from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import programs
 from teletensor_protocol.schema import MalformedError
+from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.passage import Slot
 from teletensor_worker.errors import InvalidError, RefusedError, SpoiledError, new_failure
@@ -171,7 +172,8 @@ class Workspace:
             case m.Noop() | m.Call() | m.ShiftedCall():
                 pass
             case other:
-                return Outcome(self._service(other).serve(other))
+                with undivided():  # Clients share what services keep, such as the catalog.
+                    return Outcome(self._service(other).serve(other))
         return DONE
 
     def _chunk_view(self, request: m.Request, layout: Layout, payload: Payload) -> View:

@@ -1,5 +1,7 @@
 """Fourier transforms, on `numpy.fft` or `cupy.fft`."""
 
+import contextlib
+
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import fourier as rows
@@ -23,9 +25,11 @@ def _signals(backend: Backend, x: Array, dim: int, length: int, dtype: DType) ->
 def _transform(
     backend: Backend, function: str, signals: Array, out: Array, dim: int, n: int, norm: Norm
 ) -> None:
-    fft = backend.xp.fft
+    fft, gpu = backend.xp.fft, backend.gpu
     try:
-        store(backend, out.swapaxes(dim, -1), getattr(fft, function)(signals, n, norm=norm))
+        with gpu.aside_at_first((function, signals.dtype, n)) if gpu else contextlib.nullcontext():
+            transformed = getattr(fft, function)(signals, n, norm=norm)
+        store(backend, out.swapaxes(dim, -1), transformed)
     finally:
         # CuPy keeps its latest plans, and each may hold a work area as large as its data.
         if backend.gpu is not None:

@@ -14,6 +14,7 @@ from teletensor_protocol.dtypes import Number
 from teletensor_protocol.limits import format_size
 from teletensor_protocol.ops import Attrs, Family, Op, Spec, axes
 from teletensor_protocol.ops.rules import resized
+from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import NoRoomError
 from teletensor_worker.ops import scratch
@@ -37,7 +38,8 @@ class Tiler(NamedTuple):
             else:
                 self.run(Work(op, outputs, inputs, attrs), kernel)
 
-        return kernel._replace(run=run)
+        # If other clients ran in its middle, they could take the room that it has planned with.
+        return kernel._replace(run=undivided()(run) if self.is_strict else run)
 
     def claim(self, nbytes: int) -> None:
         """For scratch memory that cannot be made smaller."""

@@ -15,6 +15,7 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.messages import Failure
+from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import NO_BUFFER, Backend, Buffer
 from teletensor_worker.errors import NoRoomError
 
@@ -168,6 +169,7 @@ class Allocator:
         self._charge(nbytes - storage.nbytes)
         storage.buffer, storage.nbytes = buffer, nbytes
 
+    @undivided()  # Budgets are checked before it and charged after it, and a block may be shared.
     def _copy(self, source: Buffer, buffer: Buffer, nbytes: int) -> None:
         first_bytes = self._backend.viewer(Layout.contiguous(dtypes.uint8, (nbytes,)))
         first_bytes(buffer)[...] = first_bytes(source)

@@ -4,11 +4,12 @@ Not thread-safe. `Job.run` and `tidy` may be slow, and may run while another thr
 or `tick`. That is why a session that ends has its memory freed by a later `take`, not at once.
 """
 
+import contextlib
 import enum
 import itertools
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, cast
 
 from teletensor_protocol import codec, limits
@@ -41,6 +42,7 @@ from teletensor_worker.services.transfers import (
 log = logging.getLogger(__name__)
 
 _REST_SECONDS = 2.0  # With no tensor made or freed.
+_MOST_ASIDE = 32  # Each takes a thread, for which libraries keep handles. Any more wait in place.
 
 
 class Delivery(enum.Enum):
@@ -71,6 +73,8 @@ class Core:
         self._deliver = send
         self._dial = dial
         self._now = 0.0
+        self.running: Session | None = None  # Whose command the serving thread is in.
+        self._aside = 0  # How many commands are.
         self.is_due_to_rest = False  # `tidy` should be called even if messages keep coming.
         self._rest_at, self._usage = 0.0, (0, 0)
         self._budget = scratch.room.budget = Budget("the worker", policy.memory_limit)
@@ -163,12 +167,31 @@ class Core:
     def is_compiling(self) -> bool:
         """Whether a client waits for another thread, whose end no socket will announce."""
         turns = self._turns
-        return bool(turns) and any(session.workspace.programs.awaited for session in turns)
+        is_awaiting = bool(turns) and any(session.workspace.programs.awaited for session in turns)
+        return is_awaiting or self._aside > 0
+
+    def can_set_aside(self, session: Session) -> bool:
+        """There must be room to copy the tables that it reads, as a change to them would."""
+        borrowed = {storage.block for storage in session.workspace.storages.pinned}
+        nbytes = sum(block.nbytes for block in borrowed if block)
+        return self._aside < _MOST_ASIDE and nbytes <= self._budget.limit - self._budget.used
+
+    @contextlib.contextmanager
+    def set_aside(self, session: Session) -> Iterator[None]:
+        """Lets jobs of other sessions run in the middle of the running one."""
+        session.is_aside, self.running = True, None
+        self._aside += 1
+        try:
+            with self.backend.gpu.lent() if self.backend.gpu else contextlib.nullcontext():
+                yield
+        finally:
+            self._aside -= 1
+            session.is_aside, self.running = False, session
 
     def release_ended(self) -> None:
-        """Frees what ended sessions held. No job may be running."""
-        while self._ended:
-            session, transfers = self._ended.pop()
+        """Frees what ended sessions held. No job may be running, except aside."""
+        for session, transfers in [each for each in self._ended if not each[0].is_aside]:
+            self._ended.remove((session, transfers))
             transfers.outlet.close()
             session.workspace.close()
 
@@ -193,10 +216,12 @@ class Core:
         self._conclude(session, outcome, reply)
 
     def _hurry(self, session: Session, headers: Sequence[Header], nbytes: int, lock: Lock) -> None:
+        self.running = session
         lock.release()
         try:
             run = session.express.run(headers, False)
         finally:
+            self.running = None
             lock.acquire()
         if not session.has_ended:
             self._finish_streak(session, headers, nbytes, run)
@@ -305,8 +330,9 @@ class Core:
             self._behind.add(transfers)
 
     def _catch_up(self) -> None:
-        for transfers in self._behind:
-            transfers.catch_up()
+        for session, transfers in self._transfers.items():
+            if transfers in self._behind and not session.is_aside:
+                transfers.catch_up()
         self._behind = {transfers for transfers in self._behind if transfers.is_behind}
 
     def _send(self, route: bytes, packet: Packet) -> Delivery:

@@ -1,9 +1,12 @@
-"""The daemon's two threads.
+"""The daemon's threads.
 
 The serving thread does everything: it receives, runs and replies, with no hand-over between threads
 to add latency. It holds one lock except while a command runs. The main thread stands by, and tends
 the socket whenever it finds that lock free. So however long an op takes, clients are greeted,
 commands are queued, leases are kept and signals are heeded.
+
+A command that must wait for a build steps aside (`backends/aside.py`). It keeps its thread, and a
+stand-in serves until that thread wants to go on. Only one thread serves at a time.
 """
 
 import contextlib
@@ -11,12 +14,14 @@ import logging
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from teletensor_protocol import polling
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.messages import ClosedCode
+from teletensor_worker.backends import aside
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.errors import DeviceLostError
 from teletensor_worker.server.core import Core, Lock
@@ -42,6 +47,10 @@ class Server:
         self._core = Core(backend, policy, router.send, router.dial)
         self.monitor = self._core.monitor
         self._lock = threading.Lock()
+        # What threads wait on: those that want to serve again, and stand-ins that are not needed.
+        self._returning: deque[threading.Event] = deque()
+        self._spare: deque[threading.Event] = deque()
+        self._has_stopped_serving = threading.Event()
         self._next_tick = 0.0
         self._ending: tuple[ClosedCode, str] | None = None
 
@@ -55,17 +64,16 @@ class Server:
         A command may still be running afterwards, and nothing can interrupt it but exit.
         """
         sys.setswitchinterval(_SWITCH_SECONDS)
-        serving = threading.Thread(target=self._serve, name="serve", daemon=True)
-        serving.start()
+        self._start_serving(self._returning)
         with self._ending_on_error():
             self._stand_by()
         assert self._ending is not None
-        serving.join(2 * _TICK_SECONDS)
+        is_idle = self._has_stopped_serving.wait(2 * _TICK_SECONDS)
         self._lock.acquire()  # For good: the serving thread must not touch the socket again.
         code, reason = self._ending
         log.log(logging.INFO if code == "stopped" else logging.CRITICAL, "exiting: %s", reason)
         self._core.close(code, reason)
-        if code == "stopped" and not serving.is_alive():
+        if code == "stopped" and is_idle:
             self._core.release_ended()  # Which removes the drafts of unfinished saves.
         self._router.close()
         return 0 if code == "stopped" else 1
@@ -79,11 +87,23 @@ class Server:
                 finally:
                     self._lock.release()
 
-    def _serve(self) -> None:
+    def _start_serving(self, line: deque[threading.Event]) -> None:
+        threading.Thread(target=self._serve, args=[line], name="serve", daemon=True).start()
+
+    def _serve(self, line: deque[threading.Event]) -> None:
+        """`line` is where it waits once it has made way.
+
+        The first thread comes back as soon as it can, since libraries keep plans for each thread.
+        """
         with self._ending_on_error(), self._lock:
             self._core.backend.enter_thread()
+            aside.allow(self._step_aside)
             busy = False
             while self._ending is None:
+                if self._returning:
+                    line.append(turn := threading.Event())
+                    self._returning.popleft().set()
+                    self._unlocked(turn.wait)
                 if self._work():
                     self._tend(_BURST)
                     continue
@@ -98,6 +118,24 @@ class Server:
                 self._keep_house()
                 if not is_pressed and (not busy or self._core.is_due_to_rest):
                     self._unlocked(self._core.tidy)
+        self._has_stopped_serving.set()
+
+    @contextlib.contextmanager
+    def _step_aside(self) -> Iterator[None]:
+        core = self._core
+        if core.running is None or not core.can_set_aside(core.running):
+            yield
+            return
+        with core.set_aside(core.running):
+            if self._spare:
+                self._spare.pop().set()
+            else:
+                self._start_serving(self._spare)
+            try:
+                yield
+            finally:
+                self._returning.append(turn := threading.Event())
+                turn.wait()
 
     @contextlib.contextmanager
     def _ending_on_error(self) -> Iterator[None]:
@@ -157,12 +195,16 @@ class Server:
             job = core.take()
             if job is None:
                 return False
+            core.running = job.session
             lock.release()
             try:
                 outcome = job.run()
             finally:
+                core.running = None
                 lock.acquire()
             core.finish(job, outcome)
+            if self._returning:
+                break
         return True
 
     def _unlocked(self, slow: Callable[[], T]) -> T:

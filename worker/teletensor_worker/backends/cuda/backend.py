@@ -9,7 +9,7 @@ import numpy as np
 from teletensor_protocol.codec import BULK_BYTES, Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
-from teletensor_worker.backends.cuda import cards, nonzero, pooling, reduce, topk
+from teletensor_worker.backends.cuda import cards, compiler, nonzero, pooling, reduce, topk
 from teletensor_worker.backends.cuda.copies import Copies
 from teletensor_worker.backends.cuda.generator.mapping import prepare_copy
 from teletensor_worker.backends.cuda.gpu import Gpu
@@ -33,6 +33,7 @@ class CupyBackend(Backend):
         self.hardware = card["name"].decode()
         cards.check(index, self.hardware, (card["major"], card["minor"]))
         self.total_memory = self._device.mem_info[1]
+        compiler.step_aside_for_cupy()
         self.gpu = gpu = Gpu()
         self._copies = Copies(gpu.stream.ptr)
         self._prepare_copy = lru_cache(_CACHED_COPIES)(partial(prepare_copy, gpu))

@@ -10,12 +10,19 @@ from importlib import resources
 
 from cupy_backends.cuda.libs import nvrtc
 
+from teletensor_worker.backends.aside import aside
 from teletensor_worker.backends.cuda import disk_cache
 from teletensor_worker.backends.cuda.kernel import Kernel
 
 
 class CompileError(Exception):
     """NVRTC refused a kernel. The message is its log."""
+
+
+@functools.cache
+def step_aside_for_cupy() -> None:
+    """CuPy compiles its own kernels in the middle of an op, on the thread that runs it."""
+    nvrtc.compileProgram = aside()(nvrtc.compileProgram)
 
 
 @functools.cache

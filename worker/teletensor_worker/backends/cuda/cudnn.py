@@ -6,6 +6,7 @@ import functools
 import importlib
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -15,6 +16,8 @@ import numpy as np
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.aside import aside
+from teletensor_worker.backends.cuda import gil
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 # The frontend has no type annotations.
 Graph: TypeAlias = Any
 GraphTensor: TypeAlias = Any
+Describe: TypeAlias = Callable[[Graph, list[GraphTensor]], Sequence[GraphTensor]]
 
 CACHED_PLANS = 1024
 
@@ -35,6 +39,10 @@ _TYPES = {
     dtypes.int64: "INT64",
 }
 _SPARE_WORKSPACE = 256 << 20
+# Where cuDNN loads and compiles, with how many arguments each takes. The frontend keeps the GIL.
+_SLOW_CALLS = {"cudnnCreate": 1, "cudnnBackendFinalize": 1, "cudnnBackendGetAttribute": 6}
+
+_building = threading.Lock()  # A handle serves one thread at a time.
 
 
 class Plan(NamedTuple):
@@ -59,20 +67,35 @@ class Cudnn:
 
         # The frontend looks for these by name alone, and so finds only what is loaded already.
         for name in ("cudart", "nvrtc", "cublasLt", "cudnn"):
-            load_nvidia_dynamic_lib(name)
+            path = load_nvidia_dynamic_lib(name).abs_path
         self._gpu, self.frontend = gpu, _import_frontend()
-        self._handle = self.frontend.create_handle()
+        try:
+            freeing = gil.freeing(str(path), _SLOW_CALLS)
+            self.frontend._pybind_module._set_dlhandle_cudnn(freeing._handle)
+        except OSError as error:
+            log.warning("all clients will wait while cuDNN builds a plan: %s", error)
+        self._handle, self._builder = self.frontend.create_handle(), self.frontend.create_handle()
         self.frontend.set_stream(self._handle, gpu.stream.ptr)
 
     def plan(
         self,
         inputs: Sequence[Layout],
         outputs: Sequence[Layout],
-        describe: Callable[[Graph, list[GraphTensor]], Sequence[GraphTensor]],
+        describe: Describe,
         *,
         tensor_cores: bool = True,
     ) -> Plan | None:
         """`describe` makes the outputs from the inputs. None if cuDNN has no way to run that."""
+        with aside(), _building:
+            return self._build(inputs, outputs, describe, tensor_cores)
+
+    def _build(
+        self,
+        inputs: Sequence[Layout],
+        outputs: Sequence[Layout],
+        describe: Describe,
+        tensor_cores: bool,
+    ) -> Plan | None:
         frontend, notes = self.frontend, self.frontend.numerical_note
         wide = self._type(dtypes.float32)
         # Its kernel cache would spare compiling for each length, but with one attention is wrong.
@@ -80,7 +103,7 @@ class Cudnn:
             io_data_type=self._type(inputs[0].dtype),
             intermediate_data_type=wide,
             compute_data_type=wide,
-            handle=self._handle,
+            handle=self._builder,
         )
         tensors = [
             graph.tensor(x.shape, x.strides, self._type(x.dtype), name=str(uid), uid=uid)
@@ -122,9 +145,15 @@ def _import_frontend() -> ModuleType:
 @functools.cache
 def library(gpu: Gpu) -> Cudnn | None:
     """None without cuDNN, which has no wheels for some Pythons and which older installs lack."""
+    with aside(), _building:
+        return _load(gpu)
+
+
+@functools.cache  # Several clients may have asked at once.
+def _load(gpu: Gpu) -> Cudnn | None:
     try:
         return Cudnn(gpu)
-    except (ImportError, RuntimeError) as error:
+    except (ImportError, OSError, RuntimeError) as error:
         log.warning(
             "convolution and attention will be slow without cuDNN; install teletensor[cuda12] or "
             "teletensor[cuda13] again (%s)",

@@ -1,10 +1,11 @@
 """One GPU, as the launch plans see it: a stream, kernel launches, scratch and a few numbers."""
 
+import contextlib
 import functools
 import os
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias, cast
 
@@ -15,12 +16,14 @@ from cupy_backends.cuda.api import driver, runtime
 
 from teletensor_protocol.dtypes import Number
 from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.aside import aside, result_of, undivided
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.compiler import compile_cached
 from teletensor_worker.backends.cuda.kernel import NO_WATCH, VECTOR_BYTES, Kernel, Late
 
 _STATIC_SHARED_BYTES = 48 * 1024
 _CACHED_CUBINS = 1024
+_REMEMBERED_USES = 4096
 
 # Nothing checks a kernel's arguments. Each is a device array (passed as its first element's
 # address), None (a null pointer), a NumPy scalar of the parameter's exact type, or a NumPy array
@@ -91,8 +94,9 @@ class Launch:
         return self._start
 
     def __call__(self, *values: Number | bytes) -> None:
+        start = self._start or self._loaded()  # First, since other clients may launch it meanwhile.
         self._fill(*values)
-        (self._start or self._loaded())()
+        start()
 
 
 def _bytes_of(arg: Argument) -> bytes:
@@ -137,6 +141,8 @@ class Gpu:
         self.watch = NO_WATCH  # The error flags that the running op tests and may raise.
         # While this is a list, `prepare` adds to it what first calls would wait for.
         self.awaited: list[Future[tuple[str, bytes]]] | None = None
+        self._lenders = 0
+        self._used: set[Hashable] = set()
         self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "compiler")
         self._cubins = functools.lru_cache(_CACHED_CUBINS)(self._start_compiling)
         # Written kernels are few, and stay. A generated one lasts as long as its launches.
@@ -156,7 +162,8 @@ class Gpu:
         loaded = self._generated if kernel.text else self._written
         function = loaded.get(kernel)
         if function is None:
-            function = loaded[kernel] = _Function(*self.compile(kernel).result())
+            compiled = result_of(self.compile(kernel))
+            function = loaded[kernel] = loaded.get(kernel) or _Function(*compiled)
         function.allow(shared_bytes)
         return function
 
@@ -187,6 +194,31 @@ class Gpu:
             load, min(blocks, self.max_blocks), threads, shared_bytes, self.stream.ptr, args
         )
 
+    @contextlib.contextmanager
+    def aside_at_first(self, use: Hashable) -> Iterator[None]:
+        """For a call in which a library loads or compiles what it needs for this `use`, once."""
+        with contextlib.nullcontext() if use in self._used else aside():
+            yield
+        if len(self._used) >= _REMEMBERED_USES:
+            self._used.clear()
+        self._used.add(use)
+
+    @property
+    def can_capture(self) -> bool:
+        """Not while a command is aside. Its library may use the device, or replace a kernel."""
+        return not self._lenders
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Keeps the running op's settings from the ops of other clients, which run meanwhile."""
+        own, self.watch, self.awaited = (self.watch, self.awaited), NO_WATCH, None
+        self._lenders += 1
+        try:
+            yield
+        finally:
+            self._lenders -= 1
+            self.watch, self.awaited = own
+
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
         """Records what `work` queues, without running it. Returns a function that replays it.
 
@@ -194,7 +226,8 @@ class Gpu:
         """
         self.stream.begin_capture(runtime.streamCaptureModeRelaxed)
         try:
-            work()
+            with undivided():
+                work()
         finally:
             graph = self.stream.end_capture()
         return functools.partial(graph.launch, self.stream)

@@ -243,19 +243,21 @@ class Replayer:
         from teletensor_worker.backends.cuda.replay import shuttle
 
         steps: list[tuple[Launch | None, Run]] = []
+        is_put_off = False  # To the next run.
         pairs = zip(self._is_captured, self._launches, strict=True)
         for is_captured, group in itertools.groupby(pairs, operator.itemgetter(0)):
             launches = [launch for _, launch in group]
             for start in range(0, len(launches), _MOST_IN_GRAPH):
                 some = launches[start : start + _MOST_IN_GRAPH]
-                graph = self._graph(some, frame, stage) if is_captured else None
+                is_put_off |= is_captured and not self._gpu.can_capture
+                graph = self._graph(some, frame, stage) if is_captured and not is_put_off else None
                 steps += [(None, graph)] if graph else [(each, each.run) for each in some]
                 yield None, _nothing
         written = {at for launch in self._launches for at in launch.writes}
         copies = [(at, stage.ptr + start, self._sizes[at]) for at, start in self._shuttled.items()]
         self._copy_in = shuttle(self._gpu, [c for c in copies if c[0] < self._inputs], inward=True)
         self._copy_out = shuttle(self._gpu, [c for c in copies if c[0] in written], inward=False)
-        self._steps, self._captured_at = steps, stage.ptr
+        self._steps, self._captured_at = steps, 0 if is_put_off else stage.ptr
 
     def _graph(self, launches: list[Launch], frame: Frame, stage: Buffer) -> Run | None:
         from teletensor_worker.backends.cuda.flags import Relay

@@ -6,6 +6,7 @@ the root. So a change costs its own size, whoever still holds the version before
 is still one run of memory to the ops that read it.
 
 Rows are swapped only while nothing else holds the block. Otherwise the tree moves to a copy.
+All clients share a tree, so none may run while it changes.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import numpy.typing as npt
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
+from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import NoRoomError
 from teletensor_worker.runtime.memory import Allocator, Block
@@ -105,6 +107,7 @@ class _Tree:
         except NoRoomError:
             self.heap.allocator.resize_block(self.block, needs)
 
+    @undivided()
     def show(self, node: _Node) -> bool:
         """Makes the node the root. Returns whether it was far away."""
         path, weight = [], 0
@@ -120,6 +123,7 @@ class _Tree:
             self._descend(each)
         return len(path) > _FAR_STEPS or self.is_far(weight)
 
+    @undivided()
     def prune(self, node: _Node) -> None:
         """Frees what only this node's revision needed."""
         node.revision = None
@@ -281,6 +285,7 @@ class Revision:
         copy.drop(fits=False)
         return child
 
+    @undivided()
     def _leave(self) -> None:
         """Moves from the root of its tree to a block of its own."""
         tree, node = self._tree, self._node
