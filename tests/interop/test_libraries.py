@@ -80,6 +80,22 @@ def test_xarray(place, dtype):
             compare(products, ours, theirs, lambda result: result.data)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "int64"])
+def test_xarray_keeps_every_digit_of_a_python_number(place, dtype):
+    import xarray as xr
+
+    values = np.array([2**40 + 1, 0, 3, 0 if dtype == "int64" else np.nan], dtype)
+    ours, theirs = (xr.DataArray(data) for data in (tt.tensor(values, device=place), values))
+    for call in (
+        lambda a: a.fillna(0.1),
+        lambda a: a.where(a != 0, 0.1),
+        lambda a: xr.where(a == 0, 0.1, 0.7),
+        lambda a: a.astype("complex128").where(a != 0, 0.1j),
+    ):
+        np.testing.assert_array_equal(call(ours).data.numpy(), call(theirs).data, strict=True)
+    assert tt.array_api.asarray(0.1).dtype == tt.float32
+
+
 def test_einops(place):
     import einops
 

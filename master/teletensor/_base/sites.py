@@ -60,6 +60,12 @@ def depth() -> int:
     return level
 
 
+def is_called_by(package: str) -> bool:
+    """Whether that line is in a module of `package`."""
+    module = sys._getframe(depth() - 1).f_globals.get("__name__")
+    return isinstance(module, str) and module.startswith(package + ".")
+
+
 def describe(number: int) -> str:
     """A line to end an error message with, or nothing."""
     if number not in _sites:

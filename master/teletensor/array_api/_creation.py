@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from teletensor._base import host
+from teletensor._base import host, sites
 from teletensor._base.args import Size, as_int, as_ints, public
 from teletensor._core.backing import Placement
 from teletensor._core.dispatch import placement
@@ -95,6 +95,8 @@ def asarray(
         raise ValueError("data cannot reach a worker without a copy")
     if isinstance(obj, list | tuple) and obj and all(isinstance(each, Tensor) for each in obj):
         return tt.stack(obj).to(device=device, dtype=dtype)
+    if dtype is None and isinstance(obj, float | complex) and sites.is_called_by("xarray"):
+        obj = np.asarray(obj)  # It casts only afterwards, when float32 would have lost digits.
     data = _unwrap_buffer(obj)
     return placed(lambda at: tt.tensor(data, dtype, at), getattr(data, "shape", ()), device)
 

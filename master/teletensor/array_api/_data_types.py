@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 import ml_dtypes
 import numpy as np
 
-from teletensor._base import host
+from teletensor._base import host, sites
 from teletensor._base.args import public
 from teletensor._core.backing import Placement
 from teletensor._core.tensor import Tensor
@@ -115,6 +115,8 @@ def result_type(*arrays_and_dtypes: Tensor | DType | Number) -> DType:
     kind = max((dtypes.KINDS[spec.dtype] for spec in specs if not spec.scalar), default=-1)
     given: tuple[object, ...] = arrays_and_dtypes
     typed = [each.dtype for each in given if isinstance(each, np.generic)]
+    if float in map(type, given) and sites.is_called_by("xarray"):
+        typed.append(dtypes.float64)  # It casts integers to this, and counts on NumPy's answer.
     specs += [Spec((), dtype) for dtype in typed if dtypes.KINDS[dtype] > kind]
     if all(spec.scalar for spec in specs):
         raise ValueError("at least one argument must be an array or a dtype")
