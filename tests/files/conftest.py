@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import teletensor as tt
-from teletensor._files import local, parts, pipeline, progress, remote_save
+from teletensor._files import local, pipeline, progress, remote_load, remote_save
 from teletensor._sharded.joining import sharded
 from teletensor_protocol.formats.common import LIBRARIES
 from tests.support.leaks import leaving_nothing
@@ -111,8 +111,9 @@ def disk(request, site):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a few kilobytes take many blocks."""
-    for module in (pipeline, local, parts, remote_save):
+    for module in (pipeline, local, remote_load, remote_save):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(local, "_LOAD_BYTES", 1000)
     monkeypatch.setattr(local, "_UNDER_WAY_BYTES", 2000)
 
 

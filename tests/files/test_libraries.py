@@ -1,13 +1,16 @@
 """HDF5, Zarr, Parquet and Arrow, as their own libraries write and read them."""
 
 import importlib
+import io
 import json
+import math
 
 import numpy as np
 import psutil
 import pytest
 
 import teletensor as tt
+from teletensor._files import local
 from teletensor_protocol import dtypes
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.store_draft import StoreDraft
@@ -62,6 +65,32 @@ def test_hdf5(disk, h5py):
         assert_same(disk.load("a.hdf5", name="/gzip", device=disk.cluster.sharded(dim)), big)
     with pytest.raises(ValueError, match=r"'text' in .*a\.hdf5.*text"):
         disk.load("a.hdf5", name="text")
+
+
+@pytest.mark.parametrize("chunks", [(20, 2), (200, 20), (3, 40)])
+def test_hdf5_reads_each_chunk_once_and_whole(site, h5py, monkeypatch, chunks):
+    array, reads = make(200, 40), []
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        count = file.create_dataset("x", data=array, chunks=chunks).id.get_num_chunks()
+
+    class Counted(io.FileIO):
+        def readinto(self, out):
+            reads.append(len(out))
+            return super().readinto(out)
+
+    monkeypatch.setattr(local.LocalDisk, "open", lambda self, path: Counted(path))
+    assert_same(tt.load(site.folder / "a.h5", name="x"), array)
+    assert reads.count(math.prod(chunks) * array.itemsize) == count
+
+
+def test_hdf5_that_was_never_written_loads_as_in_h5py(disk, h5py):
+    with h5py.File(disk / "a.h5", "w") as file:
+        file["before"] = np.ones((400, 100))  # To leave something in the memory that is used again.
+        file.create_dataset("holes", (400, 100), "f8", chunks=(10, 100), fill_time="never")[7] = 2
+        file.create_dataset("nothing", (400, 100), "f8", fill_time="never")
+        file.create_dataset("filled", (400, 100), "f8", chunks=(10, 10), fillvalue=3)[7] = 2
+        expected = {name: dataset[...] for name, dataset in file.items()}
+    assert_all_same(disk.load("a.h5"), expected)
 
 
 def test_hdf5_leads_to_no_other_file_and_no_plugin(disk, h5py, tmp_path):
@@ -150,6 +179,51 @@ def test_columns(disk, pyarrow, parquet, feather, name):
         disk.load(name, name="text")
 
 
+@pytest.mark.parametrize("codec", [None, "lz4", "zstd"])
+def test_arrow_finds_numbers_behind_columns_of_every_kind(disk, pyarrow, codec):
+    table, arrays = table_of(pyarrow)
+    small = pyarrow.array(np.zeros(200, np.int8))
+    others = {
+        "null": pyarrow.nulls(200),
+        "views": pyarrow.array(["longer than twelve bytes"] * 200, pyarrow.string_view()),
+        "union": pyarrow.UnionArray.from_sparse(small, [small]),
+        "runs": pyarrow.RunEndEncodedArray.from_arrays([200], ["a"]),
+        "map": pyarrow.array([[(1, "a")]] * 200, pyarrow.map_(pyarrow.int8(), pyarrow.string())),
+    }
+    arrays["wide"] = make(200, 300, dtype=np.bool_)
+    wide = pyarrow.array(arrays["wide"].tolist(), pyarrow.large_list(pyarrow.bool_()))
+    table = pyarrow.table(others | dict(zip(table.schema.names, table, strict=True)))
+    table = table.append_column("wide", wide)[3:]
+    options = pyarrow.ipc.IpcWriteOptions(compression=codec)
+    with pyarrow.ipc.new_file(disk / "a.arrow", table.schema, options=options) as writer:
+        writer.write_table(table, 61)
+    loaded = disk.load("a.arrow", device=disk.cluster.sharded(-1))
+    assert_all_same(loaded, {name: array[3:] for name, array in arrays.items()})
+
+
+def test_arrow_passes_over_a_column_that_is_ragged_only_later(disk, pyarrow, feather):
+    table = pyarrow.table({"ragged": [[1, 2], [3, 4], [5], [6, 7, 8]], "fine": [1, 2, 3, 4]})
+    feather.write_feather(table, disk / "a.arrow", chunksize=2)
+    with pytest.warns(UserWarning, match="'ragged' in .* is left out"):
+        assert list(disk.load("a.arrow")) == ["fine"]
+
+
+def test_a_parquet_column_that_is_ragged_only_later_is_named(disk, pyarrow, parquet):
+    table = pyarrow.table({"ragged": [[1, 2], [3, 4], [5], [6, 7, 8]]})
+    parquet.write_table(table, disk / "a.parquet", row_group_size=2)
+    with pytest.raises(ValueError, match=r"'ragged' in .*a\.parquet.*lists differ in length"):
+        disk.load("a.parquet")
+
+
+def test_a_damaged_arrow_buffer_is_named(disk, pyarrow, feather):
+    feather.write_feather(pyarrow.table({"x": np.arange(999)}), disk / "a.arrow")
+    data, length = (disk / "a.arrow").read_bytes(), (8 * 999).to_bytes(8, "little")
+    for old, new in [(length, bytes([8, *bytes(7)])), (b"\x04\x22\x4d\x18", bytes(4))]:
+        (disk / "a.arrow").write_bytes(data.replace(old, new))
+        with pytest.raises(ValueError, match=r"'x' in .*a\.arrow.*damaged"):
+            disk.load("a.arrow")
+
+
 def test_files_of_pandas_and_polars(disk, pandas, polars):
     arrays = {"id": np.arange(50), "embedding": make(50, 4)}
     frame = pandas.DataFrame({"id": arrays["id"], "embedding": list(arrays["embedding"]), "t": "x"})
@@ -194,6 +268,26 @@ def test_a_glob_takes_these_formats_only_by_their_suffix(disk, pyarrow, parquet)
         parquet.write_table(table, disk / f"part{number}.parquet")
     assert disk.load("part*").tolist() == [0]
     assert disk.load("part*.parquet", name="x").tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize(("folder", "by"), [("a.parquet", ["k"]), ("a.parquet", []), ("a", [])])
+def test_a_folder_of_parquet_parts_names_the_glob_that_loads_it(disk, pyarrow, parquet, folder, by):
+    table = pyarrow.table({"k": [0, 0, 1], "x": [5, 6, 7]})
+    parquet.write_to_dataset(table, disk / folder, partition_cols=by)
+    with pytest.raises(ValueError, match="it is a folder") as caught:
+        disk.load(folder)
+    assert disk.load(str(caught.value).split("'")[-2], name="x").tolist() == [5, 6, 7]
+
+
+def test_arrow_says_why_categories_and_feather_1_do_not_load(disk, pyarrow):
+    table = pyarrow.table({"label": pyarrow.array([7, 7]).dictionary_encode(), "x": [1, 2]})
+    with pyarrow.ipc.new_stream(disk / "a.arrows", table.schema) as writer:
+        writer.write_table(table)
+    with pytest.warns(UserWarning, match="'label' in .* is left out: .* cast it to int64"):
+        assert list(disk.load("a.arrows")) == ["x"]
+    (disk / "a.feather").write_bytes(b"FEA1" + bytes(100) + b"FEA1")
+    with pytest.raises(ValueError, match="Feather 1"):
+        disk.load("a.feather")
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.parquet"])

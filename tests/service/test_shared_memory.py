@@ -39,6 +39,19 @@ def test_the_socket_serves_while_all_of_it_is_taken(device):
     assert np.array_equal(tt.tensor(DATA).numpy(), DATA)
 
 
+def test_a_file_loads_through_slots_that_lie_together_or_else_the_socket(device, tmp_path):
+    np.save(tmp_path / "a.npy", DATA)
+    memory = device._link.channel.session.shared
+    taken = list(iter(lambda: memory.lease(1), None))
+    for slot in taken:
+        slot.data[0] = 7
+    del slot
+    for kept in (slice(None), slice(None, None, 2), slice(1, 2)):
+        taken = taken[kept]
+        assert np.array_equal(tt.load(tmp_path / "a.npy", device=device).numpy(), DATA)
+        assert all(slot.data[0] == 7 for slot in taken)
+
+
 def test_threads_do_not_see_each_others_chunks(device):
     def echo(number):
         data = DATA[:1_500_000] + number

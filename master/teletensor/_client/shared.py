@@ -44,13 +44,16 @@ class SharedMemory:
 
     def lease(self, nbytes: int) -> Slot | None:
         """None if all are taken. The socket will do instead."""
+        count, free = -(-nbytes // SLOT_BYTES), 0  # A long one takes several in a row.
         if not self._lock.locked():  # Its holder may be this thread, under a signal handler.
             with self._lock:
-                for number, holder in enumerate(self._holders):
-                    if holder() is None:
-                        offset = number * SLOT_BYTES
+                holders = self._holders
+                for end, holder in enumerate(holders, 1):
+                    free = free + 1 if holder() is None else 0
+                    if free == count:
+                        offset = (end - count) * SLOT_BYTES
                         slot = Slot(offset, self._memory[offset : offset + nbytes])
-                        self._holders[number] = weakref.ref(slot)
+                        holders[end - count : end] = [weakref.ref(slot)] * count
                         return slot
         return None
 

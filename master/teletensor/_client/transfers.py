@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
+import numpy as np
+
 from teletensor._base import host
 from teletensor._base.errors import Error, ProtocolError, RemoteError
 from teletensor._client import aside, shared
@@ -109,6 +111,25 @@ def _writing(tensor: StorageView, array: HostArray) -> Iterator[StorageView]:
             payload = codec.encode_array(values, copy=left < session.window + _LONGEST_BYTES)
             link.submit(session, m.Write(number, layout), payload)
         yield chunk
+
+
+def write_from(tensor: StorageView, fill: Callable[[HostArray], object]) -> Pending:
+    """Has `fill` put a few MiB of values straight where they are sent from. The reply is `Done`."""
+    link, session, number = tensor.device._link, tensor.storage.session, tensor.storage.id
+    layout = tensor.layout
+    copying.keep_freed_chunks()
+    memory = session.shared if layout.nbytes > SMALL_BYTES else None
+    if memory and (slot := memory.lease(layout.nbytes)):
+        fill(codec.decode_array(slot.data, layout.dtype, layout.shape))
+        pending = link.expect()
+        link.submit(session, m.SharedWrite(number, layout, slot.offset), slot, pending)
+        return pending
+    fill(array := np.empty(layout.shape, layout.dtype))
+    chunks, pending = list(_for_socket(tensor, array)), link.expect()
+    for count, (chunk, values, _) in enumerate(chunks, 1):
+        payload, reply = codec.encode_array(values, copy=False), count == len(chunks)
+        link.submit(session, m.Write(number, chunk.layout), payload, pending if reply else None)
+    return pending
 
 
 def read_small(tensor: StorageView) -> HostArray:

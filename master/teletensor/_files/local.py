@@ -7,6 +7,7 @@ import errno
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from teletensor_protocol.formats import patterns, reader
 from teletensor_protocol.formats.common import Container, Section
 from teletensor_protocol.formats.disk import Disk, check_regular
 from teletensor_protocol.formats.store_draft import new_draft
+from teletensor_protocol.layout import Layout
 
+_LOAD_BYTES = 4 << 20  # In a block. With less, Python's part in each one shows beside its copy.
 _UNDER_WAY_BYTES = 2 * BLOCK_BYTES
 _MAX_BATCH = 1024
 
@@ -61,16 +64,21 @@ class FileSource:
 
     def fill(self, tasks: Sequence[Task], pipeline: Pipeline) -> None:
         for task in tasks:
-            path, name = task.file.path, task.stored.name
-            for block, meetings in task.blocks():
-                with naming(path, name):
-                    array = self._open(path, task.file.stamps[None]).read(name, block)
-                pairs = [(target, array[(*key, ...)]) for target, key in filter(None, meetings)]
-                transfers.write(pairs)
-                for target, _ in pairs:
-                    pipeline.follow(target)
-                del array, pairs  # They may be views of a large chunk.
-                pipeline.limit(_UNDER_WAY_BYTES)
+            for block, meetings in task.blocks(_LOAD_BYTES):
+                read, met = partial(self._read, task, block), list(filter(None, meetings))
+                if len(met) == 1 and met[0][0].layout.shape == block.shape:
+                    pipeline.write(met[0][0], read)
+                else:
+                    array = read(None)
+                    for target, key in met:
+                        pipeline.write(target, partial(np.copyto, src=array[(*key, ...)]))
+                    del array  # It may be a view of a large chunk.
+                pipeline.limit(_LOAD_BYTES)  # The workers take one block while we read the next.
+
+    def _read(self, task: Task, block: Layout, out: HostArray | None) -> HostArray:
+        path, name = task.file.path, task.stored.name
+        with naming(path, name):
+            return self._open(path, task.file.stamps[None]).read(name, block, out)
 
     def _open(self, path: str, stamp: bytes | None) -> reader.Reader:
         if self._reader is None or (self._reader.path, self._reader.stamp) != (path, stamp):

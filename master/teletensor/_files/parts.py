@@ -53,12 +53,14 @@ class Task(NamedTuple):
     stored: StoredTensor
     shares: list[Share]
 
-    def blocks(self) -> Iterator[tuple[Layout, list[tuple[Dense, striding.Key] | None]]]:
+    def blocks(
+        self, nbytes: int
+    ) -> Iterator[tuple[Layout, list[tuple[Dense, striding.Key] | None]]]:
         """Blocks of the file's elements, in a good order, and where each share meets each."""
         _, dtype, shape, fortran_order, *_ = self.stored
         whole = Layout.contiguous(dtype, shape[::-1] if fortran_order else shape)
         for tile in blocks.tiles(whole.shape, self.stored.tile or whole.shape):
-            for inner in blocks.blocks(blocks.shape_of(tile), BLOCK_BYTES // dtype.itemsize):
+            for inner in blocks.blocks(blocks.shape_of(tile), nbytes // dtype.itemsize):
                 block = blocks.moved(inner, (at.start for at in tile))
                 spans = [range(at.start, at.stop) for at in block]
                 meetings = [_meet(share, spans) for share in self.shares]
@@ -99,8 +101,9 @@ def naming(
 
 
 def no_match(pattern: str) -> str:
-    is_open = common.format_of(pattern) is None
-    return f"no {'.npy, .npz or .safetensors ' if is_open else ''}file matches"
+    if common.format_of(pattern):
+        return "no file matches"
+    return "no .npy, .npz or .safetensors file matches (for others, end it in their extension)"
 
 
 def content_of(content: str | Part, tensors: Mapping[str, Backing]) -> Backing:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from teletensor._core.device import Device
 from teletensor._files.parts import BLOCK_BYTES
 from teletensor._files.progress import Progress
 from teletensor_protocol import messages as m
+from teletensor_protocol.codec import HostArray
 from teletensor_protocol.layout import Layout
 
 _BLOCKS_AHEAD = 3  # For each worker.
@@ -77,14 +78,17 @@ class Pipeline:
         expected: type[m.Result] = m.Done,
     ) -> None:
         """Sends a request, whose answer says that `nbytes` more have been dealt with."""
-        pending = device._send(session, request)
-        self._asked.append(_Asked(device, session, pending, expected, nbytes))
-        self._nbytes += nbytes
+        self._add(_Asked(device, session, device._send(session, request), expected, nbytes))
 
     def follow(self, written: Dense) -> None:
         """Counts a view as under way until the commands that write it have run."""
         request = m.Read(written.storage.id, _nothing_of(written).layout)
         self.ask(written.device, written.storage.session, request, written.nbytes, m.Data)
+
+    def write(self, target: Dense, fill: Callable[[HostArray], object]) -> None:
+        """Sends the values that `fill` puts in an array of the target's shape."""
+        pending = transfers.write_from(target, fill)
+        self._add(_Asked(target.device, target.storage.session, pending, m.Done, target.nbytes))
 
     def limit(self, nbytes: int) -> None:
         """Waits until no more than that is under way."""
@@ -95,6 +99,10 @@ class Pipeline:
         """Steps through streams of requests side by side, so that all workers are busy at once."""
         for _ in itertools.zip_longest(*streams):
             self.limit(_BLOCKS_AHEAD * BLOCK_BYTES * workers)
+
+    def _add(self, asked: _Asked) -> None:
+        self._asked.append(asked)
+        self._nbytes += asked.nbytes
 
     def _collect(self) -> None:
         device, session, pending, expected, nbytes = self._asked.popleft()

@@ -21,7 +21,7 @@ from teletensor._core.dense import Dense
 from teletensor._core.device import Device
 from teletensor._core.dispatch import wrap
 from teletensor._files.handle import Handle, check_format
-from teletensor._files.parts import File, Task, no_match
+from teletensor._files.parts import BLOCK_BYTES, File, Task, no_match
 from teletensor._files.pipeline import Pipeline
 from teletensor._sharded.placement import ShardedDevice
 from teletensor_protocol.formats import common, patterns
@@ -121,7 +121,7 @@ class FileSource:
                 )
                 pipeline.ask(reader, handle.session, again, 0, files.FileContents)
             left = task.shares[0].target.nbytes
-            for block, (meeting,) in task.blocks():
+            for block, (meeting,) in task.blocks(BLOCK_BYTES):
                 if meeting is not None:
                     target, key = meeting
                     _read(handle, name, striding.index(block, key), target, pipeline)

@@ -24,6 +24,7 @@ _FORMATS = {
     **{each: each for each in (*SUFFIXES, HDF5, ZARR, PARQUET, ARROW, CHECKPOINT, PYTORCH)},
     ".hdf5": HDF5,
     ".pq": PARQUET,
+    ".arrows": ARROW,
     ".feather": ARROW,
     ".pth": PYTORCH,
 }
@@ -118,6 +119,8 @@ class Tiles(NamedTuple):
     shape: Shape
     tile: Shape  # Empty if any block will do, so long as they come in row-major order.
     read: Callable[[Block], HostArray]
+    # Fills a contiguous array of `dtype`. It is there only if that needs no whole tile to be read.
+    read_into: Callable[[Block, HostArray], None] | None = None
 
     @classmethod
     def of_chunks(

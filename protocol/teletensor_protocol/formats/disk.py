@@ -46,6 +46,9 @@ class Disk(abc.ABC):
 
     def identify(self, path: str) -> Source:
         format = common.format_of(path)
+        if format == common.PARQUET:  # Spark, Dask and pandas give a folder of parts such a name.
+            with contextlib.suppress(OSError):
+                raise FormatError(f"it is a folder; {_how_to_join(path, self.names_in(path))}")
         if format not in (None, common.ZARR):
             return Source(path, format, path)
         try:
@@ -64,8 +67,8 @@ class Disk(abc.ABC):
             if whole in names:
                 return Source(path, its_format, os.path.join(path, whole))
         raise FormatError(
-            "it is a folder, but neither a Zarr store nor a Hugging Face checkpoint; to join the "
-            f"part files in it, give a pattern such as {os.path.join(path, '*.npy')!r}"
+            "it is a folder, but neither a Zarr store nor a Hugging Face checkpoint; "
+            + _how_to_join(path, names)
         )
 
     def zarr_metadata(self, folder: str) -> str | None:
@@ -73,6 +76,14 @@ class Disk(abc.ABC):
             with contextlib.suppress(FileNotFoundError), self.open(path):
                 return path
         return None
+
+
+def _how_to_join(folder: str, names: dict[str, bool]) -> str:
+    parts = [name for name in names if common.format_of(name)]
+    example = min(parts, default=folder if common.format_of(folder) else "part.npy")
+    pattern = "*" + os.path.splitext(example.rstrip("/"))[1]
+    steps = ["**", pattern] if not parts and any(names.values()) else [pattern]
+    return f"to join the part files in it, give a pattern such as {os.path.join(folder, *steps)!r}"
 
 
 def check_regular(status: os.stat_result) -> None:

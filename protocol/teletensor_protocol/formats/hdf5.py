@@ -1,12 +1,14 @@
 """HDF5, through h5py. It is given an open file, and nothing that names another is followed."""
 
 import io
+import operator
 import posixpath
+import sys
 from collections.abc import Mapping
 
 import numpy as np
 
-from teletensor_protocol.blocks import Block
+from teletensor_protocol.blocks import Block, shape_of
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.formats import common
 from teletensor_protocol.formats.common import (
@@ -36,7 +38,8 @@ class Hdf5(Container):
     def __init__(self, file: io.FileIO) -> None:
         self._h5py = h5py = _LIBRARY.load()
         with common.parsing("it is truncated, or not in HDF5 format"):
-            self._file = h5py.File(file, "r", rdcc_nbytes=0)  # Each chunk is read once.
+            # It keeps the last chunk, however large. With none, it reads chunks a row at a time.
+            self._file = h5py.File(file, "r", rdcc_nslots=1, rdcc_nbytes=sys.maxsize)
         with common.parsing():
             links: dict[str, object] = {}
             self._file.visititems_links(links.__setitem__)
@@ -71,12 +74,41 @@ class Hdf5(Container):
             codes = (settings.get_filter(at)[0] for at in range(settings.get_nfilters()))
             used = (_FILTERS.get(code, f"plugin {code}") for code in codes)
             common.check_codecs(used, _FILTERS.values())
+            return self._tiles(target)
 
-            def read(block: Block) -> HostArray:
-                with common.parsing():
-                    return np.asarray(dataset[block])
+    def _tiles(self, target: str) -> Tiles:
+        dataset, kept = self._file[target], None
+        dtype, shape, chunk = dataset.dtype, dataset.shape, dataset.chunks or dataset.shape
+        settings, h5d = dataset.id.get_create_plist(), self._h5py.h5d
+        # With no fill value, HDF5 leaves `out` as it is for a chunk that was never written.
+        may_have_holes = dataset.id.get_offset() is None and (
+            settings.get_fill_time() == h5d.FILL_TIME_NEVER
+            or settings.fill_value_defined() == h5d.FILL_VALUE_UNDEFINED
+        )
 
-            return Tiles.of_chunks(dataset.dtype, dataset.shape, dataset.chunks, read)
+        def read_into(block: Block, out: HostArray) -> None:
+            nonlocal dataset, kept
+            with common.parsing():
+                wanted = [at.start // size for at, size in zip(block, chunk, strict=True)]
+                if is_one_chunk and kept not in (None, wanted):
+                    dataset = None  # Or the old chunk would go only once the new one is there.
+                    dataset = self._file[target]
+                kept = wanted
+                if may_have_holes:
+                    out[...] = 0
+                stored = dataset.id.get_space()  # `read_direct` costs as much as copying a MiB.
+                if block:
+                    stored.select_hyperslab(tuple(at.start for at in block), out.shape)
+                dataset.id.read(self._h5py.h5s.create_simple(out.shape), stored, out)
+
+        def read(block: Block) -> HostArray:
+            read_into(block, out := np.empty(shape_of(block), dtype))
+            return out
+
+        tiles = Tiles.of_chunks(dtype, shape, dataset.chunks, read)
+        is_one_chunk = all(map(operator.le, tiles.tile, chunk))
+        has_whole_rows = all(map(operator.le, shape[1:], chunk[1:]))
+        return tiles._replace(read_into=read_into) if is_one_chunk or has_whole_rows else tiles
 
 
 class _Skeleton(io.RawIOBase):

@@ -111,8 +111,11 @@ class Reader:
             fortran_order=found.fortran_order, compressed=found.compressed, warning=found.warning
         )
 
-    def read(self, name: str, block: Layout) -> HostArray:
-        """`block` lies over the tensor's elements in the file's order. The result is native."""
+    def read(self, name: str, block: Layout, out: HostArray | None = None) -> HostArray:
+        """`block` lies over the tensor's elements in the file's order.
+
+        The result is native. It is `out` if that is given, which must be contiguous.
+        """
         elements = self._select(name)
         block.check()
         start, stop = block.span()
@@ -126,17 +129,25 @@ class Reader:
         skipped = start - self._reached if start >= self._reached else start  # It starts again.
         if isinstance(elements, Elements) and elements.compressed and skipped > MAX_BLOCK_BYTES:
             raise ValueError("a compressed tensor must be read in order")
+        array = out if out is not None and out.dtype == elements.dtype else None
+        array = np.empty(block.shape, elements.dtype) if array is None else array
         try:
-            if isinstance(elements, Elements):
-                array = _gather(elements, block)
+            if isinstance(elements, Tiles):
+                array = self._from_tiles(elements, _as_slices(block, elements.shape), array)
+            elif block.is_contiguous():
+                elements.fill(start, array.reshape(-1).view(np.uint8).data)
             else:
-                array = self._from_tiles(elements, _as_slices(block, elements.shape))
+                array = _gather(elements, block)
         finally:  # A change explains any damage that was found, too.
             check_same(stamp_of(self._file), self._file_stamp)
         self._reached = stop
         if block.dtype == dtypes.bool_:  # A file may have any byte for True.
-            return np.asarray(array.view(np.uint8) != 0)
-        return array.astype(block.dtype, copy=False)
+            array = np.asarray(array.view(np.uint8) != 0)
+        if out is None:
+            return array.astype(block.dtype, copy=False)
+        if array is not out:
+            out[...] = array
+        return out
 
     def skip(self, name: str, element: int) -> None:
         """Moves past one element, on the way through a compressed tensor."""
@@ -151,7 +162,10 @@ class Reader:
             self._current, self._reached = (name, self._container.locate(name)), 0
         return self._current[1]
 
-    def _from_tiles(self, tiles: Tiles, block: Block) -> HostArray:
+    def _from_tiles(self, tiles: Tiles, block: Block, room: HostArray) -> HostArray:
+        if tiles.read_into:
+            tiles.read_into(block, room)
+            return room
         if not tiles.tile:
             return tiles.read(block)
         around = tuple(

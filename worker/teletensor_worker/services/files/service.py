@@ -82,7 +82,7 @@ class FileService(Service):
             if request.handle not in self._open:
                 raise InvalidError(f"this client has no file {request.handle}")
             entry = self._open[request.handle]
-            with _blaming(entry.path):
+            with _blaming(entry.path, request.name if isinstance(request, files.ReadFile) else ""):
                 if isinstance(request, files.CommitFile) and request.seconds is not None:
                     return m.Scalar.of(
                         np.int64(self._commit_within(request.handle, request.seconds))
@@ -210,7 +210,7 @@ def _clocks() -> tuple[float, float]:
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _blaming(path: str, name: str = "") -> Iterator[None]:
     """Names the file as the client does, which tells it nothing of where the folder is."""
     try:
         yield
@@ -221,7 +221,8 @@ def _blaming(path: str) -> Iterator[None]:
     except OSError as error:
         raise FileError(f"{path!r}: {error.strerror}") from None
     except FormatError as error:
-        raise BadValueError(f"{path!r}: {error}") from None
+        where = f"{name[:200]!r} in {path!r}" if name else repr(path)
+        raise BadValueError(f"{where}: {error}") from None
     except ValueError as error:
         raise InvalidError(str(error)) from None
 
