@@ -149,3 +149,9 @@ def test_a_compiled_function_runs_plainly_on_an_old_worker(old, new, workers):
             x = tt.full((4,), 8.0, device=device)
             assert [step(x, lr).item() for lr in (0.5, 0.75)] == [16, 4]
             assert "too old" in step.explain(x, 0.5)
+
+
+def test_doubles_are_summed_across_an_old_worker_and_a_new_one(old, new, workers):
+    addresses = [version.start_worker(workers).address for version in (new, old)]
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        assert tt.arange(10, dtype=tt.float64, device=cluster.sharded()).sum().item() == 45

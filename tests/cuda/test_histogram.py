@@ -42,6 +42,7 @@ def test_histc_of_odd_data(gpu):
     check_histc(gpu, x, 10, -3e38, 3e38)
     check_histc(gpu, np.full(5, 2.5, "f4"), 3, 0.0, 0.0)
     check_histc(gpu, np.full(5, 1e300), 3, 0.0, 0.0)
+    check_histc(gpu, np.linspace(0, 1.7e308, 23), 10, 0.0, 0.0)
 
 
 def bincount(gpu, x, weights=None):

@@ -319,6 +319,31 @@ def test_stochastic_mean_weighs_cells_by_themselves(gpu, scale):
     assert out.item() == 3 * scale
 
 
+@pytest.mark.parametrize("dtype", DTYPES[2:], ids=str)
+@pytest.mark.parametrize("name", ["2x2", "82 cells", "plane of 49", "plane for a block"])
+def test_sums_that_overflow_beside_sums_that_do_not(gpu, name, dtype):
+    """Neighbouring planes share a warp or a block, and only every other one is summed again."""
+    case, limits = CASES[name]._replace(padding=(0, 0)), np.finfo(dtype)
+    units, out = sample(case.shape, float), poisoned(case.pooled, dtype)
+    scales = np.resize([2.0 ** (limits.maxexp - 3), 2.0 ** (limits.minexp + 20)], case.shape[1])
+    scales = scales[:, None, None]
+    x, windows = contiguous((units * scales).astype(dtype)), case.windows(units, 0)
+
+    pooling.avg_forward(gpu, x, out, count_include_pad=False, **case.options("padding"))
+    np.testing.assert_allclose(out.get() / scales, windows.sum(-1) / case.areas(False), 1e-6)
+
+    weights = np.fmax(windows, 0)
+    pooling.stochastic_mean(gpu, x, out, **case.options())
+    expected = (weights**2).sum(-1) / np.maximum(weights.sum(-1), 1e-9)
+    np.testing.assert_allclose(out.get() / scales, expected, 1e-6)
+
+    running, indices = weights.cumsum(-1), poisoned(case.pooled, np.int64)
+    halves = contiguous(np.full(case.pooled, 0.5, dtype))
+    pooling.stochastic_forward(gpu, x, halves, out, indices, **case.options())
+    choice = (running >= running[..., -1:] / 2).argmax(-1)
+    np.testing.assert_array_equal(indices.get(), case.index_of(choice))
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_subnormals_survive(gpu, dtype):
     tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)

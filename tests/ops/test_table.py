@@ -19,7 +19,8 @@ from tests.support.arrays import LAYOUTS, Maker, assert_same, place
 
 DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 
-SHARDED_ROWS = {"bracket", "scan_from"}  # For sharded tensors alone. tests/sharded covers them.
+# For sharded tensors alone. tests/sharded covers them.
+SHARDED_ROWS = {"bracket", "scaled_sum", "scan_from"}
 
 IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
 

@@ -13,7 +13,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from teletensor._core.composite import composite
-from teletensor._core.dispatch import call
+from teletensor._core.dispatch import call, is_offered
 from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
@@ -62,8 +62,27 @@ def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     return (stacked * weights).sum(0) / (sum(lengths) / scale)
 
 
+@composite
+def _total(sums: Tensor, scaled: Tensor) -> Tensor:
+    total, small = sums.sum(0), scaled.sum(0)
+    pairs = [(total.real, small.real), *([(total.imag, small.imag)] if total.is_complex() else [])]
+    for plain, shrunk in pairs:
+        plain.copy_(plain.where(plain.isfinite() | shrunk.isnan(), shrunk * reduction.HEADROOM))
+    return total
+
+
+@across(reduction.sum_)
+def _sum(job: Job) -> list[Pieces] | None:
+    x, (spec,) = job.inputs[0], job.outputs
+    if not (_is_widest(job) and spec.dtype == x.dtype and is_offered(reduction.scaled_sum, x)):
+        return _reduce_twice(job)
+    job = job._replace(attrs={name: job.attrs[name] for name in ("dims", "keepdim")})
+    found = _partials(job, reduction.scaled_sum)
+    return None if found is None else cuts.pieces_of(_total(*found[1]))
+
+
 @across(
-    *(reduction.sum_, reduction.prod, reduction.mean, reduction.count_nonzero),
+    *(reduction.prod, reduction.mean, reduction.count_nonzero),
     *(reduction.amin, reduction.amax, reduction.any_, reduction.all_),
     *(reduction.norm, reduction.logsumexp),
 )

@@ -8,6 +8,8 @@ from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops.rules import require, require_dim
 from teletensor_protocol.ops.table import Family, Op, Spec, row
 
+HEADROOM = 2.0**64  # No sum of doubles that are divided by this overflows.
+
 
 def _reduced(x: Spec, dims: Shape, keepdim: bool) -> Shape:
     for dim in dims:
@@ -55,6 +57,13 @@ all_ = Op("all", Family.REDUCTION, _truth)
 def mean(x: Spec, *, dims: Shape, keepdim: bool, dtype: DType) -> Spec:
     require(dtype, dtypes.INEXACT)
     return _accumulate(x, dims=dims, keepdim=keepdim, dtype=dtype)
+
+
+@row(Family.REDUCTION)
+def scaled_sum(x: Spec, *, dims: Shape, keepdim: bool) -> tuple[Spec, Spec]:
+    """A shard's sum of doubles, which may overflow, and that over `HEADROOM`, which cannot."""
+    require(x.dtype, (dtypes.float64, dtypes.complex128))
+    return (total := Spec(_reduced(x, dims, keepdim), x.dtype)), total
 
 
 @row(Family.REDUCTION)

@@ -11,6 +11,7 @@ from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import reduction as rows
 from teletensor_worker.backends.symbols import Symbol, call
+from teletensor_worker.ops import fusion
 from teletensor_worker.ops.groups import SymbolGroups
 from teletensor_worker.ops.lowering import (
     Builder,
@@ -20,9 +21,10 @@ from teletensor_worker.ops.lowering import (
     setting,
     with_dims,
 )
+from teletensor_worker.ops.registry import launches
 
 _ROWS = (
-    *(rows.sum_, rows.mean, rows.prod, rows.var, rows.var_mean),
+    *(rows.sum_, rows.scaled_sum, rows.mean, rows.prod, rows.var, rows.var_mean),
     *(rows.amin, rows.amax, rows.min_, rows.max_, rows.any_, rows.all_, rows.count_nonzero),
 )
 
@@ -44,6 +46,8 @@ def _lower(
         raise NotGeneratedError
     if op in ("var", "var_mean"):
         results = _moments(groups, x, correction, root)
+    elif op == "scaled_sum":
+        results = _both_sums(groups, x)
     elif op in ("min", "max"):
         results = groups.extreme_and_index(x, largest=op == "max")
     elif op in ("amin", "amax"):
@@ -72,8 +76,12 @@ def _total(groups: SymbolGroups, op: str, x: Symbol, dtype: DType) -> Symbol:
 def _wide_total(groups: SymbolGroups, x: Symbol, divisor: int) -> Symbol:
     """A sum of doubles may overflow on the way, so it is also taken scaled down."""
     count = setting(dtypes.float64, divisor)
-    plain, scaled = groups.sum(x) / count, groups.sum(x * 2.0**-64) / count * 2.0**64
-    return call("where", dtypes.float64, np.isfinite(plain), plain, scaled)
+    plain, scaled = (total / count for total in _both_sums(groups, x))
+    return call("where", dtypes.float64, np.isfinite(plain), plain, scaled * rows.HEADROOM)
+
+
+def _both_sums(groups: SymbolGroups, x: Symbol) -> list[Symbol]:
+    return [groups.sum(x), groups.sum(x * (1 / rows.HEADROOM))]
 
 
 def _moments(groups: SymbolGroups, x: Symbol, correction: float, root: bool) -> list[Symbol]:
@@ -89,3 +97,4 @@ def _moments(groups: SymbolGroups, x: Symbol, correction: float, root: bool) -> 
 
 for _op in _ROWS:
     lowers(_op)(partial(_lower, _op.name))
+launches(rows.scaled_sum)(fusion.launcher)

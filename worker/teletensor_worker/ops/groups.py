@@ -11,6 +11,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cpu import reduce as cpu_reduce
 from teletensor_worker.backends.expression import Statistic
 from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.ops.lowering import Builder, position, setting
@@ -52,15 +53,19 @@ class ArrayGroups(NamedTuple):
         return self.sum(x)
 
     def sum_of_squares(self, x: Array, precision: DType) -> Array:
-        """With no copy of `x`: the mean square is the variance plus the squared mean.
+        """With no copy of `x`. On a GPU, the mean square is the variance plus the squared mean.
 
         Neither is negative, so nothing cancels.
         """
         xp = self.backend.xp
-        peak = self.extreme(x, largest=True).astype(dtypes.float64)
-        var, mean = xp.empty_like(peak), xp.empty_like(peak)
+        kept = [1 if dim in self.dims else size for dim, size in enumerate(x.shape)]
+        var, mean = xp.empty(kept, dtypes.float64), xp.empty(kept, dtypes.float64)
+        if self.backend.gpu is None:
+            cpu_reduce.sum_of_squares(x, var, dims=self.dims)
+            return var
         self.backend.moments(x, var, mean, dims=self.dims, correction=0.0, root=False)
-        total = (var + mean * mean) * (x.size // max(peak.size, 1))
+        total = (var + mean * mean) * (x.size // max(var.size, 1))
+        peak = self.extreme(x, largest=True).astype(dtypes.float64)
         # An infinite element also makes the variance NaN, but only a NaN makes the maximum so.
         return xp.where(xp.isnan(total) & ~xp.isnan(peak), math.inf, total)
 

@@ -68,9 +68,11 @@ def histc(
     narrow = narrow and 1e-30 < float(np.float32(high) - np.float32(low)) * bins < 1e38
     dtype = dtypes.float32 if narrow else dtypes.float64
     start, stop, totals = dtype.type(low), dtype.type(high), xp.zeros(bins + 1, dtypes.uint64)
+    shrink = 1 if math.isfinite((high - low) * bins) else 2.0**-64  # Lest the product overflow.
+    count, width = dtype.type(bins * shrink), (stop - start) * shrink
     for block in blocks(x.shape, scratch.block_size(backend)):
         own = xp.asarray(x[block]).reshape(-1).astype(dtype, copy=False)
-        places = ((own - start) * dtype.type(bins) / (stop - start)).astype(dtypes.int64)
+        places = ((own - start) * count / width).astype(dtypes.int64)
         # The last bin has its upper edge too. One more bin takes NaN and whatever is out of range.
         places = xp.where((own >= start) & (own <= stop), places.clip(0, bins - 1), bins)
         _tally(backend, totals, places)

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
@@ -63,6 +65,20 @@ def _accumulate(
         store(backend, out, _integer_total(backend, op, x, dims, out.dtype).reshape(out.shape))
     else:
         backend.reduce(x, out, op=op, dims=dims)
+
+
+@implements(rows.scaled_sum)
+def scaled_sum(
+    backend: Backend, outputs: list[Array], x: Array, *, dims: Shape, keepdim: bool
+) -> None:
+    total, scaled = outputs
+    _accumulate("sum", backend, [total], x, dims=dims)
+    count = x.size // max(total.size, 1)
+    if not count or (isinstance(total, np.ndarray) and np.isfinite(total).all()):
+        scaled[...] = total / rows.HEADROOM
+    else:
+        _accumulate("mean", backend, [scaled], x, dims=dims)
+        scaled *= count / rows.HEADROOM
 
 
 def _select(

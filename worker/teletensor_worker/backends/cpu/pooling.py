@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from teletensor_protocol.blocks import Block
+from teletensor_protocol.ops.reduction import HEADROOM
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import computable
 from teletensor_worker.backends.cpu.pooling_backward import avg_backward, max_backward
@@ -62,8 +63,17 @@ def avg_forward(
         area = region.rows.counted_cells(count_include_pad)
         area *= region.columns.counted_cells(count_include_pad)
         for tiling, batch in _batches(region):
-            sums = (tile.sum(axis=1) for tile in tiling.tiles(region.cells, batch, computable))
-            tiling.store(out[region.place], batch, functools.reduce(np.add, sums) / area)
+            tiles = functools.partial(tiling.tiles, region.cells, batch, computable)
+            means = _sums(tiles()) / area
+            if not (is_finite := np.isfinite(means)).all():
+                scaled = _sums(tile / HEADROOM for tile in tiles()) / area
+                means = np.where(is_finite, means, scaled * HEADROOM)
+            tiling.store(out[region.place], batch, means)
+
+
+def _sums(tiles: Iterator[Array]) -> Array:
+    total: Array = functools.reduce(np.add, (tile.sum(axis=1) for tile in tiles))
+    return total
 
 
 def stochastic_forward(
@@ -77,11 +87,13 @@ def stochastic_forward(
     for region in regions(x, *axes_of(x, out, kernel, stride)):
         for tiling, batch in _batches(region):
             tiles = functools.partial(tiling.tiles, region.cells, batch, computable)
-            for _, running in _running_sums(tiles()):
-                total = running[:, -1]
+            total, scale = _last_sums(tiles(), None), None
+            if (overflows := np.isinf(total)).any():
+                scale = np.where(overflows, 1 / HEADROOM, 1).astype(total.dtype)[:, None]
+                total = _last_sums(tiles(), scale)
             threshold = tiling.load(uniform[region.place], batch).astype(total.dtype) * total
             threshold[~(threshold <= total)] = 0  # no cell would reach it: take the first
-            value, position = _first_to_reach(tiles(), threshold)
+            value, position = _first_to_reach(tiles(), scale, threshold)
             tiling.store(out[region.place], batch, value)
             if indices is not None:
                 tiling.store(indices[region.place], batch, _offsets(region, position, x.shape[3]))
@@ -89,11 +101,17 @@ def stochastic_forward(
             indices[region.place] += _first_indices(region, x.shape[3])
 
 
-def _running_sums(tiles: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+def _last_sums(tiles: Iterator[Array], scale: Array | None) -> Array:
+    for _, running in _running_sums(tiles, scale):
+        total = running[:, -1]
+    return total
+
+
+def _running_sums(tiles: Iterator[Array], scale: Array | None) -> Iterator[tuple[Array, Array]]:
     """Each tile, with the running sums of the weights from the start of its rows' windows."""
     carry: Array | int = 0
     for tile in tiles:
-        running = _weights(tile)
+        running = _weights(tile if scale is None else tile * scale)
         running[:, 0] += carry
         if running.shape[1] < len(running):  # `cumsum` is slow on short rows
             for column in range(1, running.shape[1]):
@@ -104,10 +122,12 @@ def _running_sums(tiles: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
         yield tile, running
 
 
-def _first_to_reach(tiles: Iterator[Array], threshold: Array) -> tuple[Array, Array]:
+def _first_to_reach(
+    tiles: Iterator[Array], scale: Array | None, threshold: Array
+) -> tuple[Array, Array]:
     value, position = np.empty_like(threshold), np.zeros(len(threshold), np.int64)
     seen = 0
-    for tile, running in _running_sums(tiles):
+    for tile, running in _running_sums(tiles, scale):
         # Running sums never fall, so the cells that fall short are the ones before the pick.
         short = np.count_nonzero(running < threshold[:, None], axis=1)
         cell = tile[np.arange(len(tile)), np.minimum(short, tile.shape[1] - 1)]
@@ -121,12 +141,24 @@ def stochastic_mean(x: Array, out: Array, *, kernel: Pair, stride: Pair) -> None
     """What `stochastic_forward` gives on average: sum(x^2) / sum(x) over the positive cells."""
     for region in regions(x, *axes_of(x, out, kernel, stride)):
         for tiling, batch in _batches(region):
-            total = squares = np.zeros(())
-            for tile in tiling.tiles(region.cells, batch, computable):
-                weights = _weights(tile).astype(np.float64, copy=False)
-                total = total + weights.sum(axis=1)
-                squares = squares + np.einsum("ij,ij->i", weights, weights)
-            tiling.store(out[region.place], batch, np.where(total > 0, squares / total, 0))
+            tiles = functools.partial(tiling.tiles, region.cells, batch, computable)
+            total, squares = _weight_sums(tiles())
+            means = squares / total
+            if (is_wild := (total > 0) & ~((squares > 1e-280) & (squares < np.inf))).any():
+                scale = np.where(total > 1, 2.0**-600, 2.0**600)
+                sums, squares = _weight_sums(tile * scale[:, None] for tile in tiles())
+                means = np.where(is_wild, squares / sums / scale, means)
+            tiling.store(out[region.place], batch, np.where(total > 0, means, 0))
+
+
+def _weight_sums(tiles: Iterator[Array]) -> tuple[Array, Array]:
+    """Of the weights, and of their squares."""
+    total = squares = np.zeros(())
+    for tile in tiles:
+        weights = _weights(tile).astype(np.float64, copy=False)
+        total = total + weights.sum(axis=1)
+        squares = squares + np.einsum("ij,ij->i", weights, weights)
+    return total, squares
 
 
 def _weights(tile: Array) -> Array:

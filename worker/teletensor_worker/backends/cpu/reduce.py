@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from teletensor_protocol.dtypes import DType
+from teletensor_protocol.ops.reduction import HEADROOM
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cpu.elements import computable, is_nonzero, widen
 from teletensor_worker.backends.cpu.tiling import plan
@@ -18,8 +19,6 @@ from teletensor_worker.backends.cpu.tiling import plan
 # It also keeps `dot` below the length at which BLAS starts threads.
 SMALL_GROUP = 8192
 _ONES = np.ones(SMALL_GROUP)
-
-_HEADROOM = 2.0**64  # No sum of doubles that are divided by this overflows.
 
 # For each op: how two partial results combine, and the result for an empty group.
 _OPS: dict[str, tuple[np.ufunc, float | None]] = {
@@ -54,10 +53,19 @@ def reduce(x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
         total = _total(combine, tiling.tiles(x, batch, convert))
         result = total / tiling.length if op == "mean" else total
         if op in ("sum", "mean") and x.dtype == np.float64 and not np.isfinite(total).all():
-            scaled = _total(combine, tiling.tiles(x, batch, lambda tile: tile / _HEADROOM))
+            scaled = _total(combine, tiling.tiles(x, batch, lambda tile: tile / HEADROOM))
             scaled /= tiling.length if op == "mean" else 1
-            result = np.where(np.isfinite(total), result, scaled * _HEADROOM)
+            result = np.where(np.isfinite(total), result, scaled * HEADROOM)
         tiling.store(out, batch, result)
+
+
+def sum_of_squares(x: Array, out: Array, *, dims: tuple[int, ...]) -> None:
+    """Of floats narrower than float64, which holds the square of any of them."""
+    tiling = plan(x.shape, x.strides, dims)
+    for batch in tiling.batches():
+        tiles = tiling.tiles(x, batch, _float64_copy)
+        squares = (np.einsum("ij,ij->i", tile, tile) for tile in tiles)
+        tiling.store(out, batch, functools.reduce(np.add, squares))
 
 
 def _total(combine: np.ufunc, tiles: Iterable[Array]) -> Array:

@@ -13,12 +13,15 @@ from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends import spaces
 from teletensor_worker.backends.cuda.generator import geometry
 from teletensor_worker.backends.expression import Access, Expr, Loop, Statistic, Store
+from teletensor_worker.backends.symbols import Symbol
 from teletensor_worker.ops.fusion.joining import join
 from teletensor_worker.ops.fusion.tasks import Loops, Task, loads, merged_names
+from teletensor_worker.ops.lowering import setting
 
 _SHARES = 4  # For each multiprocessor.
 _MIN_ROWS = 8  # For each share. With fewer, the subtotals are as much traffic as they save.
 _MAX_SUBTOTALS = 48  # A thread's registers for them.
+_MAX_TEAMS = 1024  # The rows that a block takes at once.
 _CANDIDATES = 4
 
 
@@ -91,15 +94,17 @@ def _ride(
     if rows.size != columns.size or columns.size < width * shares * _MIN_ROWS:
         return None
     strides = tuple(math.prod(kept[:axis]) * (size > 1) for axis, size in enumerate(kept))
+    # Subtotals are floats, so terms are scaled down by the most rows that a share can take.
+    headroom = 2.0 ** (columns.size // width // shares + _MAX_TEAMS).bit_length()
     subtotals, sums = [], {}
     for node in (node for node in ex.walk(columns.roots) if node.op == ex.REDUCE):
         access = Access(allocate(4 * width * shares), 0, strides)
-        subtotals.append(
-            Store(access, Expr(ex.SUBTOTAL, dtypes.float32, *node.args, detail=shares))
-        )
+        term = Symbol(node.args[0]) * setting(dtypes.float32, 1 / headroom)
+        subtotals.append(Store(access, Expr(ex.SUBTOTAL, dtypes.float32, term.expr, detail=shares)))
         access = access._replace(strides=(*strides[:down], width, *strides[down + 1 :]))
         part = Expr(ex.LOAD, dtypes.float32, access=access)
-        sums[node] = Expr(ex.REDUCE, node.dtype, part, detail=node.detail)
+        total = Symbol(Expr(ex.REDUCE, node.dtype, part, detail=node.detail))
+        sums[node] = (total * setting(node.dtype, headroom)).expr
     results = [store for store in columns.stores if not columns.is_per_element(store)]
     rider = Loop(columns.shape, (*filter(columns.is_per_element, columns.stores), *subtotals))
 

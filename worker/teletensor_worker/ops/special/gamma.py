@@ -42,23 +42,25 @@ def digamma(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, reflected, value)
 
 
-def _hurwitz(s: Array, q: Array) -> Array:
+def _hurwitz(xp: Namespace, s: Array, q: Array) -> Array:
     """For q > 0: the first terms, and the rest by Euler and Maclaurin."""
     head, far = sum((q + n) ** -s for n in range(_SHIFT)), q + _SHIFT
     rising, rest = s / far, far / (s - 1) + 0.5
     for n, bernoulli in enumerate(_BERNOULLI, 1):
         rest = rest + rising * (bernoulli / math.factorial(2 * n))
         rising = rising * (s + (2 * n - 1)) * (s + 2 * n) / (far * far)
-    return head + rest * far**-s
+    power = far ** (1 - s)  # Where this is 0, the series has overflowed to no purpose.
+    return head + xp.where(power == 0, 0, rest / far * power)
 
 
 @formula(rows.zeta)
 def zeta(xp: Namespace, s: Array, q: Array) -> Array:
     s, q = s.astype(np.float64), q.astype(np.float64)
     part = q - xp.floor(q)
-    value = _hurwitz(s, xp.where(q > 0, q, part))
+    value = _hurwitz(xp, s, xp.where(q > 0, q, part))
     # The terms below zero are a stretch of another such series, and exist only for a whole s.
-    below = (_hurwitz(s, 1 - part) - _hurwitz(s, 1 - q)) * xp.where(xp.fmod(s, 2) == 0, 1.0, -1.0)
+    below = _hurwitz(xp, s, 1 - part) - _hurwitz(xp, s, 1 - q)
+    below = below * xp.where(xp.fmod(s, 2) == 0, 1.0, -1.0)
     negative = xp.where(part == 0, math.inf, xp.where(s == xp.floor(s), value + below, math.nan))
     value = xp.where(q > 0, xp.where(q == math.inf, 0, value), negative)
     return xp.where(s == 1, math.inf, xp.where(s > 1, value, math.nan))
@@ -108,7 +110,7 @@ def _incomplete(xp: Namespace, a: Array, x: Array, *, of_upper: bool) -> Array:
         fraction, under_fraction = n * (a - n) * shrink * under_fraction, below
     series, fraction = series / under_series, fraction / under_fraction
     factor = xp.exp(a * xp.log(x) - x - lgamma(xp, a))
-    small = factor * xp.where(upper, 1 / (x - a + 1 + fraction), series / a)
+    small = factor * xp.where(upper, 1, series) / xp.where(upper, x - a + 1 + fraction, a)
     part = xp.where(a < _LARGE_SHAPE, small, _far_side(xp, a, x, upper))
     part = xp.where((x == 0) | (a == 0) | xp.isinf(x) | xp.isinf(a), 0, part)
     value = xp.where((upper | (a == 0)) == of_upper, part, xp.maximum(1 - part, 0))

@@ -74,7 +74,8 @@ struct ByRange {
 
   template <class W, class Bin, class Pass>
   __device__ static void run_as(W start, W stop, i64 bins, Pass pass) {
-    const W count = bins, width = stop - start;
+    const W shrink = isfinite((stop - start) * W(bins)) ? 1 : 0x1p-64f;
+    const W count = bins * shrink, width = (stop - start) * shrink;
     const Bin last = bins - 1;
     pass([&](T element) {
       const W x = element;

@@ -3,9 +3,13 @@
 //   each(visit)    calls visit(value, cell) on the thread's cells in row-major order, and maybe on
 //                  some outside the input, which hold the op's `outside()` value
 //   merged(part)   combines the parts of all the threads that share the window
+//   any(truth)     whether it holds for some thread that must merge in step with this one
 //   first_cell, area, uniform
 
 #include "pooling.cuh"
+
+// A sum that overflows is taken again, of terms that are scaled down.
+constexpr float UP = 0x1p64f, DOWN = 0x1p-64f;
 
 template <class A, class I>
 struct Pick {
@@ -54,7 +58,15 @@ struct Average {
   __device__ static Pick<A, I> pool(const Window& window) {
     Sum<A> sum{};
     window.each([&](A value, I) { sum.value += value; });
-    return {window.area.mean(window.merged(sum).value)};
+    const A total = window.merged(sum).value;
+    A mean = window.area.mean(total);
+    if (window.any(!isfinite(total))) {
+      Sum<A> scaled{};
+      window.each([&](A value, I) { scaled.value += value * DOWN; });
+      const A rescued = window.area.mean(window.merged(scaled).value) * UP;
+      if (!isfinite(total)) mean = rescued;
+    }
+    return {mean};
   }
 };
 
@@ -72,15 +84,19 @@ struct Stochastic {
 
   template <class A, class I, class Window>
   __device__ static Pick<A, I> pool(const Window& window) {
-    A total = 0, running = 0;
+    A total = 0, running = 0, scale = 1;
     window.each([&](A value, I) { total += weight(value); });
+    if (!isfinite(total)) {
+      total = 0, scale = DOWN;
+      window.each([&](A value, I) { total += weight(value) * DOWN; });
+    }
     A threshold = window.uniform * total;
     if (!(threshold <= total)) threshold = 0;  // No cell would reach it: take the first.
     Pick<A, I> pick{};
     bool reached = false;
     window.each([&](A value, I cell) {
       if (!reached) pick = {value, cell};
-      running += weight(value);
+      running = fma(weight(value), scale, running);
       reached = running >= threshold;
     });
     return pick;
@@ -94,14 +110,27 @@ struct StochasticMean {
 
   template <class A, class I, class Window>
   __device__ static Pick<A, I> pool(const Window& window) {
-    Sum<double> sum{}, squares{};
-    window.each([&](A value, I) {
-      double wide = weight(value);
-      sum.value += wide;
-      squares.value += wide * wide;
-    });
-    double total = window.merged(sum).value, weighted = window.merged(squares).value;
-    return {total > 0 ? A(weighted / total) : A(0)};
+    double total, weighted;
+    auto measure = [&](auto scaled) {
+      Sum<double> sum{}, squares{};
+      window.each([&](A value, I) {
+        double wide = scaled(weight(value));
+        sum.value += wide;
+        squares.value += wide * wide;
+      });
+      total = window.merged(sum).value, weighted = window.merged(squares).value;
+      return total > 0 ? weighted / total : 0.0;
+    };
+    double mean = measure([](double x) { return x; });
+    if constexpr (sizeof(A) == sizeof(double)) {
+      const bool is_wild = total > 0 && !(weighted > 1e-280 && weighted < 1e308);
+      if (window.any(is_wild)) {
+        const double scale = total > 1 ? 0x1p-600 : 0x1p600;
+        const double rescued = measure([&](double x) { return x * scale; }) / scale;
+        if (is_wild) mean = rescued;
+      }
+    }
+    return {A(mean)};
   }
 };
 
@@ -148,6 +177,8 @@ struct HeldWindow : Facts<A, I> {
   __device__ Part merged(Part part) const {
     return part;
   }
+
+  __device__ bool any(bool truth) const { return truth; }
 };
 
 // Small windows. A thread loads all the cells under ROWS outputs of one column, then pools them.
@@ -238,7 +269,7 @@ struct SharedWindow : Facts<Wide<T>, I> {
     }
   }
 
-  // The team's first thread gets the whole.
+  // Every thread of the team gets the whole.
   template <class Part>
   __device__ Part merged(Part part) const {
     __shared__ Part warps[32];
@@ -253,6 +284,9 @@ struct SharedWindow : Facts<Wide<T>, I> {
     }
     return part;
   }
+
+  // Of a merged value, which is the same all through a team that is larger than a warp.
+  __device__ bool any(bool truth) const { return __any_sync(FULL_WARP, truth); }
 };
 
 // Windows of any size, up to a whole plane. Every strip is one row high.
