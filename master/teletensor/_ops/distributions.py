@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from teletensor._base.args import as_bool, as_float, as_int, public
+from teletensor._core.composite import composite
 from teletensor._core.dispatch import Value, call, deliver
 from teletensor._core.fetch import fetch
 from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import tensor
 from teletensor._ops.order import searchsorted
+from teletensor._ops.ranges import shrinkage, shrinkage_along
 from teletensor._ops.running import diff
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import selection as rows
@@ -102,30 +104,60 @@ def _weights(weights: Tensor, name: str, count: int, allowed: tuple[dtypes.DType
     return weights.reshape(-1).double()
 
 
-def _covariance(
-    input: Tensor, correction: float, fweights: Tensor | None, aweights: Tensor | None
-) -> Tensor:
-    """A matrix, in at least float32. It takes one centred copy of `input`."""
+@composite
+def _products(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the rows' deviations, in a copy that is scaled to about 1, and each row's factor."""
+    x = x if x.dtype in dtypes.INEXACT else x.float()
+    spread, mean = x.std_mean(1, keepdim=True, correction=0, dtype=dtypes.widen_half(x.dtype))
+    factors = shrinkage(spread.maximum(mean.abs()))
+    centred = (x * factors).sub_(mean * factors)
+    return centred @ centred.mH, factors
+
+
+def _weighted_products(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_products`, for weights that add up to 1."""
+    dtype = dtypes.widen_half(x.dtype) if x.dtype in dtypes.INEXACT else dtypes.float32
+    real = dtypes.real_part(dtype)
+    mean = (x * weights.to(real)).sum(1, keepdim=True, dtype=dtype)
+    centred = (x * weights.new_full((1,), 0.5, dtype=real)).sub_(mean * 0.5)
+    centred *= weights.sqrt().to(real)
+    centred *= (factors := shrinkage_along(centred, (1,)))
+    return centred @ centred.mH * 4, factors
+
+
+def _variables(input: Tensor) -> Tensor:
     require(input._data.layout.dtype, dtypes.NUMERIC)
     if input.ndim > 2:
         raise ValueError("expected at most 2 dimensions, with a variable in each row")
-    x = input if input.ndim == 2 else input.reshape(1, input.size)
+    return input if input.ndim == 2 else input.reshape(1, input.size)
+
+
+def _scaled_covariance(
+    x: Tensor, correction: float, fweights: Tensor | None, aweights: Tensor | None
+) -> tuple[Tensor, Tensor]:
     count = x.shape[1]
-    dtype = dtypes.widen_half(x.dtype) if x.dtype in dtypes.INEXACT else dtypes.float32
     weights = None if fweights is None else _weights(fweights, "fweights", count, dtypes.INTEGER)
     if aweights is not None:
         aweights = _weights(aweights, "aweights", count, dtypes.FLOATING)
+        aweights = aweights * shrinkage_along(aweights, (0,))
         weights = aweights if weights is None else weights * aweights
     if weights is None:
-        centred = x - x.mean(1, keepdim=True, dtype=dtype)
-        return centred @ centred.mH / max(count - correction, 0)
-    total, real = weights.sum(), dtypes.real_part(dtype)
+        products, factors = _products(x)
+        return products / max(count - correction, 0), factors
+    total = weights.sum()
     if count and float(total) == 0:
         raise ValueError("the weights add up to zero")
-    centred = x - (x * (weights / total).to(real)).sum(1, keepdim=True, dtype=dtype)
-    centred *= weights.sqrt().to(real)
+    products, factors = _weighted_products(x, weights / total)
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    return centred @ centred.mH / (total - lost).clamp_min(0).to(real)
+    return products / ((total - lost).clamp_min(0) / total).to(factors.dtype), factors
+
+
+@composite
+def _unscaled(moments: Tensor, factors: Tensor) -> Tensor:
+    """In two equal steps, since the product of two factors may be out of range."""
+    roots = factors.sqrt()
+    step = (roots * roots.mT).reciprocal()
+    return moments * step * step
 
 
 def _like(result: Tensor, input: Tensor) -> Tensor:
@@ -145,13 +177,14 @@ def cov(
     `fweights` says how often each was seen, and `aweights` how much it counts. The call waits to
     check those.
     """
-    return _like(_covariance(input, as_float(correction, "correction"), fweights, aweights), input)
+    options = as_float(correction, "correction"), fweights, aweights
+    return _like(_unscaled(*_scaled_covariance(_variables(input), *options)), input)
 
 
 @public
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation of each row with each row. A column is an observation."""
-    moments = _covariance(input, 1, None, None)
+    moments, _ = _products(_variables(input))
     spreads = moments.diagonal().real.sqrt()
     result = moments / spreads.unsqueeze(1) / spreads
     for part in (result.real, result.imag) if result.is_complex() else (result,):

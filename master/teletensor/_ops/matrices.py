@@ -23,6 +23,7 @@ from teletensor._ops.composites import delivered
 from teletensor._ops.creation import eye
 from teletensor._ops.indexing import cat
 from teletensor._ops.lu import inv_ex
+from teletensor._ops.ranges import shrinkage_along
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops.rules import require
 
@@ -107,6 +108,9 @@ def cond(A: Tensor, p: Order | None = None, *, out: Tensor | None = None) -> Ten
             return delivered(s.sum(-1), out)
         return delivered(s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1], out)
     assert p is not None
+    require(A._data.layout.dtype, dtypes.INEXACT)
+    if A.ndim >= 2 and A.dtype not in dtypes.HALF:  # Either norm alone may be out of range.
+        A = A * shrinkage_along(A, (-2, -1))
     inverse, info = inv_ex(A)
     singular = info != 0
     product = matrix_norm(A, p) * matrix_norm(inverse.masked_fill_(singular[..., None, None], 0), p)
@@ -159,7 +163,7 @@ def matrix_exp(A: Tensor) -> Tensor:
     identity = _identity_like(x)
     if x.shape[-1] <= 1 or not x.numel():
         return A.exp()
-    halvings = matrix_norm(x, 1, keepdim=True).log2().ceil().clamp_min(0)
+    halvings = (matrix_norm(x * 2.0**-32, 1, keepdim=True).log2().ceil() + 32).clamp_min(0)
     x, result = x * 0.5**halvings, identity
     for degree in range(18 if halvings.dtype == dtypes.float64 else 10, 0, -1):
         result = identity + x @ result / degree

@@ -146,6 +146,8 @@ def _reducing(
     """`write` combines a source with a copy of a tensor."""
     if reduce not in _COMBINES:
         raise ValueError(f"reduce must be one of {tuple(_COMBINES)}, not {reduce!r}")
+    if reduce == "mean" and input.dtype == source.dtype == dtypes.float16:  # Sums soon overflow.
+        return _reducing(write, wide(input), wide(source), reduce, include_self).to(input.dtype)
     combine, start = _COMBINES[reduce], input
     if combine == reduce and not is_offered(affine, input):  # They came in the same release.
         raise ProtocolError(f"a worker cannot scatter with {reduce}; upgrade it")

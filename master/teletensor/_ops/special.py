@@ -192,7 +192,7 @@ def modified_bessel_k1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 @widened
 def _sine_ratio(x: Tensor, *, factor: float) -> Tensor:
     angle = x * factor
-    return (angle.sin() / angle).where(x != 0, 1)
+    return (angle.sin() / angle).where(x != 0, 1).masked_fill(angle.isinf() & x.isfinite(), 0)
 
 
 @public

@@ -14,7 +14,7 @@ from teletensor._ops import fourier
 from teletensor._ops.creation import arange, linspace, new, ones
 from teletensor._ops.padding import constant_pad_nd, pad
 from teletensor._ops.rearranging import view_as_real
-from teletensor._ops.special import i0
+from teletensor._ops.special import i0e
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops.rules import require
 
@@ -115,7 +115,9 @@ def kaiser_window(
     """`i0(beta * sqrt(1 - t ** 2)) / i0(beta)`, for t from -1 to 1."""
 
     def shape(t: Tensor) -> Tensor:
-        return i0(beta * (1 - t * t).sqrt()) / i0(t.new_full((), as_float(beta, "beta")))
+        peak = t.new_full((), abs(as_float(beta, "beta")))
+        own = peak * (1 - t * t).sqrt()
+        return i0e(own) / i0e(peak) * (own - peak).exp()
 
     return _window(shape, window_length, periodic, dtype, device)
 

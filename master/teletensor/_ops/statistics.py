@@ -10,10 +10,13 @@ from teletensor._base.args import Dims, as_dim, as_dims, as_float, as_int, publi
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import Value, call, deliver
 from teletensor._ops import lapack
+from teletensor._ops.composites import wide
+from teletensor._ops.ranges import scaled_norm
 from teletensor._ops.reduction import reduce, result_dtype
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import histogram, reduction
+from teletensor_protocol.ops.rules import require
 
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
@@ -55,12 +58,6 @@ def _nuclear_norm(input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return total.unsqueeze(dims[0]).unsqueeze(dims[1]) if keepdim else total
 
 
-def _wide_norm(input: Tensor, p: float, dim: Dims) -> Tensor:
-    """Norms to divide by: they keep their dims, and are not rounded to half precision."""
-    wide = dtypes.widen_half(result_dtype(input, None))
-    return norm(input, as_float(p, "p"), dim, keepdim=True, dtype=wide)
-
-
 @public
 def dist(input: Tensor, other: Value, p: float = 2) -> Tensor:
     """The `p`-norm of `input - other`."""
@@ -69,7 +66,9 @@ def dist(input: Tensor, other: Value, p: float = 2) -> Tensor:
 
 @composite
 def _normalize(input: Tensor, p: float, dims: Shape, eps: float) -> Tensor:
-    return (input / _wide_norm(input, p, dims).maximum(eps)).to(input.dtype)
+    require(input.dtype, dtypes.INEXACT)
+    norms, factor = scaled_norm(x := wide(input), p, dims)
+    return (x / norms.maximum(eps * factor)).mul_(factor).to(input.dtype)
 
 
 @public
@@ -81,15 +80,25 @@ def normalize(
     return deliver([_normalize(input, as_float(p, "p"), dims, as_float(eps, "eps"))], out)[0]
 
 
-def _shrinkage(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+@composite
+def _limited(input: Tensor, p: float, dims: Shape, maxnorm: float) -> Tensor:
+    norms, factor = scaled_norm(x := wide(input), p, dims)
+    limit = maxnorm * factor
+    is_long = norms > limit
+    shares = x / (norms + _RENORM_MARGIN * factor).where(is_long, 1.0)
+    return shares.mul_(norms.new_ones(norms.shape).masked_fill(is_long, limit)).to(input.dtype)
+
+
+def _renormed(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     rank = len(input._data.layout.shape)
     if rank < 2:
         raise ValueError(f"the input must have at least 2 dimensions, not {rank}")
     dim, maxnorm = as_dim(dim, rank), as_float(maxnorm, "maxnorm")
     if not (as_float(p, "p") > 0 and maxnorm >= 0):
         raise ValueError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
-    norms = _wide_norm(input, p, [each for each in range(rank) if each != dim])
-    return (maxnorm / (norms + _RENORM_MARGIN)).where(norms > maxnorm, 1.0)
+    require(input.dtype, dtypes.INEXACT)
+    dims = tuple(each for each in range(rank) if each != dim)
+    return _limited(input, as_float(p, "p"), dims, maxnorm)
 
 
 @public
@@ -97,7 +106,7 @@ def renorm(
     input: Tensor, p: float, dim: int, maxnorm: float, *, out: Tensor | None = None
 ) -> Tensor:
     """Scales down each slice along `dim` whose `p`-norm is above `maxnorm`, to have that norm."""
-    return deliver([(_shrinkage(input, p, dim, maxnorm) * input).to(input.dtype)], out)[0]
+    return deliver([_renormed(input, p, dim, maxnorm)], out)[0]
 
 
 @public
@@ -157,4 +166,4 @@ class Methods:
     @public
     def renorm_(self: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         """`renorm`, in place."""
-        return self.mul_(_shrinkage(self, p, dim, maxnorm))
+        return self.copy_(_renormed(self, p, dim, maxnorm))

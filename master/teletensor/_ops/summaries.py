@@ -11,7 +11,7 @@ from teletensor._base.args import Dims, as_dim, as_dims, as_distinct_dims, as_fl
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import deliver
 from teletensor._core.tensor import Tensor
-from teletensor._ops.composites import delivered, inexact
+from teletensor._ops.composites import delivered, inexact, wide
 from teletensor._ops.indexing import cat
 from teletensor._ops.reduction import result_dtype, total_dtype
 from teletensor_protocol import dtypes
@@ -105,14 +105,19 @@ def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return x[(*before, slice(-1))], x[(*before, slice(1, None))]
 
 
+def _wide_floats(x: Tensor) -> Tensor:
+    """The difference of two halves soon overflows. Integers stay exact."""
+    return x.to(dtypes.widen_half(x.dtype))
+
+
 def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
-    """The areas, and the dimension that they lie along, counted from the end."""
+    """The areas, in float32 or wider, and the dimension that they lie along, from the end."""
     if not y._data.layout.shape:
         raise ValueError("a tensor of rank 0 has no dimensions")
     if x is not None and dx is not None:
         raise TypeError("pass x or dx, not both")
     dim = as_dim(dim, y.ndim)
-    left, right = _neighbours(y.to(inexact(y.dtype)), dim)
+    left, right = _neighbours(wide(y), dim)
     heights = left / 2 + right / 2  # Their sum might overflow.
     if x is None:
         return heights if dx is None else heights * as_float(dx, "dx"), dim - y.ndim
@@ -121,8 +126,12 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tupl
             raise ValueError(f"x must have {y.shape[dim]} points")
         x = x.reshape(len(x), *[1] * (y.ndim - dim - 1))
     x = x.reshape((1,) * (y.ndim - x.ndim) + x.shape)
-    start, end = _neighbours(x, dim)
+    start, end = _neighbours(_wide_floats(x), dim)
     return heights * (end - start), dim - y.ndim
+
+
+def _area_dtype(y: Tensor, x: Tensor | None) -> DType:
+    return inexact(y.dtype) if x is None else dtypes.promote(inexact(y.dtype), x.dtype)
 
 
 @public
@@ -131,7 +140,7 @@ def trapezoid(
 ) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, over points `x` or steps of `dx` or 1."""
     areas, dim = _trapezoids(y, x, dx, dim)
-    return areas.sum(dim)
+    return areas.sum(dim).to(_area_dtype(y, x))
 
 
 trapz = trapezoid
@@ -143,31 +152,38 @@ def cumulative_trapezoid(
 ) -> Tensor:
     """The running totals of `trapezoid`."""
     areas, dim = _trapezoids(y, x, dx, dim)
-    return areas.cumsum(dim)
+    return areas.cumsum(dim).to(_area_dtype(y, x))
 
 
-def _derivative(y: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
+def _slopes(halves: Tensor, steps: float | Tensor) -> Tensor:
+    """From each point to the next. The difference of halves cannot overflow."""
+    return (halves[..., 1:] - halves[..., :-1]) / steps * 2
+
+
+@composite
+def _derivative(input: Tensor, spacing: float | Tensor, edge_order: int) -> Tensor:
     """Along the last dimension: that of the parabola through each point and its neighbours."""
-    if y.shape[-1] <= edge_order:
+    if input.shape[-1] <= edge_order:
         raise ValueError(f"a dimension must have at least {edge_order + 1} points")
+    halves, dtype = wide(input) * 0.5, input.dtype
+    shares: list[float | Tensor] = [0.5, 0.5]  # Of each end's two steps, the outer one's.
+    if isinstance(spacing, Tensor):
+        dtype, spacing = dtypes.promote(dtype, spacing.dtype), _wide_floats(spacing)
     if isinstance(spacing, Tensor) and spacing.ndim:
-        if spacing.shape != y.shape[-1:]:
-            raise ValueError(f"the coordinates must be a vector of {y.shape[-1]}")
+        if spacing.shape != input.shape[-1:]:
+            raise ValueError(f"the coordinates must be a vector of {input.shape[-1]}")
         steps = spacing[1:] - spacing[:-1]
+        slopes = _slopes(halves, steps)
+        before = steps[:-1].to(slopes.dtype) / (steps[1:] + steps[:-1])
+        inner = slopes[..., :-1].lerp(slopes[..., 1:], before)
+        starts, ends, shares = slopes[..., :2], slopes[..., -2:], [before[:1], 1 - before[-1:]]
     else:
-        steps = y.new_zeros(y.shape[-1] - 1) + spacing
-    slopes = (y[..., 1:] - y[..., :-1]) / steps
-    bends = (slopes[..., 1:] - slopes[..., :-1]) / (steps[1:] + steps[:-1])
-    first, last = slopes[..., :1], slopes[..., -1:]
+        inner = (halves[..., 2:] - halves[..., :-2]) / spacing
+        starts, ends = _slopes(halves[..., :3], spacing), _slopes(halves[..., -3:], spacing)
+    first, last = starts[..., :1], ends[..., -1:]
     if edge_order == 2:
-        first, last = first - bends[..., :1] * steps[:1], last + bends[..., -1:] * steps[-1:]
-    even = not isinstance(spacing, Tensor) or not spacing.ndim
-    inner = (
-        (y[..., 2:] - y[..., :-2]) / (2 * spacing)
-        if even
-        else slopes[..., :-1] + bends * steps[:-1]
-    )
-    return cat([first, inner, last], -1)
+        first, last = first.lerp(starts[..., 1:], -shares[0]), last.lerp(ends[..., :1], -shares[1])
+    return cat([first, inner, last], -1).to(dtype)
 
 
 @public

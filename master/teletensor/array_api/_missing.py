@@ -3,12 +3,17 @@
 import math
 
 from teletensor._base.args import Dims, public
+from teletensor._core.composite import composite
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
+from teletensor._ops.composites import wide
+from teletensor._ops.ranges import shrinkage_along
 from teletensor.array_api import _searching, _statistical
+from teletensor.array_api._axes import as_axes, rank_of
 from teletensor.array_api._statistical import averaged
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
+from teletensor_protocol.layout import Shape
 
 __all__ = [
     "nanargmax",
@@ -31,11 +36,6 @@ def _filled(x: Tensor, value: float) -> Tensor:
 
 def _count(x: Tensor, axis: Dims, keepdims: bool) -> Tensor:
     return _searching.count_nonzero(x == x, axis=axis, keepdims=keepdims)
-
-
-def _summable(x: Tensor) -> Tensor:
-    """A count or a total soon overflows 16 bits."""
-    return x.to(dtypes.widen_half(x.dtype))
 
 
 @public
@@ -72,8 +72,29 @@ def nanmean(
 ) -> Tensor:
     """The mean of the elements that are not NaN, or NaN if there is none."""
     x = averaged(x, dtype)
-    total = nansum(_summable(x), axis=axis, keepdims=keepdims)
-    return (total / _count(x, axis, keepdims)).to(x.dtype)
+    axes = as_axes(axis, rank_of(x))
+    return tt.nanmean(x, axes, keepdims) if axes else x.clone()
+
+
+@composite
+def _spread(x: Tensor, axes: Shape, ddof: float, root: bool) -> Tensor:
+    """It keeps the axes. The squares are of elements that are scaled to about 1."""
+    factors = shrinkage_along(_filled(wide(x), 0), axes)
+    scaled = x * factors
+    squares = (scaled - tt.nanmean(scaled, axes, True)).abs().square()
+    total = squares.masked_fill(x.isnan(), 0).sum(axes, True)
+    freedom = _count(x, axes, True).to(total.dtype) - ddof
+    variance = (total / freedom).masked_fill(freedom <= 0, math.nan)
+    result = variance.sqrt() / factors if root else variance / factors / factors
+    return result.to(dtypes.real_part(x.dtype))
+
+
+def _known_spread(x: Tensor, axis: Dims, ddof: float, keepdims: bool, *, root: bool) -> Tensor:
+    axes = as_axes(axis, rank_of(x))
+    if not axes:  # Each element is a group.
+        return _spread(x.unsqueeze(0), (0,), ddof, root)[0]
+    result = _spread(x, tuple(axes), ddof, root)
+    return result if keepdims else result.squeeze(axes)
 
 
 @public
@@ -87,12 +108,7 @@ def nanvar(
     keepdims: bool = False,
 ) -> Tensor:
     """The variance of the elements that are not NaN, or NaN if there are `ddof` or fewer."""
-    x = averaged(x, dtype)
-    wide = _summable(x)
-    squares = (wide - nanmean(wide, axis=axis, keepdims=True)).abs().square()
-    total = _statistical.sum(squares.masked_fill(x.isnan(), 0), axis=axis, keepdims=keepdims)
-    freedom = _count(x, axis, keepdims).to(total.dtype) - ddof
-    return (total / freedom).masked_fill(freedom <= 0, math.nan).to(dtypes.real_part(x.dtype))
+    return _known_spread(averaged(x, dtype), axis, ddof, keepdims, root=False)
 
 
 @public
@@ -106,9 +122,7 @@ def nanstd(
     keepdims: bool = False,
 ) -> Tensor:
     """The square root of `nanvar`."""
-    x = averaged(x, dtype)
-    variance = nanvar(_summable(x), axis=axis, ddof=ddof, keepdims=keepdims)
-    return tt.sqrt(variance).to(dtypes.real_part(x.dtype))
+    return _known_spread(averaged(x, dtype), axis, ddof, keepdims, root=True)
 
 
 def _unless_all_nan(found: Tensor, x: Tensor, axis: Dims, keepdims: bool) -> Tensor:

@@ -167,7 +167,8 @@ def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor
 @widened
 def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     scaled = x * beta
-    return x.where(scaled > threshold, scaled.exp().log1p() / beta)
+    # Above 40, not even a double tells the two apart.
+    return x.where(scaled > min(threshold, 40), scaled.exp().log1p() / beta)
 
 
 @public

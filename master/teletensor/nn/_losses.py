@@ -13,7 +13,6 @@ from teletensor._base.args import as_bool, as_float, as_int, public
 from teletensor._core.composite import composite
 from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import wide, widened
-from teletensor._ops.special import xlogy
 from teletensor.nn._activations import logsigmoid
 from teletensor.nn._linear import linear
 from teletensor_protocol import dtypes
@@ -63,7 +62,8 @@ def _powers(
 ) -> Tensor:
     errors = (x - target).square() if power == 2 else (x - target).abs()
     if weight is not None and reduction == "mean":
-        return (errors * weight).sum() / weight.sum()
+        weighted = errors * weight  # Either sum may overflow where the means do not.
+        return weighted.mean() / weight.mean() * (weighted.numel() / max(weight.numel(), 1))
     return reduced(errors, reduction, weight)
 
 
@@ -103,8 +103,8 @@ def _huber(
     reduction: Reduction,
 ) -> Tensor:
     error = (x - target).abs()
-    losses = (0.5 * error * error).where(error < delta, delta * (error - 0.5 * delta))
-    return reduced(losses / divisor, reduction, weight)
+    line = (error - 0.5 * delta) * (delta / divisor)
+    return reduced((error / (2 * divisor) * error).where(error < delta, line), reduction, weight)
 
 
 @public
@@ -231,8 +231,8 @@ def _of_labels(
         average = (surprises if spread is None else surprises * spread).mean(dim)
         losses = losses * (1 - smoothing) + average * smoothing
     losses = losses.where(counted, 0)
-    total = losses.sum() / wide(shares).sum() if reduction == "mean" else reduced(losses, reduction)
-    return total.to(input.dtype)
+    total = reduced(losses, reduction)
+    return (total / shares.to(total.dtype).mean() if reduction == "mean" else total).to(input.dtype)
 
 
 @widened
@@ -320,7 +320,10 @@ def linear_cross_entropy(
 def _divergence(
     x: Tensor, target: Tensor, log_target: bool, reduction: Reduction, count: int
 ) -> Tensor:
-    losses = target.exp() * (target - x) if log_target else xlogy(target, target) - target * x
+    logs = target if log_target else target.log().where(target != 0, 0)
+    losses = (target.exp() if log_target else target) * (logs - x)
+    if count > 1 and reduction == "sum" and losses.numel():
+        return losses.mean() * (losses.numel() / count)
     return reduced(losses, reduction) / count
 
 
@@ -377,9 +380,9 @@ def _gaussian(
     x: Tensor, target: Tensor, var: Tensor, full: bool, eps: float, reduction: Reduction
 ) -> Tensor:
     var = var.clamp_min(eps).masked_fill(var < 0, math.nan)
-    return reduced(
-        0.5 * (var.log() + (x - target).square() / var + full * math.log(2 * math.pi)), reduction
-    )
+    error = x - target
+    base = 0.5 * (var.log() + full * math.log(2 * math.pi))
+    return reduced(base + error / var * (0.5 * error), reduction)
 
 
 @public

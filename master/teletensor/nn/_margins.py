@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from teletensor._base.args import as_bool, as_float, as_int, public
+from teletensor._base.args import as_bool, as_dim, as_float, as_int, public
 from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import widened
 from teletensor._ops.linalg import cdist
 from teletensor._ops.positions import triu_indices
+from teletensor._ops.ranges import scaled_norm
 from teletensor._ops.stacking import broadcast_tensors
 from teletensor.nn._activations import logsigmoid
 from teletensor.nn._losses import Reduction, binary_cross_entropy_with_logits, chosen, reduced
@@ -31,8 +32,10 @@ __all__ = [
 
 @widened
 def _cosine(a: Tensor, b: Tensor, dim: int, eps: float) -> Tensor:
-    a, b = (x / x.norm(2, dim, keepdim=True).clamp_min(eps) for x in broadcast_tensors(a, b))
-    return (a * b).sum(dim)
+    a, b = broadcast_tensors(a, b)
+    (of_a, factor), (of_b, _) = (scaled_norm(x, 2, (as_dim(dim, x.ndim),)) for x in (a, b))
+    a, b = a / of_a.clamp_min(eps * factor), b / of_b.clamp_min(eps * factor)
+    return (a * b).sum(dim) * factor**2
 
 
 @public
@@ -109,7 +112,9 @@ def hinge_embedding_loss(
 def _cosine_hinge(
     a: Tensor, b: Tensor, target: Tensor, margin: float, reduction: Reduction
 ) -> Tensor:
-    cosine = (a * b).sum(-1) / ((a * a).sum(-1) + 1e-12).sqrt() / ((b * b).sum(-1) + 1e-12).sqrt()
+    (of_a, a_factor), (of_b, b_factor) = (scaled_norm(x, 2, (-1,)) for x in (a, b))
+    a, b = a / of_a.hypot(1e-6 * a_factor), b / of_b.hypot(1e-6 * b_factor)
+    cosine = (a * b).sum(-1) * (a_factor * b_factor)
     return reduced(
         (1 - cosine).where(target == 1, (cosine - margin).relu().where(target == -1, 0)), reduction
     )
@@ -213,7 +218,7 @@ def _multilabel_margin(x: Tensor, reduction: Reduction, *, labels: Tensor) -> Te
     index = labels * listed
     others = listed.new_zeros(listed.shape).scatter_add_(1, index, listed) == 0
     shortfalls = (1 - scores.gather(1, index).unsqueeze(2) + scores.unsqueeze(1)).relu()
-    losses = shortfalls.where(listed.bool().unsqueeze(2) & others.unsqueeze(1), 0).sum(1).mean(1)
+    losses = shortfalls.where(listed.bool().unsqueeze(2) & others.unsqueeze(1), 0).mean(2).sum(1)
     return reduced(losses.reshape(x.shape[:-1]), reduction)
 
 
@@ -252,6 +257,28 @@ def triplet_margin_with_distance_loss(
     return reduced((margin + distance(anchor, positive) - far).relu(), chosen(reduction))
 
 
+@widened
+def _triplet(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float,
+    p: float,
+    eps: float,
+    swap: bool,
+    reduction: Reduction,
+) -> Tensor:
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=reduction,
+    )
+
+
 @public
 def triplet_margin_loss(
     anchor: Tensor,
@@ -266,12 +293,5 @@ def triplet_margin_loss(
     reduction: Reduction = "mean",
 ) -> Tensor:
     """`triplet_margin_with_distance_loss`, with `pairwise_distance`."""
-    return triplet_margin_with_distance_loss(
-        anchor,
-        positive,
-        negative,
-        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
-        margin=margin,
-        swap=swap,
-        reduction=chosen(reduction, size_average, reduce),
-    )
+    reduction = chosen(reduction, size_average, reduce)
+    return _triplet(anchor, positive, negative, margin, p, eps, swap, reduction).real

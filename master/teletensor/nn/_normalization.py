@@ -10,7 +10,7 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops.composites import wide, widened
 from teletensor._ops.dtype_info import finfo
 from teletensor._ops.padding import constant_pad_nd
-from teletensor.nn._pooling import Windows
+from teletensor._ops.ranges import padded_root, scaled_norm
 from teletensor.nn._spatial import is_channels_last
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
@@ -38,6 +38,11 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape)
     return x if bias is None else x + bias.reshape(shape)
 
 
+def _standardized(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    """By halves, whose difference cannot overflow."""
+    return (x * 0.5 - mean * 0.5) * (scale * 2)
+
+
 def _trailing(input: Tensor, normalized_shape: Size, **parameters: Tensor | None) -> Shape:
     shape = as_ints(normalized_shape, "normalized_shape")
     _check(input, shape, **parameters)
@@ -56,9 +61,9 @@ def _layer_norm(
     statistics: bool,
 ) -> list[Tensor]:
     x = wide(input)
-    variance, mean = x.var_mean(tuple(range(-len(shape), 0)), keepdim=True, correction=0)
-    scale = (variance + eps).rsqrt()
-    result = _affine((x - mean) * scale, weight, bias, shape).to(input.dtype)
+    spread, mean = x.std_mean(tuple(range(-len(shape), 0)), keepdim=True, correction=0)
+    scale = padded_root(spread, eps).reciprocal()
+    result = _affine(_standardized(x, mean, scale), weight, bias, shape).to(input.dtype)
     if not input.numel():
         mean = mean.new_zeros(mean.shape)
     return [result, mean, scale] if statistics else [result]
@@ -88,8 +93,9 @@ def native_layer_norm(
 
 @widened
 def _rms_norm(x: Tensor, shape: Shape, eps: float, *, weight: Tensor | None) -> Tensor:
-    power = (x * x).mean(tuple(range(-len(shape), 0)), keepdim=True)
-    return _affine(x * (power + eps).rsqrt(), weight, None, shape)
+    norm, factor = scaled_norm(x, 2, tuple(range(-len(shape), 0)))
+    root = norm * (1 / (factor * math.sqrt(max(math.prod(shape), 1))))
+    return _affine(x * padded_root(root, eps).reciprocal(), weight, None, shape)
 
 
 @public
@@ -115,10 +121,10 @@ def _group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, channels, *sizes = input.shape
     x = wide(input).reshape(batch, groups, channels // groups, math.prod(sizes))
-    variance, mean = x.var_mean((2, 3), keepdim=True, correction=0)
-    scale = (variance + eps).rsqrt()
-    result = _affine((x - mean) * scale, weight, bias, (*x.shape[1:3], 1)).to(input.dtype)
-    return result.reshape(input.shape), mean[..., 0, 0], scale[..., 0, 0]
+    spread, mean = x.std_mean((2, 3), keepdim=True, correction=0)
+    scale = padded_root(spread, eps).reciprocal()
+    result = _affine(_standardized(x, mean, scale), weight, bias, (*x.shape[1:3], 1))
+    return result.to(input.dtype).reshape(input.shape), mean[..., 0, 0], scale[..., 0, 0]
 
 
 def _groups(input: Tensor, num_groups: int, **parameters: Tensor | None) -> int:
@@ -176,15 +182,17 @@ def _channel_norm(
     if over:
         dims = [dim for dim in range(over == "sample", x.ndim) if dim != channel]
         count = math.prod(x.shape[dim] for dim in dims)
-        variance, mean = x.var_mean(dims, keepdim=True, correction=0)
-        for old, new in zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True):
+        spread, mean = x.std_mean(dims, keepdim=True, correction=0)
+        scale = padded_root(spread, eps).reciprocal()
+        unbiased = momentum * count / max(count - 1, 1)
+        for old, new in zip(running, (mean * momentum, spread * unbiased * spread), strict=True):
             if old is not None and x.numel():
                 update = new.mean(0) if over == "sample" else new
-                old.copy_(wide(old) * (1 - momentum) + update.reshape(old.shape) * momentum)
+                old.copy_(wide(old) * (1 - momentum) + update.reshape(old.shape))
     else:
         mean, variance = (wide(each).reshape(shape) for each in running if each is not None)
-    scale = (variance + eps).rsqrt()
-    result = _affine((x - mean) * scale, weight, bias, shape).to(input.dtype)
+        scale = (variance + eps).rsqrt()
+    result = _affine(_standardized(x, mean, scale), weight, bias, shape).to(input.dtype)
     return result.movedim(-1, 1) if channels_last else result, mean.flatten(), scale.flatten()
 
 
@@ -263,9 +271,11 @@ def instance_norm(
 
 @widened
 def _local_response(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
-    squares = constant_pad_nd((x * x).flatten(2), (0, 0, size // 2, (size - 1) // 2))
-    means = Windows.of(2, (size, 1), 1).means(squares, True)
-    return x / (means.reshape(x.shape) * alpha + k) ** beta
+    terms = x.flatten(2) * (abs(alpha) / size) ** 0.5
+    windows = constant_pad_nd(terms, (0, 0, size // 2, (size - 1) // 2)).unfold(1, size, 1)
+    norms = windows.norm(2, -1).reshape(x.shape)
+    half = (padded_root(norms, k) if alpha >= 0 else (k - norms * norms).sqrt()) ** beta
+    return x / half / half  # The whole divisor may be out of range.
 
 
 @public
@@ -275,4 +285,7 @@ def local_response_norm(
     """Divides by `(k + alpha * m) ** beta`, with m the mean square of `size` nearby channels."""
     if input.ndim < 3:
         raise ValueError("expected at least 3 dimensions")
-    return _local_response(input, as_int(size, "size"), alpha, beta, k) if input.numel() else input
+    if (size := as_int(size, "size")) < 1:
+        raise ValueError(f"size must be positive, not {size}")
+    require(input.dtype, dtypes.REAL)
+    return _local_response(input, size, alpha, beta, k) if input.numel() else input

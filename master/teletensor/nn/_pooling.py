@@ -14,6 +14,7 @@ from teletensor._core.composite import composite
 from teletensor._core.tensor import Tensor
 from teletensor._ops import pooling as planes
 from teletensor._ops.composites import wide
+from teletensor._ops.padding import constant_pad_nd
 from teletensor.nn._spatial import has_batch, per_dim
 from teletensor_protocol.layout import Shape
 
@@ -155,7 +156,27 @@ def _unpool(windows: Windows, input: Tensor, indices: Tensor, output_size: Size 
 
 @composite
 def _norms(x: Tensor, windows: Windows, p: float) -> Tensor:
-    return ((windows.means(wide(x) ** p, True) * math.prod(windows.kernel)) ** (1 / p)).to(x.dtype)
+    rank, area, cells = len(windows.kernel), math.prod(windows.kernel), wide(x)
+    if abs(p) <= 1:  # No power is further out than its base.
+        return ((windows.means(cells**p, True) * area) ** (1 / p)).to(x.dtype)
+    has_batch(x, rank)
+    # A window that overhangs counts as if it were full of its own cells' mean power.
+    inside = windows.means(cells.new_ones(1, *x.shape[-rank:]), True, area)[0]
+    for at, (kernel, stride) in enumerate(zip(windows.kernel, windows.stride, strict=True)):
+        dim = x.ndim - rank + at
+        if (extra := (inside.shape[at] - 1) * stride + kernel - x.shape[dim]) > 0:
+            edges = (*[0, 0] * (rank - at - 1), 0, extra)
+            cells = constant_pad_nd(cells, edges, 0 if p > 0 else math.inf)
+    for at, (kernel, stride) in enumerate(zip(windows.kernel, windows.stride, strict=True)):
+        cells = cells.unfold(x.ndim - rank + at, kernel, stride)
+    dims = tuple(range(-rank, 0))
+    if p % 2 == 0:
+        norms = cells.norm(p, dims)
+    else:  # The powers keep their signs.
+        unit = cells.norm(math.copysign(math.inf, p), dims, keepdim=True)
+        unit = unit.where(unit.isfinite() & (unit > 0), 1)
+        norms = ((cells / unit) ** p).sum(dims) ** (1 / p) * unit.squeeze(dims)
+    return (norms / inside ** (1 / p) if windows.ceil_mode else norms).to(x.dtype)
 
 
 def _order(norm_type: float) -> float:

@@ -190,7 +190,7 @@ def cov_bad(make):
 
 def covariances(name, reference, scale):
     numbers = dtypes.SIGNED + dtypes.INEXACT
-    return Case(name, "matmul", numbers, cov_samples, reference, 8, scale, (dtypes.bool_,), cov_bad)
+    return Case(name, None, numbers, cov_samples, reference, 8, scale, (dtypes.bool_,), cov_bad)
 
 
 CASES = [

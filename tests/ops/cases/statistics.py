@@ -160,7 +160,7 @@ CASES = [
     scaled("norm", "norm", norm_samples, norm, norm_bad),
     Case("norm", None, (dtypes.float32, dtypes.complex128), nuclear_samples, nuclear, 16),
     scaled("dist", "norm", dist_samples, dist, dist_bad),
-    scaled("renorm", "norm", renorm_samples, renorm, renorm_bad),
+    scaled("renorm", None, renorm_samples, renorm, renorm_bad),
     scaled(
         "normalize",
         None,

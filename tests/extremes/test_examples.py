@@ -1,4 +1,4 @@
-"""No step of a formula may overflow or underflow where its result can be represented."""
+"""Single steps that could overflow or underflow, where the sweep does not reach them."""
 
 import numpy as np
 import pytest
@@ -70,3 +70,34 @@ def test_the_direction_of_a_complex_number_whose_magnitude_overflows(cluster):
 def test_norms(cluster, p, dtype, size):
     x = tt.tensor([3 * size, -4 * size], dtype=getattr(tt, dtype))
     np.testing.assert_allclose(x.norm(p=p).item(), 4 * size * (1 + 0.75**p) ** (1 / p), 1e-6)
+
+
+def test_a_mean_of_halves_whose_sum_overflows_in_a_scatter(cluster):
+    x, index = tt.tensor([4e4, 6e4, 5e4], dtype=tt.float16), tt.tensor([0, 0, 1])
+    assert x[:2].index_reduce(0, index, x, "mean", include_self=False).tolist() == [49984, 49984]
+
+
+def test_functions_whose_parameters_are_large(cluster):
+    close(tt.kaiser_window(3, periodic=False, beta=800.0), [0, 1, 0])
+    close(tt.tensor([BIG, -BIG]).sinc(), [0, 0])
+    close(tt.matrix_exp(tt.tensor([[-BIG, 0], [BIG, -BIG]])), np.zeros((2, 2)))
+    close(tt.special.zeta(tt.tensor([2, 1e100], dtype=tt.float64), 1e200) * 1e200, [1, 0])
+
+
+def test_a_row_that_is_huge_leaves_the_others_their_digits(cluster):
+    x = tt.tensor([[1e30, -1e30, 0], [1e-15, 0, -1e-15]])
+    close(tt.cov(x), [[np.inf, 5e14], [5e14, 1e-30]])
+    close(tt.cov(tt.tensor([1, 3, 1e30]), aweights=tt.tensor([1.0, 1, 0])), 2)
+    close(
+        tt.nn.functional.lp_pool1d(tt.tensor([[3e30, 4e30, 3e-30, 4e-30]]), 2, 2), [[5e30, 5e-30]]
+    )
+
+
+@pytest.mark.parametrize("size", [BIG, 1e-30])
+def test_column_sums_that_are_fused_with_a_kernel_over_the_rows(cluster, size):
+    """A GPU fuses them only over many rows. Each half's sum overflows, and the two cancel."""
+    x = tt.full((2**15 + 1, 64), size)
+    x[: 2**14].neg_()
+    shares, sums = tt.compile(lambda x: (x / x.amax(1, keepdim=True), x.sum(0)))(x)
+    close(shares.amin(), 1)
+    np.testing.assert_allclose(sums.numpy(), size, 1e-2)
