@@ -17,7 +17,8 @@ from tests.fusion.random_programs import random_program
 
 MULTIPROCESSORS = 2
 FORMULAS_IN_A_KERNEL = 24
-KINDS = ("bool", "int8", "uint32", "int64", "bfloat16", "float32", "float64", "complex64")
+KINDS = ("bool", "int8", "uint32", "int64", "bfloat16", "float32", "float64")
+KINDS += ("complex64", "complex128")
 
 
 def formulas(dtype):
@@ -51,6 +52,8 @@ def single_calls():
     yield from call("lt", tensor("uint64", 4), dtypes.int64)
     yield from call("remainder", tensor("int16", 4), tensor("int16", 4))
     yield from call("linspace", number, number, count=8, dtype=dtypes.float16)
+    yield from call("linspace", dtypes.complex128, number, count=8, dtype=dtypes.complex64)
+    yield from call("pow", tensor("complex64", 4), dtypes.complex128)
     yield from call("randint", seed, seed, seed, **small, dtype=dtypes.int32)
     yield from call("bernoulli", seed, tensor("float32", 8), **small, dtype=dtypes.bool_)
     for dtype in (dtypes.float32, dtypes.float64):
@@ -60,6 +63,7 @@ def single_calls():
     across = {"dims": (1,), "keepdim": False}
     yield from call("norm", tensor("float16", 9, 64), **across, dtype=dtypes.float16, p=2.0)
     yield from call("prod", tensor("int8", 9, 64), **across, dtype=dtypes.int64)
+    yield from call("prod", tensor("float32", 9, 64), **across, dtype=dtypes.float32)
     yield from call("max", tensor("uint64", 9, 64), **across)
 
 

@@ -12,6 +12,8 @@ from teletensor_protocol.ops import Op, elementwise
 from teletensor_protocol.ops.elementwise import Ufunc
 from teletensor_worker.ops.fusion import fuse
 from teletensor_worker.ops.graph import Node
+from teletensor_worker.ops.registry import LAUNCHERS
+from tests.cuda.support import Placed, poisoned
 from tests.fusion.programs import (
     Program,
     assert_close,
@@ -249,3 +251,13 @@ def test_random_numbers_follow_philox_whatever_the_kernel(gpu, count):
     np.testing.assert_array_equal(ours, (wanted >> 8) * 2.0**-24)
     (backwards,) = generated(gpu, p, [p("neg", p.view(uniform, lambda a: a[::-1]))])
     np.testing.assert_array_equal(backwards, -ours[::-1])
+
+
+@pytest.mark.parametrize("number", [np.int8(-3), np.float16(0.5), np.complex64(2j)], ids=repr)
+def test_a_number_may_come_in_any_dtype(gpu, number):
+    x, out = Placed(gpu, np.ones(3, "c8")), poisoned(gpu, (3,), "c8")
+    kernel = LAUNCHERS[elementwise.mul](
+        elementwise.mul, gpu, [out.layout], [x.layout, number.dtype], {}
+    )
+    kernel.launch(out.address, x.address, number.item())
+    assert out.get().tolist() == [number] * 3

@@ -46,6 +46,8 @@ def _value(node, args, loop, memory):
         return args[0].view(node.dtype)
     if node.op == "moderate_quotient":
         return args[0] / args[1]
+    if node.op == "joined":
+        return np.stack(np.broadcast_arrays(*args), -1).view(node.dtype)[..., 0]
     if node.op == "rsqrt":
         return 1 / np.sqrt(args[0])
     return args[0] if node.op == ex.CAST else getattr(np, node.op)(*args)

@@ -16,7 +16,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
 
-# Any other op is a function in kernels/primitives.cuh or in CUDA's math library.
+# Any other op is a function in kernels/primitives.cuh, in complex*.cuh or in CUDA's math library.
 LOAD = "load"  # The element at `access`.
 POSITION = "position"  # The offset that `access` comes to.
 DRAW = "draw"  # The element at `access` of a random sequence. Its argument is the seed.
@@ -39,6 +39,7 @@ _COSTS = {
     **dict.fromkeys(("invert", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift"), 1),
     **dict.fromkeys(("right_shift", "logical_not", "logical_and", "logical_or", "equal"), 1),
     **dict.fromkeys(("not_equal", "less", "less_equal", "greater", "greater_equal"), 1),
+    **dict.fromkeys(("real", "imag", "joined"), 0),
     **dict.fromkeys((DRAW, "power"), 30),
     **dict.fromkeys(("sin", "cos", "tan", "fmod", "erfcx", "normcdfinv"), 80),
     **dict.fromkeys(("lgamma", "j0", "j1", "y0", "y1"), 400),
@@ -97,8 +98,10 @@ class Expr:
         """Roughly how many instructions this step alone takes."""
         if not self.args:
             return 0
-        cost = _COSTS.get(self.op, 10)
-        return 4 * cost if self.args[-1].dtype == dtypes.float64 else cost
+        cost, dtype = _COSTS.get(self.op, 10), self.args[-1].dtype
+        if dtype in dtypes.COMPLEX and cost > 1:
+            cost *= 4
+        return 4 * cost if dtypes.real_part(dtype) == dtypes.float64 else cost
 
     def at(self, access: Access) -> "Expr":
         return Expr(self.op, self.dtype, *self.args, access=access, detail=self.detail)

@@ -30,7 +30,13 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def real(self) -> "Symbol":
-        return self
+        is_complex = self.dtype in dtypes.COMPLEX
+        return call("real", dtypes.real_part(self.dtype), self) if is_complex else self
+
+    @property
+    def imag(self) -> "Symbol":
+        """Only of a complex number."""
+        return call("imag", dtypes.real_part(self.dtype), self)
 
     def astype(self, dtype: npt.DTypeLike, copy: bool = True) -> "Symbol":
         return Symbol(self.expr.cast(np.dtype(dtype)))

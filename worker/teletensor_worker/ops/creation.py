@@ -15,14 +15,7 @@ from teletensor_worker.backends.namespace import Namespace
 from teletensor_worker.backends.symbols import Symbol, traced
 from teletensor_worker.ops import fusion
 from teletensor_worker.ops.convert import array_as, store
-from teletensor_worker.ops.lowering import (
-    Builder,
-    NotGeneratedError,
-    Operand,
-    lowers,
-    position,
-    setting,
-)
+from teletensor_worker.ops.lowering import Builder, Operand, lowers, position, setting
 from teletensor_worker.ops.registry import implements, launches
 
 _BLOCK = 1 << 18
@@ -69,8 +62,6 @@ def _series(op: Op) -> Callable[[Series], Series]:
             count: int,
             dtype: DType,
         ) -> None:
-            if {a.dtype, b.dtype, dtype} & {*dtypes.COMPLEX}:
-                raise NotGeneratedError
             total = setting(dtypes.int64, count)
             build.write(outputs[0], traced(series, np, position((count,)), total, a, b, dtype))
 

@@ -1,6 +1,6 @@
 """Elementwise rows run the ufunc that they name, unless they have a formula.
 
-On a GPU the same goes into a generated kernel, except for functions of complex numbers.
+On a GPU the same goes into a generated kernel.
 """
 
 import functools
@@ -21,16 +21,12 @@ from teletensor_worker.errors import BadValueError
 from teletensor_worker.ops import fusion, scratch
 from teletensor_worker.ops.convert import array_as, number_as, scalar_array, store
 from teletensor_worker.ops.formulas import FORMULAS, Formula, apply
-from teletensor_worker.ops.lowering import Builder, Input, NotGeneratedError, Operand, lowers, spec
+from teletensor_worker.ops.lowering import Builder, Input, Operand, lowers, spec
 from teletensor_worker.ops.registry import PREPARERS, Kernel, implements, launches
 
 DIVISIONS = (rows.floor_divide, rows.trunc_divide, rows.remainder, rows.fmod)
 _BOUNDS = (rows.maximum, rows.minimum, rows.clamp)
 _FORMULA_BYTES = 256  # The most that a formula's temporaries take for each element.
-_COMPLEX_KERNELS = (
-    *(rows.add, rows.sub, rows.mul, rows.div, rows.neg, rows.conj, rows.abs_, rows.square),
-    *(rows.reciprocal, rows.eq, rows.ne, rows.add_scaled, rows.addcmul, rows.addcdiv),
-)
 
 Convert = Callable[[Number, DType], np.generic]
 
@@ -184,9 +180,6 @@ def _lower(op: Op, build: Builder, outputs: Sequence[Operand], *inputs: Input) -
         dtype = dtypes.widen_half(dtype)
     if op in DIVISIONS and dtype in dtypes.INTEGER:
         _forbid_zeros(build, inputs[1], dtype)
-
-    if dtype in dtypes.COMPLEX and op not in _COMPLEX_KERNELS:
-        raise NotGeneratedError
 
     def operand(x: Input) -> Symbol:
         value = build.read(x, out.shape, may_be_complex=True)

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from teletensor_protocol.dtypes import ALL, COMPLEX, EXACT, FLOATING, INTEGER, REAL, SIGNED, DType
+from teletensor_protocol.dtypes import ALL, EXACT, FLOATING, INTEGER, REAL, SIGNED, DType
 from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import elementwise as rows
 from teletensor_protocol.ops.elementwise import Ufunc
@@ -73,26 +73,9 @@ def sign(xp: Namespace, x: Array) -> Array:
     return (x > 0).astype(np.int8) - (x < 0)
 
 
-@formula(rows.sgn, of=COMPLEX)
-def direction(xp: Namespace, x: Array) -> Array:
-    """Scaled first, since the magnitude may overflow. Complex division could, too."""
-    size = xp.maximum(xp.abs(x.real), xp.abs(x.imag))
-    size = xp.where(xp.isfinite(size), size, 1)
-    x = x.real / size + 1j * (x.imag / size)
-    return xp.where(size == 0, 0, x / xp.abs(x))
-
-
 @formula(rows.rsqrt, cuda="rsqrt")
 def rsqrt(xp: Namespace, x: Array) -> Array:
     return xp.reciprocal(xp.sqrt(x))
-
-
-@formula(rows.expm1, of=COMPLEX)
-def complex_expm1(xp: Namespace, z: Array) -> Array:
-    """CuPy's is `exp(z) - 1`, which cancels near 0. NumPy's is `near`, which fails at infinity."""
-    x, y = z.real, z.imag
-    near = xp.expm1(x) * xp.cos(y) - 2 * xp.sin(y / 2) ** 2 + 1j * (xp.exp(x) * xp.sin(y))
-    return xp.where((xp.abs(z) < 1) & (z != 0), near, xp.exp(z) - 1)
 
 
 @formula(cuda="moderate_quotient")
@@ -105,12 +88,6 @@ def sigmoid(xp: Namespace, x: Array) -> Array:
     """The exponential is never above 1, so it cannot overflow where the result is only tiny."""
     small = xp.exp(-xp.abs(x))
     return _moderate_quotient(xp, xp.where(x < 0, small, 1), 1 + small)
-
-
-@formula(rows.sigmoid, of=COMPLEX)
-def complex_sigmoid(xp: Namespace, z: Array) -> Array:
-    small = xp.exp(xp.where(z.real < 0, z, -z))
-    return xp.where(z.real < 0, small, 1) / (1 + small)
 
 
 # Division. CuPy floors the rounded quotient of floats, so that 1 // 0.1 is 10, and takes the fmod
@@ -241,12 +218,3 @@ def left_shift(xp: Namespace, x: Array, count: Array) -> Array:
 def right_shift(xp: Namespace, x: Array, count: Array) -> Array:
     kept = count & (8 * x.dtype.itemsize - 1)
     return xp.where(kept == count, x >> kept, -(x < 0).astype(x.dtype))
-
-
-def _on_truths(function: str) -> Formula:
-    return lambda xp, *operands: getattr(xp, function)(*(x != 0 for x in operands))
-
-
-# CuPy's logical functions take no complex numbers.
-for _op in (rows.logical_not, rows.logical_and, rows.logical_or, rows.logical_xor):
-    formula(_op, of=COMPLEX)(_on_truths(_op.name))

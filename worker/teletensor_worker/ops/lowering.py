@@ -61,9 +61,7 @@ class Builder:
         self.number_checks: list[tuple[NumberCheck, tuple[Expr, ...]]] = []
 
     def read(self, x: Input, shape: Shape, *, may_be_complex: bool = False) -> Symbol:
-        # A launch has no way to pass a complex number that changes from call to call.
-        is_passed = isinstance(x, Symbol) and x.expr.op == ex.NUMBER
-        if x.dtype in dtypes.COMPLEX and (is_passed or not may_be_complex):
+        if x.dtype in dtypes.COMPLEX and not may_be_complex:
             raise NotGeneratedError
         if isinstance(x, Symbol):
             return x

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Attrs, Op
@@ -63,8 +64,18 @@ def launcher(
 ) -> Kernel | None:
     """Views that differ only in where they start, as the rows of a matrix do, share a kernel."""
     given = (*outputs, *inputs)
-    alike = [x._replace(offset=split_offset(x)[1]) if isinstance(x, Layout) else x for x in given]
+    alike = [
+        x._replace(offset=split_offset(x)[1]) if isinstance(x, Layout) else _widest(x)
+        for x in given
+    ]
     return _prepare(op, gpu, len(outputs), *alike, **attrs)
+
+
+def _widest(number: DType) -> DType:
+    """The wire allows a number any dtype. Only its kind counts, and kernels take few of them."""
+    if number in dtypes.INEXACT:
+        return dtypes.promote(number, dtypes.float64)
+    return number if number in (dtypes.bool_, dtypes.uint64) else dtypes.int64
 
 
 @functools.lru_cache(_CACHED_KERNELS)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType, Number
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends import expression as ex
@@ -119,6 +120,12 @@ class Launches:
 
     def prepare(self, gpu: "Gpu") -> Launch:
         """Waits for the compiler. Returns a function of an address or a number for each slot."""
+        launch = self._prepare(gpu)
+        if all(dtype not in dtypes.COMPLEX for dtype in self.slots.values() if dtype is not None):
+            return launch
+        return lambda *values: launch(*map(_packed, values))
+
+    def _prepare(self, gpu: "Gpu") -> Launch:
         for kernel in self.kernels:
             gpu.compile(kernel)
         launches = [gpu.prepare(c.kernel, c.blocks, c.threads, *c.args) for c in self._calls]
@@ -140,6 +147,10 @@ class Launches:
                 start(*[known[at] for at in wanted])
 
         return launch
+
+
+def _packed(value: Number) -> Number | bytes:
+    return np.complex128(value).tobytes() if isinstance(value, complex) else value
 
 
 def _batches(sections: Sequence[Geometry]) -> Iterator[list[Geometry]]:

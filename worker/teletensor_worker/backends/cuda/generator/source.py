@@ -15,10 +15,18 @@ from teletensor_worker.backends.cuda.kernel import ADDRESS, WATCH, Kernel, Late,
 from teletensor_worker.backends.expression import Expr
 
 _NUMBER_CODES = {dtypes.bool_: "?", dtypes.int64: "q", dtypes.uint64: "Q", dtypes.float64: "d"}
+_NUMBER_CODES[dtypes.complex128] = "16s"  # `struct` has no code for it, so it goes as its bytes.
 
 # For each slot, in the order in which a call supplies them: a number's dtype, or None.
 Slots: TypeAlias = Mapping[int, DType | None]
 Argument: TypeAlias = Late | np.generic | npt.NDArray[np.void]
+
+
+def _literal(element: np.generic) -> str:
+    kind, size = c_type(element.dtype), element.dtype.itemsize
+    if isinstance(element, np.complexfloating):
+        return f"{kind}{{{_literal(element.real)}, {_literal(element.imag)}}}"
+    return f"reinterpret<{kind}>(u{8 * size}({element.view(f'u{size}'):#x}ull))"
 
 
 class Source:
@@ -94,8 +102,7 @@ class Source:
         if node.op == ex.SETTING:
             return self._settings.setdefault(node, f"s{len(self._settings)}")
         if node.op == ex.LITERAL:
-            bits = node.element().view(f"u{node.dtype.itemsize}")
-            return f"reinterpret<{kind}>(u{8 * node.dtype.itemsize}({bits:#x}ull))"
+            return _literal(node.element())
         if node.op in (ex.CAST, ex.REINTERPRET):
             return f"{node.op}<{kind}>({listed})"
         if node.op == ex.FAULT:

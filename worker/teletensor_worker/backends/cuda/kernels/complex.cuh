@@ -1,9 +1,13 @@
-// The arithmetic of complex numbers that generated kernels have. ops/elementwise.py lists the rows.
+// The arithmetic of complex numbers in generated kernels.
 #pragma once
 
 #include "primitives.cuh"
 
 namespace primitives {
+
+template <class T> __device__ T real(Complex<T> z) { return z.real; }
+template <class T> __device__ T imag(Complex<T> z) { return z.imag; }
+template <class T> __device__ Complex<T> joined(T real, T imag) { return {real, imag}; }
 
 template <class T>
 __device__ Complex<T> add(Complex<T> a, Complex<T> b) {
@@ -48,5 +52,9 @@ __device__ bool equal(Complex<T> a, Complex<T> b) {
 }
 
 template <class T> __device__ bool not_equal(Complex<T> a, Complex<T> b) { return !equal(a, b); }
+
+template <class T> __device__ bool isnan(Complex<T> z) { return isnan(z.real) || isnan(z.imag); }
+template <class T> __device__ bool isinf(Complex<T> z) { return isinf(z.real) || isinf(z.imag); }
+template <class T> __device__ bool isfinite(Complex<T> z) { return !isnan(z) && !isinf(z); }
 
 }  // namespace primitives

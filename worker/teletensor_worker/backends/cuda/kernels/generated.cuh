@@ -2,7 +2,7 @@
 #pragma once
 
 #include "accumulators.cuh"
-#include "complex.cuh"
+#include "complex_functions.cuh"
 #include "divisor.cuh"
 #include "philox.cuh"
 #include "primitives.cuh"
