@@ -102,3 +102,31 @@ def test_one_clients_failure_stops_no_write_of_another(backend, workers):
         raises_once(x)
         assert y.tolist() == [2, 2, 2]
         second.synchronize()
+
+
+NOTHING_MOVES = {
+    "a read": lambda index: tt.ones(5, 0).index_select(0, index),
+    "a write": lambda index: tt.ones(5, 0).index_add(0, index, tt.ones(2, 0)),
+    "no rows": lambda index: tt.ones(0, 2).index_add(0, index, tt.ones(2, 2)),
+}
+
+
+@pytest.mark.parametrize("call", NOTHING_MOVES.values(), ids=NOTHING_MOVES)
+def test_an_index_is_checked_though_nothing_moves(cluster, call):
+    raises_once(call(tt.tensor([7, 7])))
+
+
+def test_a_mask_needs_a_source_only_if_it_picks(cluster):
+    x = tt.ones(3)
+    x.masked_scatter_(x < 0, tt.ones(0))
+    x.masked_scatter_(x > 0, tt.ones(0))
+    with pytest.raises(ValueError, match="picks 3 elements, and the source has 0"):
+        x.numpy()
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_sparse_tensor_with_a_bad_index_is_not_added(cluster):
+    x = tt.ones(3)
+    x += tt.sparse_coo_tensor(tt.tensor([[0, 7]]), tt.ones(2), (3,))
+    raises_once(x)
+    assert x.tolist() == [1, 1, 1]

@@ -80,7 +80,7 @@ def test_the_last_write_wins(gpu, dtype, count):
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 @pytest.mark.parametrize("combine", ["replace", *UFUNCS])
 def test_every_way_to_combine(gpu, dtype, combine):
-    if not scatter.takes(dtype, combine) or (dtype.kind == "c" and combine[:2] == "am"):
+    if dtype.kind == "c" and combine[:2] == "am":
         return
     attrs = {"dim": 0, "combine": combine, "from_end": False}
     for size, count in [(3000, 1), (3000, 40), (3, 2 if combine == "multiply" else 500)]:
@@ -96,7 +96,20 @@ def test_halves_are_summed_in_float32(gpu, size):
     assert run(gpu, rows.scatter, x, 1.0, index, dim=0, combine="add")[1] == 1024
 
 
-@pytest.mark.parametrize("combine", ["replace", "add"])
+def test_products_of_halves_are_rounded_once(gpu):
+    x, factor = np.ones(2, dtypes.bfloat16), 1 + 2.0**-7
+    got = run(gpu, rows.scatter, x, factor, np.ones(300, "i8"), dim=0, combine="multiply")
+    assert got.tolist() == [1, dtypes.bfloat16.type(factor**300)]
+
+
+@pytest.mark.parametrize("dtype", dtypes.COMPLEX, ids=str)
+def test_many_complex_factors_meet(gpu, dtype):
+    x, index = np.ones(3, dtype), np.arange(2003) % 2
+    got = run(gpu, rows.scatter, x, 1j, index, dim=0, combine="multiply")
+    assert got.tolist() == [-1, 1j, 1]
+
+
+@pytest.mark.parametrize("combine", ["replace", "add", "multiply"])
 @pytest.mark.parametrize("limit", [7, 100])
 def test_writes_in_pieces(gpu, combine, limit):
     x, source = values("f2", 3, 30, 17)[:, ::-1, 1:], values("f2", 3, 5, 9, 16)

@@ -255,7 +255,8 @@ class Workspace:
         """A size must not come from spoiled data, and a write that tests no flag must wait."""
         kernel, find = plan.kernel, self.storages.by_id.get
         touched = [each for number in (*operands, *outputs) if (each := find(number))]  # type: ignore[arg-type]
-        waits = plan.fresh is None or not (plan.target is None or kernel.guarded)
+        is_harmless = plan.target is None or kernel.guarded or not plan.target.needs
+        waits = plan.fresh is None or not is_harmless
         blame = None
         if kernel.can_fail:
             blame = lambda error, step: self._failure(command, plan.op, error)  # noqa: E731

@@ -1,6 +1,6 @@
 """Distances between all pairs of points, a block of pairs at a time and in double precision.
 
-A GPU has kernels of its own, and comes here only with empty operands or mixed dtypes.
+A GPU has kernels of its own, and comes here only with empty operands.
 """
 
 import itertools

@@ -1,10 +1,10 @@
 """Reads and writes through indices on a GPU. A bad index raises a flag there, so nothing waits.
 
-Calls with nothing to move are left to the functions in `indexing.py` and `scatter.py`.
+A call with more tensors of indices than a kernel takes is left to `indexing.py` or `scatter.py`.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from teletensor_protocol.dtypes import DType, Number
@@ -20,20 +20,60 @@ if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
 
+def _reading(op: Op, layouts: Sequence[Layout], attrs: Attrs) -> indices.Access:
+    out, x, *arrays = layouts
+    if op is rows.gather:
+        return indices.along(x, out, arrays[0], attrs["dim"], attrs["from_end"])
+    if op is rows.index_select and not arrays[0].shape:
+        arrays = [arrays[0]._replace(shape=(1,), strides=(0,))]
+    return indices.by_arrays(x, out, arrays, attrs["dim"], op is rows.index)
+
+
+def _prepare_checks(
+    gpu: "Gpu", x: Layout, arrays: Sequence[Layout], dim: int, from_end: bool
+) -> Callable[[Sequence[int]], None]:
+    """For a call with nothing to move, whose indices must be in range all the same."""
+    sized = zip(arrays, x.shape[dim:], strict=False)
+    checks = [scatter.prepare_lone_check(gpu, index, size, from_end) for index, size in sized]
+
+    def check(addresses: Sequence[int]) -> None:
+        for each, address in zip(checks, addresses, strict=True):
+            each([address])
+
+    return check
+
+
 @launches(rows.index_select, rows.index, rows.gather)
 def _read(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
-    (out,), (x, *arrays) = outputs, (each for each in inputs if isinstance(each, Layout))
-    if 0 in out.shape or len(arrays) > indices.MAX_INDICES:
+    out, x, *arrays = layouts = [each for each in (*outputs, *inputs) if isinstance(each, Layout)]
+    if 0 in out.shape:
+        from_end = attrs.get("from_end", op is rows.index)
+        check = _prepare_checks(gpu, x, arrays, attrs["dim"], from_end)
+        return Kernel(
+            launch=lambda *addresses: check(addresses[2:]), capturable=True, can_fail=True
+        )
+    if len(arrays) > indices.MAX_INDICES:
         return None
-    if op is rows.gather:
-        access = indices.along(x, out, arrays[0], attrs["dim"], attrs["from_end"])
-    else:
-        if op is rows.index_select and not arrays[0].shape:
-            arrays = [arrays[0]._replace(shape=(1,), strides=(0,))]
-        access = indices.by_arrays(x, out, arrays, attrs["dim"], op is rows.index)
-    return Kernel(launch=gather.prepare(gpu, x.dtype, access), capturable=True, can_fail=True)
+    launch = gather.prepare(gpu, x.dtype, _reading(op, layouts, attrs))
+    return Kernel(launch=launch, capturable=True, can_fail=True)
+
+
+def guarded_read(
+    op: Op, gpu: "Gpu", layouts: Sequence[Layout], attrs: Attrs, plain: Kernel
+) -> Kernel:
+    """For a result that goes into an existing storage: it checks all of its indices first."""
+    if 0 in layouts[0].shape:
+        return plain._replace(guarded=True)
+    check, read = scatter.prepare_check(gpu, _reading(op, layouts, attrs)), plain.launch
+    assert read is not None
+
+    def launch(out: int, x: int, index: int) -> None:
+        check([index])
+        read(out, x, index)
+
+    return plain._replace(launch=launch, guarded=True)
 
 
 class _Start:
@@ -55,7 +95,9 @@ def _write_under_mask(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
     (out,), (x, source, mask) = outputs, (each for each in inputs if isinstance(each, Layout))
-    if 0 in out.shape + source.shape or out.dtype != x.dtype:
+    if 0 in out.shape:
+        return Kernel(launch=lambda *addresses: None, capturable=True, guarded=True)
+    if out.dtype != x.dtype:
         return None
     start = _Start(gpu, out, x)
     mark, write = nonzero.prepare_masked_scatter(gpu, out, source, mask)
@@ -82,11 +124,14 @@ def _write(
         access = indices.along(out, plain, arrays[0], attrs["dim"], False)
     else:
         access = indices.by_arrays(out, plain, arrays, attrs["dim"], attrs["from_end"])
-    is_usual = access.items and 0 not in out.shape and len(arrays) <= indices.MAX_INDICES
-    if not (is_usual and dtype == x.dtype and scatter.takes(dtype, attrs["combine"])):
+    if len(arrays) > indices.MAX_INDICES or dtype != x.dtype:
         return None
-    check, is_lone = scatter.prepare_check(gpu, access), access.is_lone
-    write = scatter.prepare_write(gpu, out, access, attrs["combine"])
+    if access.items and 0 not in out.shape:
+        check, is_lone = scatter.prepare_check(gpu, access), access.is_lone
+        write = scatter.prepare_write(gpu, out, access, attrs["combine"])
+    else:
+        check = _prepare_checks(gpu, x, arrays, attrs["dim"], attrs.get("from_end", False))
+        is_lone, write = False, lambda *nothing: None
     start = _Start(gpu, out, x)
 
     def launch(target: int, of_x: int, value: Number, *of_indices: int) -> None:

@@ -29,6 +29,7 @@ from teletensor_worker.backends.cuda import (
     search,
     topk,
 )
+from teletensor_worker.backends.cuda.generator.mapping import prepare_copy
 from teletensor_worker.backends.cuda.rehearsal import rehearse
 from teletensor_worker.ops import scratch
 from teletensor_worker.ops.registry import Kernel, launches
@@ -103,13 +104,40 @@ def _search(
     return Kernel(launch=launch, capturable=True)
 
 
+def _on_converted(
+    gpu: "Gpu",
+    dtype: DType,
+    inputs: Sequence[Layout],
+    prepare: Callable[[Sequence[Layout]], Kernel | None],
+) -> Kernel:
+    """For a kernel with one output, whose inputs must all have `dtype`."""
+    wanted = [x if x.dtype == dtype else Layout.contiguous(dtype, x.shape) for x in inputs]
+    pairs = enumerate(zip(wanted, inputs, strict=True))
+    copies = [(at, new.nbytes, prepare_copy(gpu, new, x)) for at, (new, x) in pairs if new != x]
+    kernel = prepare(wanted)
+    assert kernel is not None and kernel.launch is not None
+    run = kernel.launch
+
+    def launch(out: int, *given: int) -> None:
+        addresses, held = list(given), []
+        for at, nbytes, copy in copies:
+            held.append(gpu.empty(nbytes, dtypes.uint8))
+            addresses[at] = gpu.address(held[-1])
+            copy(addresses[at], given[at])
+        run(out, *addresses)
+
+    return kernel._replace(launch=launch)
+
+
 @launches(cdist)
 def _cdist(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
     (out,), (a, b) = outputs, _tensors(inputs)
-    if 0 in a.shape + b.shape or a.dtype != b.dtype:
+    if 0 in a.shape + b.shape:
         return None
+    if a.dtype != b.dtype:
+        return _on_converted(gpu, out.dtype, [a, b], lambda xs: _cdist(op, gpu, outputs, xs, attrs))
     prepare = functools.cache(functools.partial(distance.prepare, gpu, out, a, b, attrs["p"]))
     prepare(distance.SCRATCH_BYTES)
 

@@ -85,7 +85,12 @@ LAUNCHERS: dict[Op, Launcher] = {}
 
 
 def implements(
-    op: Op, *, zeroed: bool = False, capturable: bool = False, can_fail: bool = False
+    op: Op,
+    *,
+    zeroed: bool = False,
+    capturable: bool = False,
+    can_fail: bool = False,
+    guarded: bool = False,
 ) -> Callable[[F], F]:
     """Registers `function(backend, outputs, *inputs, **attrs)`."""
 
@@ -96,6 +101,7 @@ def implements(
                 zeroed,
                 capturable=capturable,
                 can_fail=can_fail and backend.gpu is not None,
+                guarded=guarded,
             )
 
         PREPARERS[op] = preparer

@@ -137,7 +137,8 @@ def _locate(backend: Backend, lines: Array, keys: Array, places: Array) -> Array
         nth = nth - _count(backend, own < keys)
         ties.append((segment, _count(backend, own == keys)))
     for segment, count in ties:
-        if (here := (nth >= 0) & (nth < count)).any():
+        here = (nth >= 0) & (nth < count)
+        if backend.gpu is not None or here.any():  # A GPU would have to be waited for.
             seen = (keys_of(backend, lines[..., segment]) == keys).cumsum(-1)
             found = xp.where(here, _count(backend, seen <= nth) + segment.start, found)
         nth = nth - count

@@ -1,18 +1,31 @@
-"""Sparse COO ops. Their scratch memory goes with the number of entries, never with the shape."""
+"""Sparse COO ops. Their scratch memory goes with the number of entries, never with the shape.
 
+On a GPU, those whose sizes are known raise a flag for a bad index, and go on. That is safe, since
+CuPy wraps an index round.
+"""
+
+import functools
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Shape
+from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import sparse as rows
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda.generator.mapping import prepare_map
+from teletensor_worker.backends.cuda.scatter import prepare_lone_check
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.indexing import bits, checked_index, true_places
 from teletensor_worker.ops.reduction import reduced
-from teletensor_worker.ops.registry import Allocate, implements
+from teletensor_worker.ops.registry import Allocate, Launch, implements
 from teletensor_worker.ops.scratch import block_size
+
+if TYPE_CHECKING:
+    from teletensor_worker.backends.cuda.gpu import Gpu
+
+_CACHED_LAUNCHES = 256
 
 # What goes with a run of entries, as an array with a row for each.
 Terms = Callable[[slice], Array]
@@ -23,9 +36,33 @@ def _check(backend: Backend, indices: Array, size: Shape) -> None:
         checked_index(backend, coordinates, length)
 
 
+_prepare_check = functools.lru_cache(_CACHED_LAUNCHES)(prepare_lone_check)
+
+
+def _check_without_waiting(backend: Backend, indices: Array, size: Shape) -> None:
+    if backend.gpu is None or 0 in size:  # Then any index is bad, and has nowhere to wrap round to.
+        _check(backend, indices, size)
+        return
+    for coordinates, length in zip(indices, size, strict=True):
+        check = _prepare_check(backend.gpu, backend.gpu.layout(coordinates), length, False)
+        check([backend.gpu.address(coordinates)])
+
+
+@functools.lru_cache(_CACHED_LAUNCHES)
+def _prepare_guarded_copy(gpu: "Gpu", out: Layout, source: Layout) -> Launch:
+    return prepare_map(gpu, lambda x: x, out, source, is_watched=True)
+
+
+def _store_unless_failed(backend: Backend, out: Array, source: Array) -> None:
+    if gpu := backend.gpu:
+        copy = _prepare_guarded_copy(gpu, gpu.layout(out), gpu.layout(source))
+        copy(gpu.address(out), gpu.address(source))
+    else:
+        store(backend, out, source)
+
+
 def _keys(backend: Backend, indices: Array, size: Shape) -> Array:
     """The row-major position of each entry."""
-    _check(backend, indices, size)
     keys = backend.xp.zeros(indices.shape[1], dtypes.int64)
     for coordinates, length in zip(indices, size, strict=True):
         keys *= length
@@ -63,6 +100,7 @@ def _sum_into(backend: Backend, out: Array, slots: Array, terms: Terms) -> None:
 
 
 def _coalesced(backend: Backend, indices: Array, values: Array, size: Shape) -> tuple[Array, Array]:
+    _check(backend, indices, size)
     xp, keys = backend.xp, _keys(backend, indices, size)
     if keys.size < 2 or reduced(backend, "all", keys[1:] > keys[:-1], (0,)).item():
         return indices, values
@@ -79,11 +117,21 @@ def _coalesced(backend: Backend, indices: Array, values: Array, size: Shape) -> 
     return indices[:, firsts], sums
 
 
-@implements(rows.sparse_coo)
+def _totals_for_each(backend: Backend, indices: Array, values: Array, size: Shape) -> Array:
+    """For each entry, the sum of all with its index. Unlike coalescing, this needs no size."""
+    keys = _keys(backend, indices, size)
+    slots = backend.xp.searchsorted(_sorted(backend, keys)[0], keys)
+    del keys
+    sums = backend.xp.empty(values.shape, values.dtype)
+    _sum_into(backend, sums, slots, lambda part: values[part])
+    return bits(sums)[slots].view(values.dtype)
+
+
+@implements(rows.sparse_coo, can_fail=True)
 def sparse_coo(
     backend: Backend, outputs: list[Array], *parts: Array, size: Shape, dtype: DType
 ) -> None:
-    _check(backend, parts[0], size)
+    _check_without_waiting(backend, parts[0], size)
     for out, part in zip(outputs, parts, strict=True):
         store(backend, out, part)
 
@@ -101,6 +149,8 @@ def coalesce(
 def sparse_intersect(
     backend: Backend, allocate: Allocate, first: Array, second: Array, *, size: Shape
 ) -> None:
+    for indices in (first, second):
+        _check(backend, indices, size)
     both = backend.xp.concatenate([_keys(backend, indices, size) for indices in (first, second)])
     keys, origins = _sorted(backend, both)
     (pairs,) = true_places(backend, keys[1:] == keys[:-1])
@@ -109,11 +159,11 @@ def sparse_intersect(
     in_second[...] = origins[pairs + 1] - first.shape[1]
 
 
-@implements(rows.sparse_take)
+@implements(rows.sparse_take, can_fail=True)
 def sparse_take(
     backend: Backend, outputs: list[Array], dense: Array, indices: Array, *, shape: Shape
 ) -> None:
-    _check(backend, indices, shape[: len(indices)])
+    _check_without_waiting(backend, indices, shape[: len(indices)])
     if outputs[0].size:
         dense = dense[(*[None] * (len(shape) - dense.ndim), ...)]
         # Dimensions that only repeat are dropped, since indexing might copy them out in full.
@@ -122,25 +172,31 @@ def sparse_take(
         bits(outputs[0])[...] = bits(dense)[(*key, ...)]
 
 
-@implements(rows.sparse_add)
+@implements(rows.sparse_add, can_fail=True, guarded=True)
 def sparse_add(
     backend: Backend, outputs: list[Array], dense: Array, indices: Array, values: Array
 ) -> None:
     (out,) = outputs
     xp, dtype = backend.xp, dtypes.widen_half(dtypes.promote(dense.dtype, values.dtype))
-    indices, values = _coalesced(backend, indices, values, dense.shape[: len(indices)])
+    size = dense.shape[: len(indices)]
+    if backend.gpu is None:
+        indices, values = _coalesced(backend, indices, values, size)
+    else:
+        _check_without_waiting(backend, indices, size)
+        values = _totals_for_each(backend, indices, values, size) if values.size else values
     if out.size and not xp.may_share_memory(out, dense):
-        store(backend, out, dense)
+        _store_unless_failed(backend, out, dense)
     if values.size == 0:
         return
-    # Each index is now there once, so no two writes collide.
+    # Writes that collide have the same value. After a failure it is the one that was there.
     cells, key = bits(out), (*indices, ...) if len(indices) else (None, ...)
-    sums = xp.empty(values.shape, out.dtype)
-    store(backend, sums, cells[key].view(out.dtype).astype(dtype) + values.astype(dtype))
-    cells[key] = bits(sums)
+    picked = cells[key].view(out.dtype)
+    sums = picked.astype(dtype) + (values if len(indices) else values[:1]).astype(dtype)
+    _store_unless_failed(backend, picked, sums)
+    cells[key] = bits(picked)
 
 
-@implements(rows.sparse_matmul)
+@implements(rows.sparse_matmul, can_fail=True)
 def sparse_matmul(
     backend: Backend,
     outputs: list[Array],
@@ -150,7 +206,7 @@ def sparse_matmul(
     **attrs: object,
 ) -> None:
     (out,) = outputs
-    _check(backend, indices, (len(out), len(dense)))
+    _check_without_waiting(backend, indices, (len(out), len(dense)))
     dtype = dtypes.widen_half(out.dtype)
     matrix = dense.astype(dtype, copy=False).reshape(len(dense), math.prod(dense.shape[1:]))
     if backend.gpu is None:

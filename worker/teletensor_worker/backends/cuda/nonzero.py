@@ -141,14 +141,16 @@ def masked_select(gpu: Gpu, x: Array, mask: Array, allocate: Callable[[int], Arr
 def prepare_masked_scatter(
     gpu: Gpu, out: Layout, source: Layout, mask: Layout
 ) -> tuple[Marker, Launch]:
-    """Nothing is empty. The marker raises the op's flag if the source is too short.
+    """Only the source may be empty. The marker raises the op's flag if the source is too short.
 
     The launch takes the marks, the first rows, the addresses of `out` and `source`, and the watch.
     """
     of_mask = space.broadcast_strides(mask, len(out.shape))
     found = plan(out.shape, of_mask, mask.dtype, mask.offset % 16)
-    places, elements = (space.pack(space.axes_of(x.shape, x.strides), 1) for x in (out, source))
-    return Marker(gpu, found, elements.items), gpu.prepare(
+    available = math.prod(source.shape)
+    walked = out, source if available else Layout(source.dtype, 0, (), ())
+    places, elements = (space.pack(space.axes_of(x.shape, x.strides), 1) for x in walked)
+    return Marker(gpu, found, available), gpu.prepare(
         *(_place(out.dtype.itemsize, places.type, elements.type), found.tiles, THREADS),
         *(*[ADDRESS] * 4, WATCH, places.argument, elements.argument),
         *(np.int64(found.tiles), np.int64(found.lead)),

@@ -5,6 +5,7 @@
 - Sums are atomic. Where many meet in few elements they are spread over *replicas* of the target,
   which also lets halves be summed in float32.
 - Halves that are added to a large target are summed in float32 beside each place's last write.
+  Products of halves are always formed there.
 - Where writes meet only along the fastest axis, `scatter_lines.py` may do without all that.
 
 Scratch memory is bounded by taking the writes in pieces, in order.
@@ -59,11 +60,6 @@ _NUMBER = Late("16s")
 _COMBINERS = {"multiply": "Multiply", "amin": "Least", "amax": "Greatest"}
 
 
-def takes(dtype: DType, combine: Combine) -> bool:
-    """Products of halves and of complex numbers have no atomic form that is accurate."""
-    return combine != "multiply" or dtype not in dtypes.HALF + dtypes.COMPLEX
-
-
 def prepare_check(gpu: Gpu, access: Access) -> Callable[[Sequence[int]], None]:
     """Returns a function of the indices' addresses, which raises the op's flag if one is bad."""
     named = access.named()
@@ -71,6 +67,17 @@ def prepare_check(gpu: Gpu, access: Access) -> Callable[[Sequence[int]], None]:
     kernel = Kernel("scatter.cu", f"check<{depth}, {types}>")
     launch = gpu.prepare(kernel, count, THREADS, data, WATCH, *rest)
     return lambda indices: launch(*indices, gpu.watch)
+
+
+def prepare_lone_check(
+    gpu: Gpu, index: Layout, size: int, from_end: bool
+) -> Callable[[Sequence[int]], None]:
+    """`prepare_check` for one tensor of indices, which may be empty, into a dimension of `size`."""
+    if 0 in index.shape:
+        return lambda indices: None
+    nowhere = [0] * len(index.shape)
+    axes = space.axes_of(index.shape, nowhere, nowhere, index.strides)
+    return prepare_check(gpu, Access(axes, [Index(index.dtype, size, 0)], from_end, (0, 0)))
 
 
 def prepare_write(
@@ -83,8 +90,10 @@ def prepare_write(
         return write
     if combine == "replace":
         if any(axis.strides[1] for axis in meeting):
-            return _in_pieces(gpu, access, dtype, min(limit, MAX_CLAIMS), sums=False)
+            return _in_pieces(gpu, access, dtype, min(limit, MAX_CLAIMS), combine)
         return _replace(gpu, access, dtype)
+    if combine == "multiply" and dtype in dtypes.HALF:
+        return _in_pieces(gpu, access, dtype, limit, combine)
     if combine != "add":
         element = wrapping(dtype) if combine == "multiply" else c_type(dtype)
         return _launch(gpu, access, f"{_COMBINERS[combine]}, {element}, {element}, 1", 8)
@@ -98,7 +107,7 @@ def prepare_write(
     if size <= min(limit, 4 * access.items + REPLICATED_ELEMENTS) if is_half else is_crowded:
         return _add_to_replicas(gpu, access, target)
     if is_half:
-        return _in_pieces(gpu, access, dtype, limit, sums=True)
+        return _in_pieces(gpu, access, dtype, limit, combine)
     return _add(gpu, access, dtype, dtype)
 
 
@@ -163,17 +172,17 @@ def _is_claimed(axis: Axis) -> bool:
     return not axis.strides[0] or any(axis.strides[2:])
 
 
-def _in_pieces(gpu: Gpu, access: Access, dtype: DType, limit: int, *, sums: bool) -> Write:
+def _in_pieces(gpu: Gpu, access: Access, dtype: DType, limit: int, combine: Combine) -> Write:
     claimed = [axis for axis in access.axes if _is_claimed(axis)]
     axes = [*claimed, *(axis for axis in access.axes if not _is_claimed(axis))]
     each = math.prod(axis.size for axis in axes[len(claimed) :])
-    limit = min(limit, MAX_CLAIMS * each) if sums else limit * each
+    limit = min(limit, MAX_CLAIMS * each) if combine != "replace" else limit * each
     widths = [dtype.itemsize, dtype.itemsize, *(index.dtype.itemsize for index in access.indices)]
 
     @functools.cache
     def prepare(shape: tuple[int, ...], *leads: int) -> Write:
         piece = access._replace(axes=space.cut(axes, shape), leads=leads)
-        return _piece(gpu, piece, len(claimed), dtype, sums)
+        return _piece(gpu, piece, len(claimed), dtype, combine)
 
     pieces = []
     for block in blocks([axis.size for axis in axes], limit):
@@ -190,8 +199,9 @@ def _in_pieces(gpu: Gpu, access: Access, dtype: DType, limit: int, *, sums: bool
     return write
 
 
-def _piece(gpu: Gpu, access: Access, rank: int, dtype: DType, sums: bool) -> Write:
-    """The first `rank` axes are claimed."""
+def _piece(gpu: Gpu, access: Access, rank: int, dtype: DType, combine: Combine) -> Write:
+    """The first `rank` axes are claimed. Products go the way of sums."""
+    sums = combine != "replace"
     claimed, others = access.axes[:rank], access.axes[rank:]
     steps = [(size, strides[0]) for size, strides in claimed]
     steps += [(index.size, index.stride) for index in access.indices]
@@ -220,9 +230,13 @@ def _piece(gpu: Gpu, access: Access, rank: int, dtype: DType, sums: bool) -> Wri
             space.axes_of(shape, [*[0] * rank, *pitches[rank:]], sources, items),
             *([Index(dtypes.int32, count, pitches[rank - 1])], False, (0, access.leads[1]), True),
         )
-        add = _add(gpu, lasts, dtypes.float32, dtype)
+        if combine == "add":
+            add, last = _add(gpu, lasts, dtypes.float32, dtype), "AddAlone"
+        else:
+            add = _launch(gpu, lasts, f"GatherProduct, float, {c_type(dtype)}, 1", 8)
+            last = "ApplyProduct"
         run, in_runs = places.in_runs(4)
-        finish = _launch(gpu, in_runs, f"AddAlone, {c_type(dtype)}, float, {run}", 4 * run)
+        finish = _launch(gpu, in_runs, f"{last}, {c_type(dtype)}, float, {run}", 4 * run)
     else:
         finish = _replace(gpu, places, dtype)
 
@@ -262,7 +276,12 @@ def variants() -> Iterator[Kernel]:
     combiners = [f"Replace, {word_type(n)}, {word_type(n)}, 1" for n in (1, 16)]
     combiners += ["Add, float, bf16, 4", "Add, double, double, 2", "Add, u64, u8, 1"]
     combiners += ["Add, bool, bool, 1", "AddAlone, f16, float, 4", "Multiply, double, double, 1"]
-    combiners += ["Least, bf16, bf16, 1", "Greatest, i16, i16, 1"]
+    combiners += ["Least, bf16, bf16, 1", "Greatest, i16, i16, 1", "GatherProduct, float, f16, 1"]
+    combiners += [
+        "ApplyProduct, bf16, float, 4",
+        "Multiply, c64, c64, 1",
+        "Multiply, c128, c128, 1",
+    ]
     entries = [f"scatter<{combiner}, 4, {usual}>" for combiner in combiners]
     entries += [f"check<4, {wide}>", f"find_last<{usual}>", f"find_last<{wide}>"]
     entries += [f"add_replicas<{types}, Space<i32, 1, 2>>" for types in ("f16, float", "bool, u64")]

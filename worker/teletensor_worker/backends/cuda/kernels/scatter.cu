@@ -1,5 +1,8 @@
 // Writes to the elements that indices name. cuda/scatter.py says which kernels run, and why.
+#include "complex.cuh"
 #include "indices.cuh"
+
+using primitives::c128, primitives::c64;
 
 // Reports a bad index before anything is written.
 template <int DEPTH, class S, class X>
@@ -84,6 +87,47 @@ struct Multiply {
   template <class T>
   __device__ static void write(T* target, const Vector<T, 1>& value) {
     change_atomically(target, [&](T old) { return T(old * value.at[0]); });
+  }
+
+  __device__ static void write(c64* target, const Vector<c64, 1>& value) {
+    change_atomically(target, [&](c64 old) { return multiply(old, value.at[0]); });
+  }
+
+  // Before Hopper nothing swaps 16 bytes, so an element is changed under a lock.
+  __device__ static void write(c128* target, const Vector<c128, 1>& value) {
+    static u32 locks[1024];
+    u32* lock = locks + reinterpret_cast<u64>(target) / sizeof(c128) % 1021;
+    for (bool is_done = false; !is_done;) {
+      if (atomicExch(lock, 1)) continue;
+      __threadfence();
+      volatile double* parts = &target->real;
+      const c128 product = multiply(c128{parts[0], parts[1]}, value.at[0]);
+      parts[0] = product.real, parts[1] = product.imag;
+      __threadfence();
+      atomicExch(lock, 0);
+      is_done = true;
+    }
+  }
+};
+
+// Products of halves are gathered as floats. Their scratch starts as zeros, which stand for 1.
+__device__ inline float toggle_one(float x) {
+  return __uint_as_float(__float_as_uint(x) ^ 0x3f800000);
+}
+
+struct GatherProduct {
+  template <class V>
+  __device__ static void write(float* product, const Vector<V, 1>& value) {
+    const float factor = value.at[0];
+    change_atomically(product, [&](float old) { return toggle_one(toggle_one(old) * factor); });
+  }
+};
+
+struct ApplyProduct {
+  template <class T, int N>
+  __device__ static void write(T* target, const Vector<float, N>& products) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) target[i] = T(target[i] * toggle_one(products.at[i]));
   }
 };
 
