@@ -82,6 +82,16 @@ def test_a_request_that_the_old_worker_lacks_says_to_upgrade_it(old, workers):
         assert x.tolist() == [0, 1, 2]
 
 
+def test_out_is_copied_into_on_an_old_worker(old, new, workers):
+    addresses = [version.start_worker(workers).address for version in (new, old)]
+    with tt.connect(*addresses, token=TOKEN) as cluster:
+        for device in (*cluster.devices, cluster.sharded()):
+            x, out = tt.arange(4.0, device=device), tt.zeros(4, device=device)
+            assert tt.where(x > 1, x, 7.0, out=out).tolist() == [7, 7, 2, 3]
+            assert tt.cumsum(out, 0, out=out) is out
+            assert out.tolist() == [7, 14, 16, 19]
+
+
 def test_the_releases_examples(new, release_tree, tmp_path):
     examples = release_tree / "examples"
     assert "accuracy: 98.83%" in new.run(examples / "digits.py")

@@ -1,5 +1,6 @@
 """Runs every row of the op table on its samples, against a real worker."""
 
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ DIFFERENCES = Path(__file__).parents[2] / "docs/differences.md"
 SHARDED_ROWS = {"bracket", "scaled_sum", "scan_from"}
 
 IN_PLACE = [case for case in CASES if hasattr(tt.Tensor, f"{case.name}_")]
+WITH_OUT = [case for case in CASES if "out" in inspect.signature(case.function()).parameters]
 
 
 @pytest.fixture
@@ -94,6 +96,21 @@ def test_in_place(case, cluster):
             assert_same(target, wanted.astype(first.dtype), ulps=case.ulps, scale=case.scale)
             checked += 1
     assert checked
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", WITH_OUT, ids=str)
+def test_out(case, cluster):
+    dtype = usual_dtype(case)
+    for one in case.samples(Maker(dtype)):
+        wanted = harness.expected(case, dtype, one)
+        if one.kwargs.get("as_tuple") or (case.name.endswith("median") and len(wanted) == 1):
+            continue  # These forms have no `out`.
+        for _ in range(2):  # The second finds the trace.
+            outs = [tt.ones(each.shape, dtype=each.dtype) for each in wanted]
+            out = tuple(outs) if len(outs) > 1 else outs[0]
+            case.function()(*upload(one.args), **one.kwargs, out=out)
+            harness.check(case, outs, wanted)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -31,6 +31,13 @@ class Shaped:
     dtype: DType
 
 
+def _plainly(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+run_with_out = _plainly  # `_core/outputs.py` puts its own in this place.
+
+
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Makes errors start with the op that the user called, and end with its tensors' shapes.
 
@@ -47,6 +54,9 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
+            if kwargs and kwargs.get("out") is not None:
+                result: R = run_with_out(run, args, kwargs)
+                return result
             return run(*args, **kwargs)
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             if isinstance(error, Error):

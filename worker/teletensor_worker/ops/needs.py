@@ -69,6 +69,8 @@ def _elementwise(backend: Backend, work: Work) -> int:
     converts = work.op in (elementwise.copy, elementwise.where, elementwise.masked_fill)
     if not converts and work.outputs[0].dtype != dtypes.bool_:
         return 0
+    if work.op is elementwise.copy and isinstance(work.inputs[0], Number):
+        return 0
     kinds = {x.dtype for x in work.arrays} - {dtypes.bool_}
     is_plain = len(kinds) < 2 and not kinds & {*dtypes.HALF, *dtypes.COMPLEX}
     return 0 if is_plain else _copies(2, least=dtypes.float64)(backend, work)

@@ -32,6 +32,8 @@ from teletensor_protocol.schema import tag
 if TYPE_CHECKING:
     from teletensor._core.device import Device
 
+WRITES_IN_PLACE = "it writes in place as it is"
+
 _SMALL_ELEMENTS = 1 << 14
 _READS = "it reads a tensor's values"
 _REASONS = {m.Read: _READS, m.SharedRead: _READS, m.Resize: "it grows a storage"}
@@ -51,6 +53,7 @@ class Options(NamedTuple):
     keeps_uploads: bool = True  # On the worker, for as long as the trace. Else an upload breaks.
     has_own_lines: bool = False  # An error names the line of its step, not that of the run.
     is_rehearsal: bool = False  # It changes no tensor, draws no seed, and ends at a break.
+    is_for_out: bool = False  # A function that begins by writing in place needs no program.
 
 
 def _shared_with_real(name: str) -> Any:
@@ -176,6 +179,9 @@ class Recorder:
             return None
         if not device._has(RunProgram) or op.name not in device._link.channel.ops:
             self.interrupt(f"the worker at {device.address} is too old to run it as a program")
+            return None
+        if self._options.is_for_out and target is not None and not self.events:
+            self.interrupt(WRITES_IN_PLACE)
             return None
         session.raise_if_lost()
         kinds: list[Layout | DType] = []

@@ -126,4 +126,5 @@ class Compiler:
 
 def _passes(definition: Definition, arrangement: Arrangement, gpu: "Gpu | None") -> Placement:
     values = to_values(definition, arrangement)
-    return place(values, values.graph.nodes if gpu is None else fuse(values.graph, gpu))
+    tasks = values.graph.nodes if gpu is None else fuse(values.graph, gpu)
+    return place(values, tasks, on_gpu=gpu is not None)

@@ -12,7 +12,7 @@ from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.ops import Family, elementwise
 from teletensor_worker.executor.programs.arena import Life, pack, rounded
-from teletensor_worker.executor.programs.values import Values, is_harmless
+from teletensor_worker.executor.programs.values import GUARDABLE, Values, is_harmless, may_fail
 from teletensor_worker.ops.graph import Fused, Node, View
 
 Task: TypeAlias = Node | Fused
@@ -63,8 +63,9 @@ def _whole_copy(new: int, old: int, nbytes: int) -> Node:
 class _Chains:
     """Joins values into chains, each of which has one place. A chain is named by its first."""
 
-    def __init__(self, values: Values, tasks: Sequence[Task]) -> None:
+    def __init__(self, values: Values, tasks: Sequence[Task], on_gpu: bool) -> None:
         self._values = values
+        self._guardable = GUARDABLE if on_gpu else ()
         self._graph = graph = values.graph
         self._last_read = {value: at for at, task in enumerate(tasks) for value in task.reads}
         for at, task in enumerate(tasks):
@@ -87,16 +88,24 @@ class _Chains:
             sharers[new].append(old)
         for new in task.writes:
             self._last_read.setdefault(new, at)
-            chain = self._choose(at, new, patches.get(new), sharers[new])
+            chain = self._choose(at, new, patches.get(new), sharers[new], self._is_careful(task))
             self.chains[new], self._occupants[chain] = chain, new
             if new in patches and self.chains[patches[new]] != chain:
                 self.tasks.append(_whole_copy(new, patches[new], self._graph.sizes[new]))
         self.tasks.append(task)
 
-    def _choose(self, at: int, new: int, patched: int | None, sharers: list[int]) -> int:
+    def _is_careful(self, task: Task) -> bool:
+        """Whether it writes nothing if its data is bad, and so may be trusted with an input."""
+        if isinstance(task, Fused):
+            return True
+        return task.op.in_place or task.op in self._guardable or not may_fail(task)
+
+    def _choose(
+        self, at: int, new: int, patched: int | None, sharers: list[int], is_careful: bool
+    ) -> int:
         graph = self._graph
         home = graph.updates.get(new, self._values.versions.get(new))
-        if home is not None and new not in graph.results:
+        if home is not None and new not in graph.results and is_careful:
             occupant = self._occupants[home]
             last_read = self._last_read.get(occupant, -1)
             shares = occupant in sharers and patched in (None, occupant)
@@ -115,8 +124,8 @@ class _Chains:
         return new
 
 
-def place(values: Values, tasks: Sequence[Task]) -> Placement:
-    graph, joined = values.graph, _Chains(values, tasks)
+def place(values: Values, tasks: Sequence[Task], *, on_gpu: bool = False) -> Placement:
+    graph, joined = values.graph, _Chains(values, tasks, on_gpu)
     chains = joined.chains
     numbers = {value: value for value in range(graph.inputs)}
     numbers |= {chains[value]: graph.inputs + at for at, value in enumerate(values.outputs)}

@@ -13,6 +13,7 @@ from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.backends.cuda.kernel import Launch as KernelLaunch
 from teletensor_worker.executor.plan import Plan, Planner
 from teletensor_worker.executor.programs.placement import Placement, Task
+from teletensor_worker.executor.programs.values import GUARDABLE
 from teletensor_worker.ops.graph import Constant, Fused, Node, Parameter, View
 from teletensor_worker.runtime import headroom
 
@@ -57,6 +58,7 @@ class Binder:
         self._planner = planner
         self._backend = planner.backend
         self._placement = placement
+        self._inputs = inputs
         self._arena = inputs + results
 
     def bind(self, task: Task, number: int) -> Launch:
@@ -95,6 +97,13 @@ class Binder:
                 effort=task.launches,
             )
         plan = self._plan(task)
+        if plan.kernel.launch and task.op in GUARDABLE and writes[0] < self._inputs:
+            from teletensor_worker.ops.indexed_launches import guarded_read
+
+            assert self._backend.gpu is not None
+            layouts = [x.layout for x in (*task.outputs, *task.inputs) if type(x) is View]
+            guarded = guarded_read(task.op, self._backend.gpu, layouts, task.attrs, plan.kernel)
+            plan = plan._replace(kernel=guarded)
         kernel = plan.kernel
         run = self._launched(task, plan) if kernel.launch else self._over_arrays(task, plan)
         if kernel.zeroed and plan.target is None:

@@ -1,5 +1,6 @@
 """The first passes: writes become new values, and what nothing needs is dropped."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from teletensor_protocol import dtypes
@@ -9,9 +10,12 @@ from teletensor_worker.executor.programs.arrangement import Arrangement
 from teletensor_worker.executor.programs.definition import Definition, Step
 from teletensor_worker.ops.graph import Graph, Node, Operand, View
 
+GUARDABLE = (indexing.index_select, indexing.gather)  # A GPU can check their indices first.
+
 _OVERWRITING = (Family.ELEMENTWISE, Family.RANDOM)  # They set every element of their target.
-_SAFE_FAMILIES = (Family.CREATION, Family.REDUCTION, Family.SCAN, *_OVERWRITING)
-_SAFE = (linalg.matmul, indexing.cat)
+_SAFE_FAMILIES: tuple[Family, ...] = (Family.CREATION, Family.REDUCTION, Family.SCAN, *_OVERWRITING)
+_SAFE_FAMILIES += (Family.ORDER, Family.POOLING, Family.LAYER)
+_SAFE = (linalg.matmul, linalg.affine, linalg.cross, linalg.cdist, indexing.cat)
 _UNSAFE = (random.bernoulli, random.multinomial)
 _UNSAFE_FOR_INTEGERS = (
     elementwise.floor_divide,
@@ -113,10 +117,46 @@ def to_values(definition: Definition, arrangement: Arrangement) -> Values:
     outputs = tuple(latest.get(value, value) for value in definition.outputs)
     updates = {new: value for value, new in latest.items() if value < definition.inputs}
     nodes = drop_dead(renamer.nodes, {*outputs, *updates})
+    nodes = _without_last_copies(nodes, renamer.sizes, {*updates}, outputs)
     graph = Graph(
         nodes, renamer.sizes, definition.inputs, frozenset(outputs), updates, renamer.versions
     )
     return Values(graph, outputs, renamer.versions)
+
+
+def _without_last_copies(
+    nodes: list[Node], sizes: list[int], updates: set[int], results: tuple[int, ...]
+) -> list[Node]:
+    """A value that is only copied over an input, as for `out=`, is made as the input's next."""
+    readers = Counter(value for node in nodes for value in node.reads)
+    made = {value for node in nodes if node.base is None for value in node.writes}
+    made -= {*results, *updates}
+    names, kept = {}, []
+    for node in nodes:
+        source, (new, layout) = node.inputs[0] if node.inputs else None, node.outputs[0]
+        if (
+            node.op is elementwise.copy
+            and node.base is None
+            and new in updates
+            and type(source) is View
+            and source.value in made
+            and readers[source.value] == 1
+            and sizes[source.value] == sizes[new]
+            and _are_alike(source.layout, layout)
+        ):
+            names[source.value] = new
+        else:
+            kept.append(node)
+    return [
+        node._replace(outputs=tuple(View(names.get(v, v), layout) for v, layout in node.outputs))
+        for node in kept
+    ]
+
+
+def _are_alike(a: Layout, b: Layout) -> bool:
+    """Whether a copy from one to the other would leave each byte where it is."""
+    pairs = zip(a.shape, a.strides, b.strides, strict=False)
+    return a[:3] == b[:3] and all(size == 1 or ours == theirs for size, ours, theirs in pairs)
 
 
 def drop_dead(nodes: list[Node], needed: set[int]) -> list[Node]:

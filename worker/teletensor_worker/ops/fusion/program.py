@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from teletensor_protocol.ops import Family
+from teletensor_protocol.ops import Family, Op, linalg
 from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends.cuda.generator.launches import Launches
 from teletensor_worker.backends.expression import Expr
@@ -28,7 +28,10 @@ def schedule(graph: Graph, multiprocessors: int) -> list[Task]:
         graph.sizes.append(nbytes)
         return len(graph.sizes) - 1
 
-    tasks = [task for node in sharing.share(graph, kept) for task in _lower(node, allocate)]
+    nodes = sharing.share(graph, kept)
+    if len(nodes) == 1 and graph.updates and _may_reorder_terms(nodes[0].op):
+        return [*nodes]  # With `out=`, it gives the same bits as without.
+    tasks = [task for node in nodes for task in _lower(node, allocate)]
     tasks = needed(inlining.inline(needed(tasks, kept), kept, graph.sizes), kept)
     for _ in range(2):  # A loop joins one group, and may tie it to another.
         tasks = needed(grouping.group(tasks, multiprocessors, graph.updates), kept)
@@ -39,6 +42,11 @@ def fuse(graph: Graph, gpu: "Gpu") -> list[Node | Fused]:
     """Any thread may call it. The kernels start compiling."""
     tasks = schedule(graph, gpu.multiprocessors)
     return [_generate(task, graph, gpu) if isinstance(task, Loops) else task for task in tasks]
+
+
+def _may_reorder_terms(op: Op) -> bool:
+    """Whether its generated kernel may round otherwise than its written one."""
+    return op.family is Family.REDUCTION or op is linalg.matmul
 
 
 def _lower(node: Node, allocate: Callable[[int], int]) -> list[Task]:
