@@ -78,6 +78,10 @@ def unravel_index(indices: Tensor, shape: Size) -> tuple[Tensor, ...]:
     )
 
 
+def _places(mask: Tensor, dtype: DTypeLike) -> Tensor:
+    return mask.nonzero().T.to(dtype).contiguous()
+
+
 @public
 def tril_indices(
     row: int,
@@ -88,13 +92,7 @@ def tril_indices(
     device: Placement | None = None,
 ) -> Tensor:
     """The rows and the columns, as (2, n), of what `tril` keeps. It waits."""
-    return (
-        ones(row, col, dtype=dtypes.bool_, device=device)
-        .tril(offset)
-        .nonzero()
-        .T.to(dtype)
-        .contiguous()
-    )
+    return _places(ones(row, col, dtype=dtypes.bool_, device=device).tril(offset), dtype)
 
 
 @public
@@ -107,13 +105,7 @@ def triu_indices(
     device: Placement | None = None,
 ) -> Tensor:
     """The rows and the columns, as (2, n), of what `triu` keeps. It waits."""
-    return (
-        ones(row, col, dtype=dtypes.bool_, device=device)
-        .triu(offset)
-        .nonzero()
-        .T.to(dtype)
-        .contiguous()
-    )
+    return _places(ones(row, col, dtype=dtypes.bool_, device=device).triu(offset), dtype)
 
 
 @public

@@ -3,11 +3,10 @@
 A GPU has kernels of its own, and comes here only with empty operands.
 """
 
-import itertools
 import math
 
 from teletensor_protocol import dtypes
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs, tiles
 from teletensor_protocol.ops import linalg as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.convert import store
@@ -71,8 +70,7 @@ def _by_matmul(backend: Backend, out: Array, a: Array, b: Array) -> None:
     side = max(1, min(math.isqrt(budget), budget // width))
     m, n = out.shape[-2:]
     cost = min(m, side) * min(n, side) + min(max(m, n), side) * width
-    for top, left in itertools.product(range(0, m, side), range(0, n, side)):
-        down, across = slice(top, top + side), slice(left, left + side)
+    for down, across in tiles((m, n), (side, side)):
         for batch in blocks(out.shape[:-2], budget // cost):
             tile = out[(*batch, down, across)]
             _euclidean_tile(backend, tile, a[(*batch, down)], b[(*batch, across)])
@@ -95,7 +93,7 @@ def _euclidean_tile(backend: Backend, out: Array, a: Array, b: Array) -> None:
     doubtful = true_places(backend, ~((squares > scale) & (squares < math.inf)))  # NaN too
     distances = xp.sqrt(xp.abs(squares, out=squares), out=squares)
     step = max(1, block_size(backend) // a.shape[-1])
-    for start in range(0, doubtful.shape[1], step):
-        *batch, i, j = doubtful[:, start : start + step]
+    for run in runs(doubtful.shape[1], step):
+        *batch, i, j = doubtful[:, run]
         distances[(*batch, i, j)] = _by_differences(backend, a[(*batch, i)], b[(*batch, j)], 2)
     store(backend, out, distances)
