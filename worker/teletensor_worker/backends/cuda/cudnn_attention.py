@@ -131,7 +131,8 @@ def prepare(
     scoring: Scoring,
 ) -> Start | None:
     """The backward pass if there are `grads`. None if cuDNN cannot do it."""
-    if not _applies(gpu, layouts, scoring) or not (library := cudnn.library(gpu)):
+    library = cudnn.library(gpu) if _applies(gpu, layouts, scoring) else None
+    if library is None or not library.has_attention:
         return None
     (batch, _, queries, _), keys = layouts.query.shape, layouts.key.shape[2]
     lengths = _planned_lengths(layouts, scoring)
