@@ -20,10 +20,12 @@ WIDTHS = [np.dtype(dtype) for dtype in (np.int8, np.float16, np.float32, np.floa
 # (slices, length, k) that between them reach every kernel.
 METHODS = {
     "tournament": (37, 203, 9),
-    "block_then_counting": (5, 1501, 30),
+    "block_then_counting": (5, 1501, 130),
+    "shortlist": (5, 1501, 30),
     "block_then_one_tile": (3, 3001, 1200),
     "streaming_block": (2, 20011, 900),
-    "pruned": (3, 30011, 20),
+    "pruned": (3, 30011, 130),
+    "pruned_shortlist": (3, 30011, 20),
     "grid_then_tiles": (2, 40009, 17001),  # merged if elements are wide, else sorted by radix
     "sort_only": (2, 9001, 9001),
 }
@@ -213,6 +215,9 @@ def test_thresholds(gpu, dtype, beyond):
         (3, 700, 699 + beyond),
         (3, 700, plans.THREADS + beyond),
         (many, 700, plans.COUNTING_LENGTH + beyond),
+        (gpu.multiprocessors + beyond, 40_000, 50),
+        (2, 40_000, plans.SHORTLIST_GROUPS // 2 + beyond),
+        (2, plans.MAX_THREADS * plans.SHORTLIST_ITEMS + beyond, 5),
         (2, tile + beyond, 5),
         (2, tile + beyond, 1000),
         (2, 1000 * plans.PRUNE_CHUNKS * plans.RUN - beyond, 1000),
@@ -221,7 +226,7 @@ def test_thresholds(gpu, dtype, beyond):
         (2, plans.BLOCK_LENGTH + beyond, 2000),
         (2 * gpu.multiprocessors - beyond, plans.BLOCK_LENGTH + 1, 2000),
         (2, 10_000, sort_tile + beyond),
-        (70, 41_000, sort_tile * (1 + dtype.itemsize // 2) + beyond),
+        (70, 41_000, sort_tile * (1 + dtype.itemsize // 4) + beyond),
         (plans.MERGE_SEARCHES // (7 * 8 * sort_tile) + beyond, 70_000, 8 * sort_tile),
     ]
     for slices, length, k in cases:
@@ -257,6 +262,23 @@ def test_radix_sort_across_the_grid(gpu, set_limit, dtype):
     check(gpu, sample((2, 50021), dtype), 41001)
     check(gpu, normal((41001, 2), dtype), 41001, dim=0)
     check(gpu, np.round(normal((1, 50021)) / 30).astype(dtype), 41001)
+
+
+@pytest.mark.parametrize("varying", [0, 0xFF, 0xFF00, 0xFF00FF, 0xFF0000FF00FF00, 0xFF << 56])
+def test_digits_that_never_vary_are_skipped(gpu, set_limit, varying):
+    set_limit("MERGE_SEARCHES", 0)
+    x = (
+        sample((3, 41001), np.uint64) & np.uint64(varying)
+        | np.arange(3, dtype=np.uint64)[:, None] << 32
+    )
+    check(gpu, x, 41001)
+    check(gpu, x.T.copy(), 40000, dim=0)
+
+
+@pytest.mark.parametrize("period", [32, 64, 128, 256])
+def test_a_shortlist_ends_even_if_the_best_share_their_groups(gpu, period):
+    for length in (8000, 100_000):
+        check(gpu, (np.arange(length) % period).astype(np.float32)[None], period // 2)
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)

@@ -89,7 +89,10 @@ def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
     [
         ((2**20, 128), 8, 1, None, plans.Tournament),
         ((9, 512), 32, 1, None, plans.Tournament),
-        ((9, 513), 32, 1, "block", plans.Counting),
+        ((9, 513), 32, 1, None, plans.Shortlist),
+        ((132, 128_256), 128, 1, None, plans.Shortlist),
+        ((132, 128_256), 129, 1, "pruned", plans.Counting),
+        ((133, 513), 32, 1, "block", plans.Counting),
         ((9, 512), 256, 1, "block", plans.Counting),
         ((9, 512), 257, 1, "block", plans.TileSort),
         ((2**20, 48), 48, 1, None, plans.Counting),
@@ -100,8 +103,8 @@ def test_each_slice_is_visited_once_and_meets_its_result(shape, view):
         ((64, 2**21), 2048, 1, "pruned", plans.TileSort),
         ((1, 2**15), 8192, 1, "block", plans.TileSort),
         ((1, 2**15 + 1), 8192, 1, "grid", plans.TileSort),
-        ((1000, 2**20), 3 * 8192, 1, "pruned", plans.TileSort),
-        ((1000, 2**20), 3 * 8192 + 1, 1, "pruned", plans.GridSort),
+        ((1000, 2**20), 2 * 8192, 1, "pruned", plans.TileSort),
+        ((1000, 2**20), 2 * 8192 + 1, 1, "pruned", plans.GridSort),
         ((1000, 2**20), 2**17, 1, "block", plans.GridSort),
         ((2**20, 1000), 2**17, 0, "copied", plans.GridSort),
         ((2**26, 2), 2**25, 0, "grid", plans.GridSort),
@@ -123,14 +126,15 @@ def test_indices_widen_with_the_slice_not_with_the_tensor():
 def test_plans_cover_their_input_within_the_limits(device, itemsize):
     lengths = [513, 1024, 4099, 2**15 + 1, 1_000_003, 2**28, 2**33 + 1]
     for length, slices, dim in itertools.product(lengths, [1, 7, 300, 2**16], [0, 1]):
-        for k in {1, 129, length // 100, length // 32, length // 2, length}:
+        for k in {1, 128, 129, length // 100, length // 32, length // 2, length}:
             shape = (slices, length) if dim else (length, slices)
             plan = plan_contiguous(shape, k, dim, itemsize, False, device)
             batches, scratch = [plan.selection] if plan.selection else [], 0
             if isinstance(plan.selection, plans.Batches):
                 batches = plan.selection.selections
                 scratch = plan.selection.pitch * max(each.source.slices for each in batches)
-            assert sum(each.source.slices for each in batches) == (slices if k < length else 0)
+            selects = k < length and not isinstance(plan.sort, plans.Shortlist)
+            assert sum(each.source.slices for each in batches) == (slices if selects else 0)
             for selection in itertools.chain(*map(levels, batches)):
                 assert selection.threads <= plans.MAX_THREADS
                 assert selection.positions >= k
@@ -145,6 +149,13 @@ def test_plans_cover_their_input_within_the_limits(device, itemsize):
             assert scratch <= slices * length // 4 + plans.COPY_SPARE_BYTES // itemsize
             if not isinstance(plan.sort, plans.Tournament | plans.Counting):
                 assert plan.sort.shared_bytes + 4096 <= device.max_shared_bytes
+            if isinstance(plan.sort, plans.Shortlist):
+                pruning, most = plan.sort.pruning, length
+                if pruning:
+                    most = max(pruning.chunks.source.length, k << pruning.chunk_shift)
+                assert most <= plan.sort.threads * plans.SHORTLIST_ITEMS
+                assert 2 * k <= plan.sort.threads >> plan.sort.team_shift <= plans.SHORTLIST_GROUPS
+                assert plan.sort.team_shift <= 5
             if isinstance(plan.sort, plans.TileSort):
                 tile = plan.sort.threads * plans.SORT_ITEMS
                 assert (plan.sort.tiles - 1) * tile < k <= plan.sort.tiles * tile

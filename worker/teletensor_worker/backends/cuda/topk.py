@@ -12,11 +12,13 @@ import numpy.typing as npt
 from teletensor_protocol.dtypes import DType
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda import topk_plan as plans
-from teletensor_worker.backends.cuda.kernel import Kernel
+from teletensor_worker.backends.cuda.kernel import Kernel, c_type
 from teletensor_worker.backends.cuda.topk_plan import THREADS, ceil_div
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
+
+_PROGRESS_WORDS = 16  # Room for the `Progress` of topk_sweep.cu.
 
 
 class _Kernels(NamedTuple):
@@ -28,16 +30,17 @@ class _Kernels(NamedTuple):
     prune_columns: Kernel
     copy_to_rows: Kernel
     select_in_block: Kernel
-    select_in_grid: Kernel
+    count_in_grid: Kernel
+    tally_in_grid: Kernel
+    write_in_grid: Kernel
     tournament: Kernel
     sort_by_counting: Kernel
     sort_tiles: Kernel
     sort_tiles_to_scratch: Kernel
     merge_tiles: Kernel
     count_digits: Kernel
-    sum_counts: Kernel
-    scatter_digits: Kernel
-    scatter_digits_to_scratch: Kernel
+    spread_rows: Kernel
+    shortlist: Kernel
 
 
 @functools.cache
@@ -52,22 +55,30 @@ def _kernels(itemsize: int, index_bytes: int) -> _Kernels:
         Kernel("topk_prune.cu", f"prune_columns<{types}>"),
         Kernel("topk_select.cu", f"copy_to_rows<{types}>"),
         Kernel("topk_select.cu", f"select_in_block<{types}, {runs}>"),
-        Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}>"),
+        Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}, COUNT>"),
+        Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}, TALLY>"),
+        Kernel("topk_select.cu", f"select_in_grid<{types}, {runs}, WRITE>"),
         Kernel("topk_tournament.cu", f"tournament<{types}>"),
         Kernel("topk_count.cu", f"sort_by_counting<{types}>"),
         Kernel("topk_sort.cu", f"sort_tiles<{types}, u64>"),
         Kernel("topk_sort.cu", f"sort_tiles<{types}, {index}>"),
         Kernel("topk_sort.cu", f"merge_tiles<{types}>"),
-        Kernel("topk_sort.cu", f"count_digits<{types}>"),
-        Kernel("topk_sort.cu", f"sum_counts<{index}>"),
-        Kernel("topk_sort.cu", f"scatter_digits<{types}, u64>"),
-        Kernel("topk_sort.cu", f"scatter_digits<{types}, {index}>"),
+        Kernel("topk_sweep.cu", f"count_digits<{types}>"),
+        Kernel("topk_sweep.cu", f"spread_rows<{types}>"),
+        Kernel("topk_shortlist.cu", f"shortlist<u{8 * itemsize}>"),
     )
+
+
+def _sweep(kernels: _Kernels, threads: int) -> Kernel:
+    types = f"{c_type(kernels.bits)}, {c_type(kernels.origins)}"
+    items = plans.sweep_items(kernels.bits.itemsize)
+    return Kernel("topk_sweep.cu", f"sweep<{types}, {threads}, {items}>")
 
 
 def variants() -> Iterator[Kernel]:
     """Every kernel, for every width of element and of index."""
-    families = (_kernels(itemsize, index) for itemsize in (1, 2, 4, 8) for index in (4, 8))
+    families = [_kernels(itemsize, index) for itemsize in (1, 2, 4, 8) for index in (4, 8)]
+    yield from (_sweep(family, plans.SWEEP_THREADS) for family in families)
     yield from dict.fromkeys(k for family in families for k in family if isinstance(k, Kernel))
 
 
@@ -119,6 +130,8 @@ def topk(
     match plan.sort:
         case plans.Tournament():
             call.tournament(plan.sort, pairs, result)
+        case plans.Shortlist():
+            call.shortlist(plan.sort, pairs, result)
         case plans.Counting(blocks):
             gpu.launch(call.kernels.sort_by_counting, blocks, THREADS, *call.sorting(pairs, result))
         case plans.TileSort():
@@ -159,8 +172,9 @@ class _Call(NamedTuple):
         digits = ceil_div(8 * kernels.bits.itemsize, plan.digit_bits)
         histograms = gpu.zeros(slices * digits << plan.digit_bits, kernels.origins)
         written = (histograms, gpu.empty(2 * blocks, kernels.origins), values, indices)
-        for step in range(digits + 2):
-            launch(kernels.select_in_grid, blocks, plan.threads, *source, np.uint32(step), *written)
+        stages = [*[kernels.count_in_grid] * digits, kernels.tally_in_grid, kernels.write_in_grid]
+        for step, kernel in enumerate(stages):
+            launch(kernel, blocks, plan.threads, *source, np.uint32(step), *written)
 
     def prune(self, plan: plans.Pruning, data: Array, layout: plans.Layout) -> Array:
         """Returns the best key of every chunk."""
@@ -216,23 +230,35 @@ class _Call(NamedTuple):
         self, plan: plans.GridSort, pairs: _Pairs, rows: plans.Layout, result: _Pairs
     ) -> None:
         gpu, kernels, order = self
-        blocks, digits = rows.slices * plan.parts.number, plans.SORT_DIGITS
-        parts, part_length = np.uint64(plan.parts.number), np.uint64(plan.parts.length)
-        counts = gpu.empty(blocks * digits, kernels.origins)
-        team_shift = min(plan.parts.number - 1, 31).bit_length()
-        summing = (counts, np.uint64(rows.slices * digits), parts, np.uint32(team_shift))
-        spare = None  # Passes go back and forth between two arrays, but never write the input.
-        for byte in range(kernels.bits.itemsize):
-            digit = (np.uint32(8 * byte), parts, part_length, counts)
-            counted = (pairs.values, pairs.layout.argument, order)
-            gpu.launch(kernels.count_digits, blocks, digits, *counted, *digit)
-            gpu.launch(kernels.sum_counts, rows.slices << team_shift, digits, *summing)
-            kernel, target = kernels.scatter_digits, result
-            if byte < kernels.bits.itemsize - 1:
-                kernel, target = kernels.scatter_digits_to_scratch, spare or self.scratch(rows)
-            arguments = self.sorting(pairs, target, *digit)
-            gpu.launch(kernel, blocks, plan.threads, *arguments, shared_bytes=plan.shared_bytes)
-            pairs, spare = target, None if pairs.indices is None else pairs
+        width, digits = kernels.bits.itemsize, plans.SORT_DIGITS
+        tiles, per_word = rows.slices * plan.tiles, 8 // kernels.origins.itemsize
+        total_words = rows.slices * width * digits // per_word
+        progress = gpu.zeros(_PROGRESS_WORDS + total_words + tiles * digits, np.uint64)
+        totals = progress[_PROGRESS_WORDS:]
+        counted = (pairs.values, pairs.layout.argument, order, *map(np.uint64, plan.parts))
+        blocks = rows.slices * plan.parts.number
+        gpu.launch(kernels.count_digits, blocks, digits, *counted, progress, totals)
+        spare = self.scratch(rows)
+        stays_in_rows = result.layout != rows
+        reads = (pairs.values, pairs.layout.argument, order, pairs.indices)
+        shared = (np.uint32(plan.tiles), progress, totals, totals[total_words:], *spare[:2])
+        for byte in range(width):
+            gpu.launch(
+                *(_sweep(kernels, plan.threads), plan.blocks, plan.threads),
+                *(*reads, np.uint32(byte), *shared, np.bool_(stays_in_rows), *result[:2]),
+                shared_bytes=plan.shared_bytes,
+            )
+        if stays_in_rows:
+            blocks = ceil_div(rows.slices * ceil_div(rows.length, plans.RUN), THREADS)
+            moved = (*spare[:2], *result[:2], result.layout.argument)
+            gpu.launch(kernels.spread_rows, blocks, THREADS, *moved)
+
+    def shortlist(self, plan: plans.Shortlist, pairs: _Pairs, result: _Pairs) -> None:
+        best = self.prune(plan.pruning, pairs.values, pairs.layout) if plan.pruning else None
+        settings = (plan.chunks, np.uint32(plan.team_shift))
+        arguments = self.sorting(pairs._replace(indices=best), result, *settings)
+        launch = functools.partial(self.gpu.launch, shared_bytes=plan.shared_bytes)
+        launch(self.kernels.shortlist, pairs.layout.slices, plan.threads, *arguments)
 
     def sorting(self, source: _Pairs, target: _Pairs, *settings: object) -> tuple[object, ...]:
         """The arguments of a kernel that sorts."""

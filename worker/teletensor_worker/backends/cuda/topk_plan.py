@@ -2,7 +2,8 @@
 
 A topk is a selection, which leaves the k winners of each slice in the order of their indices,
 then a stable sort of those. Where k is a small share of the slice, the selection first prunes it
-to its k best chunks, which is the same selection again, on one key per chunk.
+to its k best chunks, which is the same selection again, on one key per chunk. For a small k and
+few slices, one kernel makes a shortlist in place of both selections and the sort.
 """
 
 import functools
@@ -26,6 +27,9 @@ TOURNAMENT_ITEMS = 16
 TOURNAMENT_THREADS = 128
 SORT_ITEMS = 8
 SORT_DIGITS = 256
+SWEEP_THREADS = 512
+SHORTLIST_ITEMS = 8
+SHORTLIST_GROUPS = 256
 
 # Where one method gives way to another, as measured on an H100.
 WIDE_LENGTH = 2**31  # Longer slices need 64-bit indices.
@@ -39,7 +43,7 @@ PRUNE_CHUNKS = 4  # The fewest chunks for each winner that make pruning pay.
 PRUNE_ROW_LENGTH = 2048  # Up to here, one selection costs less than two.
 PRUNE_ELEMENTS = 2**22  # With fewer, a launch costs more than pruning one tile saves.
 BLOCK_LENGTH = 2**15  # Longer slices are shared between blocks, unless there are plenty.
-MERGE_SEARCHES = 2**22  # So few cost less than the launches of a radix sort across the grid.
+MERGE_SEARCHES = 2**20  # So few cost less than the launches of a radix sort across the grid.
 COPY_SPARE_BYTES = 32 * 2**20  # A copy may take this much beyond a quarter of the input.
 
 
@@ -145,7 +149,25 @@ class TileSort:
 class GridSort:
     threads: int
     shared_bytes: int
-    parts: Parts
+    tiles: int  # in each slice
+    blocks: int  # of a sweep, which take tiles until none is left
+    parts: Parts  # for counting the digits
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    pruning: Pruning | None
+    threads: int
+    team_shift: int
+    shared_bytes: int
+
+    @functools.cached_property
+    def chunks(self) -> npt.NDArray[np.void]:
+        """The `Chunks` of topk_shortlist.cu."""
+        if not self.pruning:
+            return pack("4q", 0, 0, 0, 0)
+        best = self.pruning.chunks.source
+        return pack("4q", best.length, self.pruning.chunk_shift, best.step, best.dims[0][1])
 
 
 @dataclass(frozen=True)
@@ -155,7 +177,7 @@ class Plan:
     target: Layout
     index_bytes: int
     selection: Selection | Batches | None  # None: the sort reads the input itself
-    sort: Tournament | Counting | TileSort | GridSort
+    sort: Tournament | Shortlist | Counting | TileSort | GridSort
 
     @property
     def slices(self) -> int:
@@ -193,6 +215,8 @@ def plan_topk(
     selection: Selection | Batches | None = None
     if k < length:
         selection = _selection(source, k, itemsize, aligned, device)
+        if shortlist := _shortlist(selection, itemsize, device):
+            return Plan(source, winners, target, index_bytes, None, shortlist)
         selection = _batches(selection, itemsize, device) or selection
     sort = counting or _tournament(winners, k) or _sort(winners, itemsize, index_bytes, device)
     return Plan(source, winners, target, index_bytes, selection, sort)
@@ -211,6 +235,11 @@ def select_runs(itemsize: int) -> int:
 def select_tile(itemsize: int, threads: int = MAX_THREADS) -> int:
     """How many candidates a block holds in its registers."""
     return threads * select_runs(itemsize) * RUN
+
+
+def sweep_items(itemsize: int) -> int:
+    """Elements for each thread of a sweep: as many as leave registers for two blocks."""
+    return 12 if itemsize == 8 else 16
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -235,9 +264,9 @@ def _rows(slices: int, length: int) -> Layout:
     return Layout(length, 1, _merged([(slices, length)]))
 
 
-def _parts(slices: int, length: int, tile: int, device: Device) -> Parts:
+def _parts(slices: int, length: int, tile: int, device: Device, each: int = 4) -> Parts:
     """Cuts slices into whole tiles, in enough parts to fill the GPU."""
-    wanted = ceil_div(4 * device.multiprocessors, slices)
+    wanted = ceil_div(each * device.multiprocessors, slices)
     part_length = ceil_div(length, wanted * tile) * tile
     part_length = min(part_length, 2**30)  # Blocks count in 32 bits.
     return Parts(ceil_div(length, part_length), part_length)
@@ -305,6 +334,24 @@ def _tournament(source: Layout, k: int) -> Tournament | None:
     return Tournament(((source.length - 1) // TOURNAMENT_ITEMS).bit_length())
 
 
+def _shortlist(selection: Selection, itemsize: int, device: Device) -> Shortlist | None:
+    """Plans one kernel for all that follows the pruning, if a block can hold the candidates.
+
+    It saves launches at the cost of work, so it pays while each slice has a multiprocessor.
+    """
+    source, k, pruning = selection.source, selection.k, selection.pruning
+    most = max(pruning.chunks.source.length, selection.positions) if pruning else source.length
+    needed = 1 << (ceil_div(most, SHORTLIST_ITEMS) - 1).bit_length()
+    groups = max(1 << (2 * k - 1).bit_length(), 32)
+    threads = max(needed, groups)
+    shared_bytes = (16 if itemsize == 8 else 8) * k * ceil_div(most, groups)
+    if groups > SHORTLIST_GROUPS or threads > MAX_THREADS or source.slices > device.multiprocessors:
+        return None
+    if source.length > WIDE_LENGTH or shared_bytes + 8192 > device.max_shared_bytes:
+        return None
+    return Shortlist(pruning, threads, _log2(threads // groups), shared_bytes)
+
+
 def _counting(winners: Layout) -> Counting | None:
     is_small = winners.length <= THREADS and winners.slices * winners.length <= COUNTING_ELEMENTS
     if winners.length > COUNTING_LENGTH and not is_small:
@@ -320,12 +367,21 @@ def _sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> T
     tiles = ceil_div(k, most_threads * SORT_ITEMS)
 
     # To merge, each element searches every other tile. That beats the radix sort's passes over
-    # memory for up to two searches for every four bytes of key, or if the job is small.
+    # memory for up to one search for every four bytes of key, or if the job is small.
     searches = tiles - 1
     small = itemsize >= 4 and searches * winners.slices * k <= MERGE_SEARCHES
-    if small or searches <= itemsize // 4 * 2:
+    if small or searches <= itemsize // 4:
         threads = 32 * ceil_div(k, tiles * 32 * SORT_ITEMS)
         return TileSort(threads, threads * thread_bytes, ceil_div(k, threads * SORT_ITEMS))
-    # The larger a tile, the longer the runs that it writes, which outweighs resident blocks.
-    parts = _parts(winners.slices, k, most_threads * SORT_ITEMS, device)
-    return GridSort(most_threads, most_threads * thread_bytes, parts)
+    return _grid_sort(winners, itemsize, index_bytes, device)
+
+
+def _grid_sort(winners: Layout, itemsize: int, index_bytes: int, device: Device) -> GridSort:
+    k, items = winners.length, sweep_items(itemsize)
+    thread_bytes = items * (itemsize + index_bytes) + 2 * SORT_DIGITS // 32
+    fitting = (device.max_shared_bytes - 4096) // thread_bytes
+    threads = SWEEP_THREADS if fitting >= SWEEP_THREADS else SORT_DIGITS
+    tiles = ceil_div(k, threads * items)
+    blocks = min(winners.slices * tiles, 4 * device.multiprocessors)
+    parts = _parts(winners.slices, k, SORT_DIGITS * SORT_ITEMS, device, each=8)
+    return GridSort(threads, threads * thread_bytes, tiles, blocks, parts)

@@ -60,11 +60,18 @@ struct Slice {
     using R = Run<Bits, N>;
     if (step == 1 && i < length && i + N <= length && u64(first + i) % alignof(R) == 0)
       return *reinterpret_cast<const R*>(first + i);
+    return read_singly<N>(first + (i64(Index(i + RUN)) - RUN) * step, step, i, length, padding);
+  }
+
+  // Out of line, since each copy would take as long to compile as a small kernel.
+  template <int N>
+  __device__ __noinline__ static Run<Bits, N> read_singly(const Bits* element, i64 step, Index i,
+                                                          Index length, Bits padding) {
+    using R = Run<Bits, N>;
     R run = {};
 #pragma unroll
-    for (int j = 0; j < N; ++j)
-      run.words[j / R::PER_WORD] |= Key<Bits>(i + j < length ? (*this)[i + j] : padding)
-                                    << R::shift(j);
+    for (int j = 0; j < N; ++j, element += step)
+      run.words[j / R::PER_WORD] |= Key<Bits>(i + j < length ? *element : padding) << R::shift(j);
     return run;
   }
 };

@@ -157,7 +157,7 @@ struct Tile {
     }
     __syncthreads();
     u32 winners = (total >> 16) + min(total & 0xffff, room);
-#pragma unroll 2
+#pragma unroll 1
     for (u32 j = threadIdx.x; j < winners; j += blockDim.x) {
       Index index = from.index(start + list[j]);
       indices[seen.below + taken + j] = index;
@@ -185,28 +185,32 @@ __global__ void __launch_bounds__(1024)
   for (u64 number = blockIdx.x; number < layout.slices; number += gridDim.x) {
     Candidates<Bits, Index> candidates(data, layout, chunks, selection, number);
     Bucket<Bits, Index> bucket{Index(selection.k)};
-    for (bool loaded = false; !bucket.settled; loaded = resident) {
-      clear_histogram();
-      for (Index start = 0; start < candidates.positions; start += tile.length()) {
-        if (!loaded) tile.load(candidates, start, order);
-        tile.count_digits(bucket, selection.digit_bits);
-      }
-      __syncthreads();
-      bucket.narrow(workspace, selection.digit_bits);
-    }
     Tally<Index> seen = {};
     u64 row = number * selection.k;
-    for (Index start = 0; start < candidates.positions; start += tile.length()) {
-      if (!resident) tile.load(candidates, start, order);
-      tile.write_winners(candidates, bucket, seen, values ? values + row : nullptr, indices + row);
+    Bits* const winners = values ? values + row : nullptr;
+    // Passes count digits, and a last one writes. One loop serves both, to compile `load` once.
+#pragma unroll 1
+    for (bool loaded = false;; loaded = resident) {
+      if (!bucket.settled) clear_histogram();
+#pragma unroll 1
+      for (Index start = 0; start < candidates.positions; start += tile.length()) {
+        if (!loaded) tile.load(candidates, start, order);
+        if (!bucket.settled) tile.count_digits(bucket, selection.digit_bits);
+        else tile.write_winners(candidates, bucket, seen, winners, indices + row);
+      }
+      if (bucket.settled) break;
+      __syncthreads();
+      bucket.narrow(workspace, selection.digit_bits);
     }
   }
 }
 
+enum Stage { COUNT, TALLY, WRITE };
+
 // The same steps for a few long slices, each shared between blocks, as one launch per step: a
 // histogram for each digit, then a tally of each part, then the winners. Blocks keep no state but
 // histograms[slice][digit][bin], which starts as zeros and from which each works out the bucket.
-template <class Bits, class Index, int RUNS>
+template <class Bits, class Index, int RUNS, Stage STAGE>
 __global__ void __launch_bounds__(256)
     select_in_grid(Bits* data, LAYOUT layout, Order order, const Index* chunks, Selection selection,
                    u32 step, Index* histograms, Tally<Index>* tallies, Bits* values,
@@ -224,7 +228,7 @@ __global__ void __launch_bounds__(256)
       bucket.narrow(histogram, digit_bits);
 
     Tally<Index> tally = {};
-    if (step < digits) {
+    if constexpr (STAGE == COUNT) {
       if (bucket.settled) continue;
       clear_histogram();
       for (Index start = part.begin; start < part.end; start += tile.length()) {
@@ -232,10 +236,11 @@ __global__ void __launch_bounds__(256)
         tile.count_digits(bucket, digit_bits);
       }
       __syncthreads();
+#pragma unroll 1
       for (u32 bin = threadIdx.x; bin < 1u << digit_bits; bin += blockDim.x)
         if (workspace[bin]) atomicAdd(&histogram[bin], Index(workspace[bin]));
       __syncthreads();
-    } else if (step == digits) {
+    } else if constexpr (STAGE == TALLY) {
       for (Index start = part.begin; start < part.end; start += tile.length()) {
         tile.load(candidates, start, order, /*in_any_order=*/true);
         auto [below, inside] = tile.classify(bucket);
@@ -244,6 +249,7 @@ __global__ void __launch_bounds__(256)
       tally = {block_sums(tally.below).total, block_sums(tally.inside).total};
       if (threadIdx.x == 0) slice_tallies[part.number] = tally;
     } else {
+#pragma unroll 1
       for (u32 earlier = threadIdx.x; earlier < part.number; earlier += blockDim.x)
         tally.below += slice_tallies[earlier].below, tally.inside += slice_tallies[earlier].inside;
       tally = {block_sums(tally.below).total, block_sums(tally.inside).total};

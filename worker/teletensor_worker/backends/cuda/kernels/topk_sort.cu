@@ -1,30 +1,13 @@
 // Stable sorts of whole slices, which carry an index with each element. A block sorts a tile by
-// radix, lowest digit first. A few tiles are then merged; many are sorted by radix across the grid.
+// radix, lowest digit first. A few tiles are then merged; many are left to topk_sweep.cu.
 //
 // In every kernel `origins[slice][i]` is the index that goes with element i; if it is null, that
 // is i itself. `target` is the layout of both `values` and `indices`.
-#include "topk.cuh"
+#include "topk_digits.cuh"
 
-constexpr u32 DIGITS = 256;
 constexpr int ITEMS = 8;
 
 extern __shared__ __align__(16) u8 workspace[];
-
-template <class Bits>
-__device__ u32 digit_of(Bits bits, const Order& order, u32 shift) {
-  return order.key(bits) >> shift & (DIGITS - 1);
-}
-
-// The lanes whose digit is this lane's. Eight votes beat `__match_any_sync` on varied digits.
-__device__ inline u32 lanes_with(u32 digit) {
-  u32 peers = FULL_WARP;
-#pragma unroll
-  for (u32 bit = 1; bit < DIGITS; bit *= 2) {
-    u32 votes = __ballot_sync(FULL_WARP, digit & bit);
-    peers &= digit & bit ? votes : ~votes;
-  }
-  return peers;
-}
 
 // Up to blockDim.x x ITEMS elements. Each warp holds a stretch of them, 32 neighbours at a time.
 template <class Bits, class Index>
@@ -67,11 +50,7 @@ struct Tile {
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) {
       digits[i] = place(i) < count ? digit_of(bits[i], order, shift) : DIGITS - 1;
-      u32 peers = lanes_with(digits[i]);
-      ranks[i] = warp_starts[digits[i]] + __popc(peers & ((1u << lane()) - 1));
-      __syncwarp();
-      if (peers >> lane() == 1) warp_starts[digits[i]] = ranks[i] + 1;
-      __syncwarp();
+      ranks[i] = rank_in_warp(digits[i], warp_starts);
     }
     __syncthreads();
     turn_counts_into_starts();
@@ -152,83 +131,5 @@ __global__ void __launch_bounds__(256)
     Bits* value = &target.slice<Index>(values, number)[place];
     *value = row[at];
     indices[value - values] = origins[item];
-  }
-}
-
-// The sort across the grid takes three launches for each digit, so that no block waits for another.
-// First: counts[slice][digit][part].
-template <class Bits, class Index>
-__global__ void __launch_bounds__(DIGITS)
-    count_digits(Bits* data, LAYOUT layout, Order order, u32 shift, u64 parts, u64 part_length,
-                 Index* counts) {
-  constexpr int LOADS = 16;
-  __shared__ u32 histogram[DIGITS];
-  for (u64 item = blockIdx.x; item < layout.slices * parts; item += gridDim.x) {
-    Part<Index> part(item, layout.slices, part_length, layout.length);
-    auto slice = layout.slice<Index>(data, part.slice);
-    histogram[threadIdx.x] = 0;
-    __syncthreads();
-    for (Index start = part.begin + threadIdx.x; start < part.end; start += LOADS * DIGITS) {
-      Bits bits[LOADS];
-#pragma unroll
-      for (int i = 0; i < LOADS; ++i) bits[i] = slice[min(start + i * DIGITS, part.end - 1)];
-#pragma unroll
-      for (int i = 0; i < LOADS; ++i)
-        if (start + i * DIGITS < part.end)
-          atomicAdd(&histogram[digit_of(bits[i], order, shift)], 1u);
-    }
-    __syncthreads();
-    counts[(part.slice * DIGITS + threadIdx.x) * parts + part.number] = histogram[threadIdx.x];
-  }
-}
-
-// Second: running sums along each row of `parts` counts, in place. A team of lanes takes a row.
-template <class Index>
-__global__ void __launch_bounds__(DIGITS)
-    sum_counts(Index* counts, u64 rows, u64 parts, u32 team_shift) {
-  u32 team = 1u << team_shift, member = lane() & (team - 1);
-  for (u64 item = grid_thread(); item < rows << team_shift; item += grid_threads()) {
-    Index* row = counts + (item >> team_shift) * parts;
-    Index carried = 0;
-    for (u32 part = member; part - member < parts; part += team) {
-      Index sum = carried + team_running_sum(part < parts ? row[part] : 0, team);
-      if (part < parts) row[part] = sum;
-      carried = __shfl_sync(FULL_WARP, sum, lane() | (team - 1));
-    }
-  }
-}
-
-// Third: each tile is sorted by the digit, so that elements bound for one place leave together.
-template <class Bits, class Index, class TargetIndex>
-__global__ void __launch_bounds__(1024)
-    scatter_digits(Bits* data, LAYOUT layout, Order order, const Index* origins, u32 shift,
-                   u64 parts, u64 part_length, const Index* sums, Bits* values,
-                   TargetIndex* indices, LAYOUT target) {
-  __shared__ Index moves[DIGITS];  // From a place in the sorted tile to one in the result.
-  Tile<Bits, Index> tile;
-  u32 digit = threadIdx.x;  // The first threads each follow where one digit goes next.
-  for (u64 item = blockIdx.x; item < layout.slices * parts; item += gridDim.x) {
-    Part<Index> part(item, layout.slices, part_length, layout.length);
-    auto slice = layout.slice<Index>(data, part.slice);
-    auto result = target.slice<Index>(values, part.slice);
-    const Index* row = sums + (part.slice * DIGITS + digit % DIGITS) * parts;
-    Index next = block_sums(row[parts - 1]).before + (part.number ? row[part.number - 1] : 0);
-    for (Index start = part.begin; start < part.end; start += tile.length()) {
-      tile.load(slice, origins ? origins + part.slice * layout.length : nullptr, start);
-      tile.sort_by_digit(order, shift);
-      if (digit < DIGITS) {
-        moves[digit] = next - tile.starts[digit];
-        next = moves[digit] + (digit + 1 < DIGITS ? tile.starts[digit + 1] : tile.count);
-      }
-      __syncthreads();
-      tile.load_sorted();
-#pragma unroll
-      for (int i = 0; i < ITEMS; ++i) {
-        if (tile.place(i) >= tile.count) break;
-        Bits* value = &result[moves[digit_of(tile.bits[i], order, shift)] + tile.place(i)];
-        *value = tile.bits[i];
-        indices[value - values] = tile.origins[i];
-      }
-    }
   }
 }
