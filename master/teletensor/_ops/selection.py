@@ -80,11 +80,13 @@ def _numbers_in(lines: Tensor) -> Tensor:
 
 
 def _middle(lines: Tensor, skip_nans: bool) -> list[Tensor]:
-    if lines.dtype not in dtypes.FLOATING:
-        return _at_ranks(lines, (lines.shape[-1] - 1) // 2)
-    if skip_nans:
+    if skip_nans and lines.dtype in dtypes.FLOATING:
         return _at_ranks(lines, (_numbers_in(lines) - 1).clamp_min(0) // 2)
+    if len(lines._data.parts) == 1 and is_offered(rows.median, lines):
+        return call(rows.median, [lines], {})
     values, indices = _at_ranks(lines, (lines.shape[-1] - 1) // 2)
+    if lines.dtype not in dtypes.FLOATING:
+        return [values, indices]
     peak, first = lines.max(-1, keepdim=True)
     is_number = peak == peak
     return [values.where(is_number, peak), indices.where(is_number, first)]

@@ -155,6 +155,7 @@ _BY_OP: dict[Op, Rule] = {
     order.searchsorted: _searchsorted,
     selection.sort_values: _batch(1),
     selection.kth: _batch(1),
+    selection.median: _batch(1),
     selection.mode: _batch(1),
     selection.isin: _isin,
     indexing.index_select: _index,

@@ -38,6 +38,18 @@ def kth(x: Spec, ranks: Spec, *, indices: bool) -> tuple[Spec, ...]:
     return (values, Spec(ranks.shape, dtypes.int64)) if indices else (values,)
 
 
+def _one_of_each_line(x: Spec) -> tuple[Spec, Spec]:
+    _require_lines(x, 1)
+    shape = (*x.shape[:-1], 1)
+    return Spec(shape, x.dtype), Spec(shape, dtypes.int64)
+
+
+@row(Family.ORDER)
+def median(x: Spec) -> tuple[Spec, Spec]:
+    """The `kth` for the middle place, or the lower of two. If there is a NaN, the first one."""
+    return _one_of_each_line(x)
+
+
 @row(Family.ORDER)
 def bracket(x: Spec, low: Spec, high: Spec, *, capacity: int) -> tuple[Spec, Spec, Spec]:
     """For each pair of ends: the elements from one to the other, how many are below, and between.
@@ -57,9 +69,7 @@ def bracket(x: Spec, low: Spec, high: Spec, *, capacity: int) -> tuple[Spec, Spe
 @row(Family.ORDER)
 def mode(x: Spec) -> tuple[Spec, Spec]:
     """The least of the most frequent values, and its last index. NaNs all differ."""
-    _require_lines(x, 1)
-    shape = (*x.shape[:-1], 1)
-    return Spec(shape, x.dtype), Spec(shape, dtypes.int64)
+    return _one_of_each_line(x)
 
 
 @row(Family.ORDER)

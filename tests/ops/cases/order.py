@@ -189,7 +189,7 @@ CASES = [
     ranked(
         "kthvalue", "kth", kthvalue_samples, kthvalue, kthvalue_bad, pytorch=kthvalue_in_pytorch
     ),
-    ranked("median", "kth", median_samples, median, pick_bad),
+    ranked("median", "median", median_samples, median, pick_bad),
     ranked("mode", "mode", mode_samples, mode, pick_bad, pytorch=mode_in_pytorch),
     ranked("searchsorted", "searchsorted", searchsorted_samples, searchsorted, searchsorted_bad),
 ]

@@ -93,6 +93,17 @@ def _kth(
     return Kernel(launch=lambda values, x, ranks: select(values, 0, x, ranks), capturable=True)
 
 
+@launches(selection.median)
+def _median(
+    op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
+) -> Kernel | None:
+    (out, places), (x,) = outputs, _tensors(inputs)
+    if 0 in x.shape:
+        return None
+    select = kth.prepare(gpu, out, x, places._replace(strides=(0,) * len(x.shape)))
+    return Kernel(launch=lambda values, indices, x: select(values, indices, x, 0), capturable=True)
+
+
 @launches(order.searchsorted)
 def _search(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs

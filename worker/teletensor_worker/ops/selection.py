@@ -97,6 +97,20 @@ def kth(backend: Backend, outputs: list[Array], x: Array, ranks: Array, *, indic
         _pick(backend, values, lines, where[0])
 
 
+@implements(rows.median)
+def median(backend: Backend, outputs: list[Array], x: Array) -> None:
+    xp, middle = backend.xp, (x.shape[-1] - 1) // 2
+    ranks = xp.broadcast_to(xp.full((), middle, dtypes.int64), outputs[0].shape)
+    kth(backend, outputs, x, ranks, indices=True)
+    if x.dtype not in dtypes.FLOATING or x.size == 0:
+        return
+    for block in blocks(x.shape[:-1], scratch.block_size(backend)):
+        peak, first = found = [xp.empty(out[block].shape, out.dtype) for out in outputs]
+        backend.arg_reduce(x[block], peak, first, largest=True, dims=(x.ndim - 1,))
+        for out, new in zip(outputs, found, strict=True):
+            xp.copyto(out[block], new, where=peak != peak)
+
+
 def _select(keys: Array, places: Array) -> Array:
     """NumPy's partition is vectorised for one place only, and slower than its sort for more."""
     if places.min() == places.max():

@@ -25,15 +25,17 @@ if TYPE_CHECKING:
 MAX_THREADS = 256
 BINS_EACH = 8
 THREAD_ELEMENTS = 16  # In one turn of a pass.
-MEETING_BYTES = 64 + 8 * MAX_THREADS * (BINS_EACH + 2)
+MEETING_BYTES = 72 + 8 * MAX_THREADS * (BINS_EACH + 2)
 
 MAX_RANKS = 8  # Each is a search of its own, so for more a sort is quicker.
+COUNTING_LENGTH = 32  # Counting takes the square of the length, but a thread and not a warp.
 BLOCK_LENGTH = 1 << 16  # Longer lines are shared between blocks, unless there are plenty.
 BLOCKS_EACH = 8  # So many fill a multiprocessor.
 MAX_PART_LENGTH = 1 << 30  # A block counts in 32 bits.
 COPY_BYTES = 32 << 20
 
-# Takes the addresses of the values, the indices or null, the lines and the ranks.
+# Takes the addresses of the values, the indices or null, the lines and the ranks. With null
+# ranks, whose strides must be 0, it finds medians.
 Select: TypeAlias = Callable[[int, int, int, int], None]
 
 
@@ -67,8 +69,14 @@ def prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout, budget: int = COPY_
     return select
 
 
-def _kernel(itemsize: int, index_bits: int, items: str) -> Kernel:
-    return Kernel("kth.cu", f"kth<u{8 * itemsize}, u{32 if index_bits < 32 else 64}, {items}>")
+def _kernel(itemsize: int, index_bits: int, is_shared: bool, items: str) -> Kernel:
+    types = f"u{8 * itemsize}, u{32 if index_bits < 32 else 64}"
+    return Kernel("kth.cu", f"kth<{types}, {int(is_shared)}, {items}>")
+
+
+def _counting_kernel(itemsize: int, length: int, items: str) -> Kernel:
+    held = max(power_of_two(length), 8)
+    return Kernel("kth.cu", f"kth_by_counting<u{8 * itemsize}, {held}, {items}>")
 
 
 def _prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout) -> Select:
@@ -76,6 +84,11 @@ def _prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout) -> Select:
     items = space.pack(
         space.axes_of(out.shape, (*x.strides[:-1], 0), ranks.strides, out.strides), 3
     )
+    order = order_of(x.dtype, False)
+    if length <= COUNTING_LENGTH:
+        kernel = _counting_kernel(x.dtype.itemsize, length, items.type)
+        arguments = (*[ADDRESS] * 4, items.argument, order, np.int32(length), np.int64(step))
+        return gpu.prepare(kernel, ceil_div(items.items, MAX_THREADS), MAX_THREADS, *arguments)
     threads = min(max(power_of_two(ceil_div(length, THREAD_ELEMENTS)), 32), MAX_THREADS)
     digit_bits, index_bits = (BINS_EACH * threads).bit_length() - 1, (length - 1).bit_length()
 
@@ -84,9 +97,10 @@ def _prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout) -> Select:
     part_length = min(ceil_div(padded, max(wanted, 1) * turn) * turn, MAX_PART_LENGTH)
     parts = ceil_div(padded, part_length)
     course = [length, step, parts, part_length, index_bits, digit_bits, MEETING_BYTES]
+    kernel = _kernel(x.dtype.itemsize, index_bits, parts > 1, items.type)
     launch = gpu.prepare(
-        *(_kernel(x.dtype.itemsize, index_bits, items.type), items.items * parts, threads),
-        *(*[ADDRESS] * 5, items.argument, order_of(x.dtype, False), struct(course, 64)),
+        *(kernel, items.items * parts, threads),
+        *(*[ADDRESS] * 5, items.argument, order, struct(course, 64)),
     )
     if parts == 1:
         return lambda *addresses: launch(*addresses, 0)
@@ -102,5 +116,6 @@ def _prepare(gpu: Gpu, out: Layout, x: Layout, ranks: Layout) -> Select:
 
 def variants() -> Iterator[Kernel]:
     for itemsize in (1, 2, 4, 8):
-        yield _kernel(itemsize, 31, "Space<i32, 1, 3>")
-    yield _kernel(4, 32, "Space<i64, 2, 3>")
+        yield _kernel(itemsize, 31, itemsize > 2, "Space<i32, 1, 3>")
+        yield _counting_kernel(itemsize, 4 * itemsize, "Space<i32, 1, 3>")
+    yield _kernel(4, 32, True, "Space<i64, 2, 3>")
