@@ -28,6 +28,7 @@ REINTERPRET = "reinterpret"
 REDUCE = "reduce"  # Over the loop's reduced dimensions. `detail` is a `Statistic`.
 # Stored only. The argument's sum over the groups that one of the loop's `detail` shares takes on.
 SUBTOTAL = "subtotal"
+REPEAT = "repeat"  # A loop, whose body is in `detail`. See repetition.py.
 FAULT = "fault"  # See `fault`.
 
 NO_SLOT = -1
@@ -42,7 +43,7 @@ _COSTS = {
     **dict.fromkeys(("real", "imag", "joined"), 0),
     **dict.fromkeys((DRAW, "power"), 30),
     **dict.fromkeys(("sin", "cos", "tan", "fmod", "erfcx", "normcdfinv"), 80),
-    **dict.fromkeys(("lgamma", "j0", "j1", "y0", "y1"), 400),
+    **dict.fromkeys((REPEAT, "lgamma", "j0", "j1", "y0", "y1"), 400),
 }
 
 

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 
 from teletensor_protocol.ops import special as rows
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.namespace import Namespace
+from teletensor_worker.backends.repetition import repeat
 from teletensor_worker.ops.formulas import formula
 from teletensor_worker.ops.special.series import horner
 
@@ -15,6 +17,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _SHIFT = 12  # From here on the asymptotic series are exact to the last digit.
 _LARGE_SHAPE = 25
 _TERMS = 64
+_STEPS = [(n,) for n in range(1, _SHIFT)]
 
 
 def _lgamma(x: float) -> float:
@@ -33,7 +36,8 @@ def lgamma(xp: Namespace, x: Array) -> Array:
 def digamma(xp: Namespace, x: Array) -> Array:
     x = x.astype(np.float64)
     z = xp.where(x < 0, 1 - x, x)
-    steps = sum(1 / (z + n) for n in range(1, _SHIFT)) + 1 / z  # A zero keeps its sign.
+    first = 1 / z  # A zero keeps its sign.
+    steps = repeat(z, lambda total, n: [total + 1 / (z + n)], _STEPS, first)
     z = z + _SHIFT
     series = horner([0, *(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1))], 1 / (z * z))
     value = xp.log(z) - 0.5 / z - series - steps
@@ -42,13 +46,16 @@ def digamma(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, reflected, value)
 
 
-def _hurwitz(xp: Namespace, s: Array, q: Array) -> Array:
+def _hurwitz(xp: Namespace, s: Array, q: Array, where: Array | bool = True) -> Array:
     """For q > 0: the first terms, and the rest by Euler and Maclaurin."""
-    head, far = sum((q + n) ** -s for n in range(_SHIFT)), q + _SHIFT
-    rising, rest = s / far, far / (s - 1) + 0.5
-    for n, bernoulli in enumerate(_BERNOULLI, 1):
-        rest = rest + rising * (bernoulli / math.factorial(2 * n))
-        rising = rising * (s + (2 * n - 1)) * (s + 2 * n) / (far * far)
+    far, steps = q + _SHIFT, [(0,), *_STEPS]
+    head = repeat(q, lambda total, n: [total + (q + n) ** -s], steps, 0.0, where=where)
+
+    def add_term(rest: Array, rising: Array, n: float, factor: float) -> list[Array]:
+        return [rest + rising * factor, rising * (s + (n - 1)) * (s + n) / (far * far)]
+
+    terms = ((2 * n, b / math.factorial(2 * n)) for n, b in enumerate(_BERNOULLI, 1))
+    rest = repeat(q, add_term, terms, far / (s - 1) + 0.5, s / far, where=where)
     power = far ** (1 - s)  # Where this is 0, the series has overflowed to no purpose.
     return head + xp.where(power == 0, 0, rest / far * power)
 
@@ -59,7 +66,7 @@ def zeta(xp: Namespace, s: Array, q: Array) -> Array:
     part = q - xp.floor(q)
     value = _hurwitz(xp, s, xp.where(q > 0, q, part))
     # The terms below zero are a stretch of another such series, and exist only for a whole s.
-    below = _hurwitz(xp, s, 1 - part) - _hurwitz(xp, s, 1 - q)
+    below = _hurwitz(xp, s, 1 - part, q < 0) - _hurwitz(xp, s, 1 - q, q < 0)
     below = below * xp.where(xp.fmod(s, 2) == 0, 1.0, -1.0)
     negative = xp.where(part == 0, math.inf, xp.where(s == xp.floor(s), value + below, math.nan))
     value = xp.where(q > 0, xp.where(q == math.inf, 0, value), negative)
@@ -83,9 +90,11 @@ def _far_side(xp: Namespace, a: Array, x: Array, upper: Array) -> Array:
         -xp.minimum(xp.minimum(x, 9 * width), 40 / slope),
     )
     share = length / x
-    total = sum(
-        weight * xp.exp(peak * xp.log1p(share * at) - length * at) for at, weight in _gauss()
-    )
+
+    def add_sample(total: Array, at: float, weight: float) -> list[Array]:
+        return [total + weight * xp.exp(peak * xp.log1p(share * at) - length * at)]
+
+    total = repeat(x, add_sample, _gauss(), 0.0, where=a >= _LARGE_SHAPE)
     # The density at x, by Stirling's series, in which the large terms cancel on paper.
     series = horner(
         [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)], 1 / (peak * peak)
@@ -100,18 +109,24 @@ def _incomplete(xp: Namespace, a: Array, x: Array, *, of_upper: bool) -> Array:
     """Computes the smaller of the two parts, and takes it from 1 if the other is wanted."""
     a, x = a.astype(np.float64), x.astype(np.float64)
     upper = x >= xp.where(a < _LARGE_SHAPE, a + 1, a - 1)
-    # A series and a continued fraction, each as a numerator and a denominator, since a division for
-    # each term would take the compiler seconds. `shrink` keeps the second pair in range.
-    series, under_series, fraction, under_fraction, shrink = 1.0, 1.0, 0.0, 1.0, 1 / (x + _TERMS)
-    for n in range(_TERMS, 0, -1):
-        under_series = under_series * (a + n)
-        series = under_series + series * x
-        below = (x - a + (2 * n + 1)) * shrink * under_fraction + fraction * shrink
-        fraction, under_fraction = n * (a - n) * shrink * under_fraction, below
-    series, fraction = series / under_series, fraction / under_fraction
+    # A series and a continued fraction, each as a numerator and a denominator, which spares a
+    # division for each term. `shrink` keeps the second pair in range.
+    terms, shrink = [(n,) for n in range(_TERMS, 0, -1)], 1 / (x + _TERMS)
+
+    def extend_series(over: Array, under: Array, n: float) -> list[Array]:
+        under = under * (a + n)
+        return [under + over * x, under]
+
+    def extend_fraction(over: Array, under: Array, n: float) -> list[Array]:
+        below = (x - a + (2 * n + 1)) * shrink * under + over * shrink
+        return [n * (a - n) * shrink * under, below]
+
+    is_small, divide = a < _LARGE_SHAPE, operator.truediv
+    series = repeat(x, extend_series, terms, 1.0, 1.0, where=is_small & ~upper, finish=divide)
+    fraction = repeat(x, extend_fraction, terms, 0.0, 1.0, where=is_small & upper, finish=divide)
     factor = xp.exp(a * xp.log(x) - x - lgamma(xp, a))
     small = factor * xp.where(upper, 1, series) / xp.where(upper, x - a + 1 + fraction, a)
-    part = xp.where(a < _LARGE_SHAPE, small, _far_side(xp, a, x, upper))
+    part = xp.where(is_small, small, _far_side(xp, a, x, upper))
     part = xp.where((x == 0) | (a == 0) | xp.isinf(x) | xp.isinf(a), 0, part)
     value = xp.where((upper | (a == 0)) == of_upper, part, xp.maximum(1 - part, 0))
     defined = (a >= 0) & (x >= 0) & ((a != x) | ((a > 0) & (a < math.inf)))

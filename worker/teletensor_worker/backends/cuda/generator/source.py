@@ -13,6 +13,7 @@ from teletensor_worker.backends import expression as ex
 from teletensor_worker.backends.cuda.divisor import divisor, struct
 from teletensor_worker.backends.cuda.kernel import ADDRESS, WATCH, Kernel, Late, c_type
 from teletensor_worker.backends.expression import Expr
+from teletensor_worker.backends.repetition import Repetition
 
 _NUMBER_CODES = {dtypes.bool_: "?", dtypes.int64: "q", dtypes.uint64: "Q", dtypes.float64: "d"}
 _NUMBER_CODES[dtypes.complex128] = "16s"  # `struct` has no code for it, so it goes as its bytes.
@@ -105,9 +106,28 @@ class Source:
             return _literal(node.element())
         if node.op in (ex.CAST, ex.REINTERPRET):
             return f"{node.op}<{kind}>({listed})"
+        if isinstance(node.detail, Repetition):
+            return self._repeat(node.detail, *args)
         if node.op == ex.FAULT:
             return f"report({listed}, watch, Fault::{node.detail})"
         return f"{node.op}({listed})"
+
+    def _repeat(self, loop: Repetition, is_needed: str, *args: str) -> str:
+        names = dict(zip(loop.state + loop.fixed, args, strict=True))
+        names |= {node: self.let("r", names[node], "double") for node in loop.state}
+        table, turn = self.name("rows"), self.name("turn")
+        numbers = ", ".join(number.hex() for row in loop.rows for number in row)
+        self.line(f"static constexpr double {table}[][{len(loop.row)}] = {{{numbers}}};")
+        self.line("#pragma unroll 1")
+        goes_on = f"{is_needed} && {turn} < {len(loop.rows)}"
+        with self.scope(f"for (int {turn} = 0; {goes_on}; ++{turn})"):
+            inner = names | {node: f"{table}[{turn}][{at}]" for at, node in enumerate(loop.row)}
+            self.compute(ex.walk(loop.updates), inner)
+            following = [self.let("r", inner[update], "double") for update in loop.updates]
+            for node, value in zip(loop.state, following, strict=True):
+                self.line(f"{names[node]} = {value};")
+        self.compute(ex.walk([loop.result]), names)
+        return names[loop.result]
 
     def finish(self, threads: int) -> tuple[Kernel, list[Argument]]:
         """The kernel, and its arguments for `Gpu.prepare`."""
