@@ -39,8 +39,8 @@ def _cores_kernel(dtype: DType, bands: int) -> Kernel:
     return Kernel("attention_cores.cu", f"attend_on_cores<{c_type(dtype)}, {bands}>")
 
 
-def _tiles_kernel(name: str, dtype: DType, bands: int) -> Kernel:
-    return Kernel("attention_tiles.cu", f"{name}<{c_type(dtype)}, {bands}>")
+def _tiles_kernel(name: str, dtype: DType, bands: int, masks: bool, drops: bool) -> Kernel:
+    return Kernel("attention_tiles.cu", f"{name}<{c_type(dtype)}, {bands}, {masks:d}, {drops:d}>")
 
 
 def variants() -> list[Kernel]:
@@ -50,7 +50,7 @@ def variants() -> list[Kernel]:
     for at, dtype in enumerate(dtypes.FLOATING):
         found += [_rows_kernel(name, c_type(dtype)) for name in ("attend_rows", "join_parts")]
         names = "attend_tiles", "differentiate_queries", "differentiate_keys"
-        found += [_tiles_kernel(name, dtype, 1 + at % _MAX_BANDS) for name in names]
+        found += [_tiles_kernel(name, dtype, 1 + at % _MAX_BANDS, at > 1, at > 2) for name in names]
     return found
 
 
@@ -142,17 +142,20 @@ def _in_parts(
     return start
 
 
-def _tiled(gpu: Gpu, name: str, written: Sequence[Layout], *arguments: Late) -> Launch:
+def _tiled(
+    gpu: Gpu, name: str, layouts: Attending[Layout], written: Sequence[Layout], *arguments: Late
+) -> Launch:
     batch, heads, rows, _ = written[0].shape
     bands = -(-max(1, *(layout.shape[3] for layout in written)) // _TILE)
     blocks = batch * heads * -(-rows // _TILE) * -(-bands // _MAX_BANDS)
-    kernel = _tiles_kernel(name, written[0].dtype, min(bands, _MAX_BANDS))
+    extras = layouts.mask is not None, layouts.seeds is not None
+    kernel = _tiles_kernel(name, written[0].dtype, min(bands, _MAX_BANDS), *extras)
     return gpu.prepare(kernel, blocks, _THREADS, *arguments)
 
 
 def by_tiles(gpu: Gpu, layouts: Attending[Layout], scoring: Scoring) -> Start:
     problem = _problem(layouts, scoring)
-    attend = _tiled(gpu, "attend_tiles", [layouts.out], problem.late)
+    attend = _tiled(gpu, "attend_tiles", layouts, [layouts.out], problem.late)
     return lambda addresses, _: attend(problem.at(addresses))
 
 
@@ -161,7 +164,9 @@ def backward(
 ) -> Start:
     problem, gradients = _problem(layouts, scoring), _Operands(grads)
     launches = [
-        _tiled(gpu, f"differentiate_{name}", written, problem.late, gradients.late, ADDRESS)
+        _tiled(
+            gpu, f"differentiate_{name}", layouts, written, problem.late, gradients.late, ADDRESS
+        )
         for name, written in [("queries", [grads.query]), ("keys", [grads.key, grads.value])]
     ]
 

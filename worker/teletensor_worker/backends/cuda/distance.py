@@ -16,7 +16,7 @@ from teletensor_protocol.blocks import shape_of, tile_shape, tiles
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.cuda import space
-from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, Launch, c_type
+from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel, Late, Launch, c_type
 from teletensor_worker.backends.cuda.space import Axis, ceil_div
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ WARP_WIDTH = 64  # and otherwise a pair gets a warp if it has so many coordinate
 LEAST_FLOAT_POWER = 0.25  # The root of a lesser power magnifies float's errors too much.
 DOT_WIDTH, DOT_POINTS, DOT_WORK = 24, 48, 1 << 19  # With less, factors cost more than they save.
 DOT_RUN = 2048  # Tensor cores truncate, so a sum's error grows with its length. This caps it.
+MENDING_BLOCKS = 3  # On each multiprocessor. They mostly find nothing to do.
 SCRATCH_BYTES = 60 << 20  # A third for each side's factors, and one for the products.
 AMPLE_SCRATCH_BYTES = 960 << 20  # Where there is room, so that few launches do.
 
@@ -48,6 +49,10 @@ class _Problem(NamedTuple):
     @property
     def working(self) -> DType:
         return dtypes.float64 if 0 < self.p < LEAST_FLOAT_POWER else dtypes.widen_half(self.dtype)
+
+    @property
+    def norm(self) -> str:
+        return _NORMS.get(self.p, "POWER")
 
     @property
     def types(self) -> str:
@@ -82,18 +87,25 @@ def prepare(
     *of_b, b_down, b_across = space.broadcast_strides(b, len(out.shape))
     axes = space.axes_of(out.shape, out.strides, (*of_a, a_down, 0), (*of_b, 0, b_down))
     problem = _Problem(out.dtype, tuple(axes), Axis(a.shape[-1], (0, a_across, b_across)), p)
-    width, pairs, norm = a.shape[-1], math.prod(out.shape), _NORMS.get(p, "POWER")
+    width, pairs = a.shape[-1], math.prod(out.shape)
     pays = min(out.shape[-2:]) >= DOT_POINTS and width >= DOT_WIDTH and pairs * width >= DOT_WORK
     if p == 2 and pays and 3 * SIDE * 8 * width <= budget:
         return _by_dots(gpu, problem, budget // 3)
     if pairs * TILE_USE >= problem.tiles * SIDE**2:
-        name, items, blocks = "by_tiles<", space.pack(axes[:-2], 3), problem.tiles
-    else:
-        team = 32 if width >= WARP_WIDTH else 1
-        name, items = f"by_pairs<{team}, ", space.pack(axes, 3)
-        blocks = ceil_div(pairs * team, THREADS)
-    kernel = Kernel("distance.cu", f"{name}{norm}, {problem.types}, {items.type}>")
+        return _by_tiles(gpu, problem, problem.tiles, None)
+    team, items = 32 if width >= WARP_WIDTH else 1, space.pack(axes, 3)
+    kernel = Kernel(
+        "distance.cu", f"by_pairs<{team}, {problem.norm}, {problem.types}, {items.type}>"
+    )
+    blocks = ceil_div(pairs * team, THREADS)
     return gpu.prepare(kernel, blocks, THREADS, *[ADDRESS] * 3, items.argument, problem.argument())
+
+
+def _by_tiles(gpu: Gpu, problem: _Problem, blocks: int, wanted: Late | None) -> Launch:
+    batch = space.pack(problem.axes[:-2], 3)
+    kernel = Kernel("distance.cu", f"by_tiles<{problem.norm}, {problem.types}, {batch.type}>")
+    arguments = (*[ADDRESS] * 3, wanted, batch.argument, problem.argument())
+    return gpu.prepare(kernel, blocks, THREADS, *arguments)
 
 
 def _factors(dtype: DType) -> tuple[int, DType]:
@@ -148,6 +160,7 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
     sizes = [(count * points + 3) * length * factor.itemsize for points in (m, n)]
     sizes += [count * each * working.itemsize for each in (2 * m, 2 * n, width)]
     sizes.append(0 if in_place else count * m * pitch * working.itemsize)
+    sizes.append(problem.tiles)
     starts = np.cumsum([0, *(ceil_div(size, 256) * 256 for size in sizes)]).tolist()
 
     def launch(entry: str, threads: int, addresses: int, *args: np.generic) -> Launch:
@@ -161,7 +174,10 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
     make_b = launch(make, 32 * count * n, 4, np.int64(padded), np.True_)
     run = min(width, DOT_RUN) if terms == 3 else 0
     share = np.float64(1 / 16 + run / (run + 2 * DOT_RUN))
-    finish = launch(f"from_dots<{types}>", problem.tiles * THREADS, 6, np.int64(pitch), share)
+    finish = launch(f"from_dots<{types}>", problem.tiles * THREADS, 7, np.int64(pitch), share)
+    mend = _by_tiles(
+        gpu, problem, min(problem.tiles, MENDING_BLOCKS * gpu.multiprocessors), ADDRESS
+    )
 
     dots = Layout(working, 0, (count, m, columns), (m * pitch, pitch, 1))
     cuts = [0, *range(2 * padded + DOT_RUN, length, DOT_RUN), length] if terms == 3 else [0, length]
@@ -173,14 +189,16 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
 
     def distances(out: int, a: int, b: int) -> None:
         scratch = gpu.empty(starts[-1], np.uint8)
-        of_a, of_b, on_a, on_b, origins, dots, _ = (gpu.address(scratch) + at for at in starts)
+        places = (gpu.address(scratch) + at for at in starts[:-1])
+        of_a, of_b, on_a, on_b, origins, dots, given_up = places
         dots = out if in_place else dots
         find_origin(origins, b)
         make_a(of_a, on_a, origins, a)
         make_b(of_b, on_b, origins, b)
         for first, product in products.items():
             product(dots, of_a + 2 * first, of_b + 2 * first, *[dots] * bool(first))
-        finish(out, a, b, dots, on_a, on_b)
+        finish(out, a, b, dots, on_a, on_b, given_up)
+        mend(out, a, b, given_up)
 
     return distances
 

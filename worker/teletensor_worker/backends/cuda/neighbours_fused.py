@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
 SOURCE = "neighbours_fused.cu"
+_PACK_MASKS = kernel(SOURCE, "pack_masks", dtypes.uint32)
 LINE_BYTES = 128
 FIRST_WITH_ASYNC_COPIES = 80
 HOPPER = 90
@@ -51,7 +52,10 @@ _ROUNDING = {
 class Tiling(NamedTuple):
     """One of the kernels, for a corpus of one dtype."""
 
-    kernel: Kernel
+    source: str
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]  # Its last template arguments.
     threads: int
     group: int
     rows: int  # That a block takes at once.
@@ -59,6 +63,10 @@ class Tiling(NamedTuple):
     ring_bytes: int
     other_bytes: int  # Of shared memory.
     resident: int  # Blocks on a multiprocessor, if its shared memory allows.
+
+    def kernel(self, metric: Metric, has_bits: bool) -> Kernel:
+        settings = METRICS.index(metric), int(has_bits)
+        return kernel(self.source, self.name, self.dtype, *settings, *self.shape)
 
 
 def _by_warps(
@@ -75,17 +83,15 @@ def _by_warps(
     rows, queries = 16 * down * groups, 8 * across * side
     parts = _factors(dtype).itemsize // dtype.itemsize
     return Tiling(
-        kernel(
-            SOURCE, "fused_ceilings", dtype, grain, groups, side, down, across, stages, resident
-        ),
+        *(SOURCE, "fused_ceilings", dtype, (grain, groups, side, down, across, stages, resident)),
         *(32 * groups * side, 16 * down, rows, queries),
         *(stages * (rows + parts * queries) * LINE_BYTES, 8 * rows, resident),
     )
 
 
 def _by_warpgroups(dtype: DType, grain: int, group: int) -> Tiling:
-    entry = kernel("neighbours_hopper.cu", "hopper_ceilings", dtype, grain, group)
-    return Tiling(entry, 384, group, 256, 128, 4 * 384 * LINE_BYTES + 1024, 11 << 10, 1)
+    entry = "neighbours_hopper.cu", "hopper_ceilings", dtype, (grain, group)
+    return Tiling(*entry, 384, group, 256, 128, 4 * 384 * LINE_BYTES + 1024, 11 << 10, 1)
 
 
 @functools.cache
@@ -96,15 +102,17 @@ def _tilings(dtype: DType, grain: int) -> list[Tiling]:
 
 
 def variants() -> Iterator[Kernel]:
-    yield kernel(SOURCE, "pack_masks")
+    yield _PACK_MASKS
+    tilings = []
     for dtype in _ROUNDING:
         yield kernel(SOURCE, "unit_queries", dtype)
-        yield from (tiling.kernel for tiling in _tilings(dtype, VECTOR_BYTES))
+        tilings += _tilings(dtype, VECTOR_BYTES)
         if dtype != dtypes.int8:
-            yield from (_by_warpgroups(dtype, VECTOR_BYTES, n).kernel for n in (32, 64))
+            tilings += [_by_warpgroups(dtype, VECTOR_BYTES, n) for n in (32, 64)]
     for grain in _GRAINS[1:]:  # It only changes the copies, so one of each kernel will do.
-        yield _tilings(dtypes.float16, grain)[0].kernel
-        yield _by_warpgroups(dtypes.float16, grain, 64).kernel
+        tilings += _tilings(dtypes.float16, grain)[0], _by_warpgroups(dtypes.float16, grain, 64)
+    for at, tiling in enumerate(tilings):  # Likewise for the metrics and the masks.
+        yield tiling.kernel(METRICS[at % len(METRICS)], at % 5 == 0)
 
 
 def _factors(corpus: DType) -> DType:
@@ -147,7 +155,7 @@ class FusedCeilings:
         dtype, _, (rows, width), (pitch, _) = corpus
         underflow = math.sqrt(width) * 2.0**-25  # Of a unit's small coordinates, in float16.
         relative = _ROUNDING[dtype] + underflow + summing_error(width, dtypes.float32)
-        settings = np.int32(METRICS.index(metric)), np.float32(relative), np.float32(MIN_NORM)
+        slack = np.float32(relative), np.float32(MIN_NORM)
         shares, tiles = ceil_div(count, tiling.queries), ceil_div(rows, tiling.rows)
         padded, columns = shares * tiling.queries, ceil_div(count, QUERY_MULTIPLE) * QUERY_MULTIPLE
         length = ceil_div(width * dtype.itemsize, LINE_BYTES) * LINE_BYTES // dtype.itemsize
@@ -161,19 +169,19 @@ class FusedCeilings:
         self._units = gpu.prepare(
             *(kernel(SOURCE, "unit_queries", dtype), padded, THREADS, ADDRESS, ADDRESS),
             *(np.int64(count), np.int64(padded), np.int32(width), np.int32(length)),
-            *(*settings, ADDRESS, ADDRESS),
+            *(np.int32(METRICS.index(metric)), *slack, ADDRESS, ADDRESS),
         )
         self._pack = gpu.prepare(
-            *(kernel(SOURCE, "pack_masks"), ceil_div(words * columns, THREADS), THREADS, MASK),
+            *(_PACK_MASKS, ceil_div(words * columns, THREADS), THREADS, MASK),
             *(np.int64(rows), np.int64(words), np.int32(columns), ADDRESS),
         )
         room = gpu.max_shared_bytes // (tiling.ring_bytes + tiling.other_bytes)
         self._ceilings = gpu.prepare(
-            tiling.kernel,
+            tiling.kernel(metric, self._has_bits),
             min(tiles * shares, min(tiling.resident, room) * gpu.multiprocessors),
             tiling.threads,
             *(ADDRESS, np.int64(rows), np.int32(width * dtype.itemsize)),
-            *(np.int64(pitch * dtype.itemsize), MASK, ADDRESS, *settings),
+            *(np.int64(pitch * dtype.itemsize), MASK, ADDRESS, *slack),
             *(ADDRESS, ADDRESS, np.int32(columns), ADDRESS),
             shared_bytes=tiling.ring_bytes,
         )

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu, Launch
 
 SOURCE = "neighbours_refine.cu"
+_CLEAR = kernel(SOURCE, "clear", dtypes.uint64)
 
 # Fixed by the kernels.
 CAPACITY = 2048
@@ -44,9 +45,11 @@ _PROBLEM, _CEILINGS, _NOTES = Late("13q2d"), Late("5q"), Late("6q")
 
 
 def variants() -> Iterator[Kernel]:
-    yield kernel(SOURCE, "clear")
-    for name in ("measure_queries", "set_bars", "score_hopefuls", "score_listed"):
-        yield from (kernel(SOURCE, name, dtype) for dtype in POINTS)
+    yield _CLEAR
+    for at, dtype in enumerate(POINTS):  # Each dtype and each metric, but not each pair.
+        yield kernel(SOURCE, "measure_queries", dtype)
+        for name in ("set_bars", "score_hopefuls", "score_listed"):
+            yield kernel(SOURCE, name, dtype, at % len(METRICS))
     for name in ("find_peaks", "keep_best"):
         yield from (kernel(SOURCE, name, dtype) for dtype in (dtypes.float32, dtypes.float64))
 
@@ -74,8 +77,9 @@ def score_listed(
     gpu: Gpu, queries: Measured, corpus: Array, rows: Array, metric: Metric, out: Array
 ) -> None:
     count, each = rows.shape
+    scorer = kernel(SOURCE, "score_listed", corpus.dtype, METRICS.index(metric))
     launch = gpu.prepare(
-        *(kernel(SOURCE, "score_listed", corpus.dtype), count * ceil_div(each, ROUND), THREADS),
+        *(scorer, count * ceil_div(each, ROUND), THREADS),
         *(_PROBLEM, rows, np.int64(each), out),
     )
     fields = _problem_fields(gpu.layout(corpus), metric, gpu.layout(out))
@@ -111,7 +115,7 @@ class Refinement:
         self._ceilings = ceilings.strides[0], group, groups, slices
 
         self._clear = gpu.prepare(
-            *(kernel(SOURCE, "clear"), ceil_div(self._starts[-1] // 8, THREADS), THREADS),
+            *(_CLEAR, ceil_div(self._starts[-1] // 8, THREADS), THREADS),
             *(ADDRESS, np.int64(self._starts[-1] // 8)),
         )
         self._find_peaks = gpu.prepare(
@@ -121,7 +125,11 @@ class Refinement:
         )
         self._scorers = [
             gpu.prepare(
-                *(kernel(SOURCE, name, corpus.dtype), count * parts, THREADS),
+                *(
+                    kernel(SOURCE, name, corpus.dtype, METRICS.index(metric)),
+                    count * parts,
+                    THREADS,
+                ),
                 *(_PROBLEM, _CEILINGS, MASK, np.int32(parts), _NOTES),
             )
             for name, parts in [("set_bars", min(blocks, k)), ("score_hopefuls", self._room // k)]

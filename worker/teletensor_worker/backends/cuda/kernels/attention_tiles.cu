@@ -95,9 +95,15 @@ struct Tiles {
 
 template <class T, class W, int BANDS>
 __device__ void write(const Window<T>& to, i64 side, const W (&sums)[BANDS][4][4]) {
-  EACH(band, BANDS) EACH(i, 4) EACH(j, 4) {
-    i64 row = to.first + own_row(i), column = side + band * TILE + own_column(j);
-    if (row < to.rows && column < to.columns) to.matrix(row, column) = T(sums[band][i][j]);
+  const i64 top = to.first + own_row(0), left = side + own_column(0);
+  const int rows = min(to.rows - top, 4ll), columns = min(to.columns - left, i64(BANDS * TILE));
+  T* row = &to.matrix(top, left);
+  EACH(i, 4) {
+    EACH(band, BANDS) EACH(j, 4) {
+      const int column = band * TILE + j;
+      if (i < rows && column < columns) row[column * to.matrix.column_step] = T(sums[band][i][j]);
+    }
+    row += to.matrix.row_step;
   }
 }
 
@@ -115,13 +121,21 @@ __device__ void for_each_job(i64 batch, i64 heads, i64 rows, i64 columns, Work w
   }
 }
 
+// Tells the compiler what a kernel never meets, so that it spends no time on that.
+template <bool MASKS, bool DROPS>
+__device__ void leave_out(Problem& p) {
+  if (!MASKS) p.mask.data = nullptr;
+  if (!DROPS) p.seeds.data = nullptr;
+}
+
 __device__ i64 keys_seen(const Problem& p, i64 first_query) {
   return p.causal ? min(first_query + TILE, p.keys) : p.keys;
 }
 
-template <class T, int BANDS, class W = typename Arithmetic<T>::type>
+template <class T, int BANDS, bool MASKS, bool DROPS, class W = typename Arithmetic<T>::type>
 __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(Problem p) {
   __shared__ Tiles<W> tiles;
+  leave_out<MASKS, DROPS>(p);
   for_each_job<BANDS>(p.batch, p.heads, p.queries, p.value_width, [&](Job job) {
     const i64 entry = job.entry, head = job.head, shared = head / p.group;
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
@@ -153,7 +167,8 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(
     EACH(i, 4) {
       W whole = across_row(total[i], [](W a, W b) { return a + b; });
       if (whole == 0) whole = 1;
-      EACH(band, BANDS) EACH(j, 4) sums[band][i][j] /= whole;
+      const W share = 1 / whole;
+      EACH(band, BANDS) EACH(j, 4) sums[band][i][j] *= share;
       const i64 query = job.first + own_row(i);
       if (p.logsumexp.data && job.side + own_score(0) == 0 && query < p.queries)
         p.logsumexp.at<W>(entry, head)(query, 0) = peak[i] + log(whole);
@@ -178,10 +193,11 @@ __device__ void differentiate(W& dot, W& to_dot, W pull, W logsumexp, const Prob
 }
 
 // Also leaves each query's pull in `pulls`, for `differentiate_keys`.
-template <class T, int BANDS, class W = typename Arithmetic<T>::type>
+template <class T, int BANDS, bool MASKS, bool DROPS, class W = typename Arithmetic<T>::type>
 __global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
     differentiate_queries(Problem p, Gradients g, W* pulls) {
   __shared__ Tiles<W> tiles;
+  leave_out<MASKS, DROPS>(p);
   for_each_job<BANDS>(p.batch, p.heads, p.queries, p.width, [&](Job job) {
     const i64 entry = job.entry, head = job.head, shared = head / p.group;
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
@@ -189,6 +205,7 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
     W sums[BANDS][4][4] = {}, tile[4][4], to_tile[4][4], pull[4] = {}, logsumexp[4];
     EACH(i, 4) {
       const i64 query = min(job.first + own_row(i), p.queries - 1);
+#pragma unroll 1
       for (i64 c = own_score(0); c < p.value_width; c += 16)
         pull[i] += W(grads.matrix(query, c)) * W(p.out.at<T>(entry, head)(query, c));
       pull[i] = across_row(pull[i], [](W a, W b) { return a + b; });
@@ -211,10 +228,11 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
 }
 
 // Here a tile's rows are keys, and its columns queries.
-template <class T, int BANDS, class W = typename Arithmetic<T>::type>
+template <class T, int BANDS, bool MASKS, bool DROPS, class W = typename Arithmetic<T>::type>
 __global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
     differentiate_keys(Problem p, Gradients g, const W* pulls) {
   __shared__ Tiles<W> tiles;
+  leave_out<MASKS, DROPS>(p);
   const i64 columns = max(p.width, p.value_width);
   for_each_job<BANDS>(p.batch, p.heads / p.group, p.keys, columns, [&](Job job) {
     const i64 entry = job.entry, shared = job.head;

@@ -63,7 +63,7 @@ template <int TEAM, Norm NORM, class C, class T>
 __device__ __noinline__ C one_pair(const T* a, const T* b, i64 width, i64 a_across, i64 b_across,
                                    Metric<NORM, C> metric) {
   auto over_team = [](double value, auto join) {
-#pragma unroll
+#pragma unroll 1
     for (int distance = 1; distance < TEAM; distance *= 2)
       value = join(value, __shfl_xor_sync(FULL_WARP, value, distance));
     return value;
@@ -167,10 +167,11 @@ struct Tile {
   // A thread fetches coordinate `column` of the points that are its rows.
   __device__ Vector<C, EACH> fetch(const T* points, int count, i64 down, i64 across, i64 first) {
     Vector<C, EACH> found = {};
+    const T* point = points + row * down + (first + column) * across;
+    const int left = first + column < problem.width ? count - row : 0;
 #pragma unroll
-    for (int i = 0; i < EACH; ++i) {
-      if (row + APART * i < count && first + column < problem.width)
-        found.at[i] = C(points[(row + APART * i) * down + (first + column) * across]);
+    for (int i = 0; i < EACH; ++i, point += APART * down) {
+      if (APART * i < left) found.at[i] = C(*point);
     }
     return found;
   }
@@ -180,26 +181,31 @@ struct Tile {
     __shared__ Vector<C, EACH> of_a[DEPTH][APART + 1], of_b[DEPTH][APART + 1];
     volatile double totals[EACH * EACH];  // Seldom used, so kept out of the registers.
     C sums[EACH][EACH] = {};
-    auto next_a = fetch(a, rows, problem.a_down, problem.a_across, 0);
-    auto next_b = fetch(b, columns, problem.b_down, problem.b_across, 0);
-    for (i64 first = 0; first < problem.width;) {
+    Vector<C, EACH> next_a = {}, next_b = {};
+    // Each turn fetches for the next, and the first does nothing else.
+#pragma unroll 1
+    for (i64 first = -DEPTH; first < problem.width;) {
       __syncthreads();
       of_a[column][row] = next_a, of_b[column][row] = next_b;
       __syncthreads();
-      const int depth = min(problem.width - first, i64(DEPTH));
+      const int depth = first < 0 ? 0 : min(problem.width - first, i64(DEPTH));
       first += DEPTH;
       next_a = fetch(a, rows, problem.a_down, problem.a_across, first);
       next_b = fetch(b, columns, problem.b_down, problem.b_across, first);
-#pragma unroll(NORM == POWER ? 1 : 4)
-      for (int k = 0; k < depth; ++k) {
-        const auto x = of_a[k][row], y = of_b[k][column];
+      constexpr int AT_ONCE = NORM == POWER ? 1 : 4;  // Coordinates past the end are zeros.
+#pragma unroll 1
+      for (int done = 0; done < depth; done += AT_ONCE) {
 #pragma unroll
-        for (int at = 0; at < EACH * EACH; ++at) {
-          C& sum = sums[at / EACH][at % EACH];
-          sum = metric.add(sum, x.at[at / EACH] - y.at[at % EACH]);
+        for (int k = 0; k < AT_ONCE; ++k) {
+          const auto x = of_a[done + k][row], y = of_b[done + k][column];
+#pragma unroll
+          for (int at = 0; at < EACH * EACH; ++at) {
+            C& sum = sums[at / EACH][at % EACH];
+            sum = metric.add(sum, x.at[at / EACH] - y.at[at % EACH]);
+          }
         }
       }
-      if (sizeof(C) == 4 && first % CARRY_EVERY == 0) {
+      if (sizeof(C) == 4 && first && first % CARRY_EVERY == 0) {
         each([&](int i, int j) {
           volatile double& total = totals[i * EACH + j];
           total = metric.join(first > CARRY_EVERY ? double(total) : 0.0, double(sums[i][j]));
@@ -235,21 +241,22 @@ struct Tile {
   }
 };
 
-// Out of line, so that where it is the exception it takes no registers from the rule.
-template <Norm NORM, class C, class T, class S>
-__device__ __noinline__ void whole_tile(u32 number, T* out, const T* a, const T* b, const S& batch,
-                                        const Problem& problem) {
-  Tile<NORM, C, T> tile(number, out, a, b, batch, problem);
-  tile.sum_differences();
-  tile.store();
-}
-
+// Does the tiles that are marked in `wanted`, or all if that is null.
 template <Norm NORM, class C, class T, class S>
 __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 3 : 2)
-    by_tiles(T* out, const T* a, const T* b, const S batch,
+    by_tiles(T* out, const T* a, const T* b, const bool* wanted, const S batch,
              const __grid_constant__ Problem problem) {
   using Pairs = Tile<NORM, C, T>;
+  if (wanted) {  // Mostly there is none, which all threads together learn soonest.
+    bool any = false;
+#pragma unroll 1
+    for (i64 number = blockIdx.x + i64(threadIdx.x) * gridDim.x;
+         number < Pairs::count(batch, problem); number += i64(THREADS) * gridDim.x)
+      any |= wanted[number];
+    if (!__syncthreads_or(any)) return;
+  }
   for (i64 number = blockIdx.x; number < Pairs::count(batch, problem); number += gridDim.x) {
+    if (wanted && !wanted[number]) continue;
     Pairs tile(number, out, a, b, batch, problem);
     tile.sum_differences();
     tile.store();
@@ -347,11 +354,12 @@ __device__ inline float quick_root(float x) {
 }
 
 // `dots` is a (batch, m, n) array with rows `pitch` apart, and may be the result itself. A pair is
-// trusted if its square keeps `share` of the sum of its points' squares.
+// trusted if its square keeps `share` of the sum of its points' squares. A tile with many others is
+// marked in `given_up`, for `by_tiles`.
 template <class C, class T, class S>
 __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
     from_dots(T* out, const T* a, const T* b, const C* dots, const Summary<C>* of_a,
-              const Summary<C>* of_b, const __grid_constant__ S batch,
+              const Summary<C>* of_b, bool* given_up, const S batch,
               const __grid_constant__ Problem problem, i64 pitch, double share) {
   constexpr int MANY_DOUBTFUL_THREADS = THREADS / 2;
   using Pairs = Tile<EUCLIDEAN, C, T>;
@@ -374,10 +382,8 @@ __global__ void __launch_bounds__(THREADS, sizeof(C) == 4 ? 4 : 2)
       tile.distances[i][j] = quick_root(square);
     });
     tile.doubts &= tile.existing();
-    if (__syncthreads_count(tile.doubts) > MANY_DOUBTFUL_THREADS) {
-      whole_tile<EUCLIDEAN, C>(number, out, a, b, batch, problem);
-    } else {
-      tile.store();
-    }
+    const bool gives_up = __syncthreads_count(tile.doubts) > MANY_DOUBTFUL_THREADS;
+    if (threadIdx.x == 0) given_up[number] = gives_up;
+    if (!gives_up) tile.store();
   }
 }

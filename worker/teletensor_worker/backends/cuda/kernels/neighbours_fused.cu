@@ -60,6 +60,7 @@ __global__ void unit_queries(const double* __restrict__ points, const double* __
   typedef typename Cores<T>::Factor Factor;
   for (i64 query = blockIdx.x; query < padded; query += gridDim.x) {
     const double norm = query < count ? norms[query] : 1, inverse = 1 / norm;
+#pragma unroll 1
     for (int at = threadIdx.x; at < length; at += blockDim.x) {
       const double x = query < count && at < width ? points[query * width + at] * inverse : 0;
       units[query * length + Cores<T>::position(at)] = Factor(float(x));
@@ -73,7 +74,8 @@ __global__ void unit_queries(const double* __restrict__ points, const double* __
 }
 
 // Makes MaskBits. A warp takes 4 words of each of 8 queries, so that it reads and writes whole sectors.
-__global__ void pack_masks(Mask mask, i64 rows, i64 words, int queries, u32* bits) {
+template <class Word>
+__global__ void pack_masks(Mask mask, i64 rows, i64 words, int queries, Word* bits) {
   const i64 threads = i64(gridDim.x) * blockDim.x;
   for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < words * queries; at += threads) {
     const i64 quad = at / 32 % (words / 4), query = at / 32 / (words / 4) * 8 + at % 32 / 4;
@@ -122,10 +124,11 @@ __device__ int fold(float (&highest)[N], int lane) {
 // the same rows are neighbours, and so share them through the L2 cache. Both matrices stream through
 // a ring of STAGES stages, a line of each row at a time, and the copies run ahead into the next task.
 // `pitch` is the corpus's row stride in bytes. `out` is (groups, queries).
-template <class T, int GRAIN, int GROUPS, int SIDE, int DOWN, int ACROSS, int STAGES, int RESIDENT>
+template <class T, int METRIC, bool HAS_BITS, int GRAIN, int GROUPS, int SIDE, int DOWN, int ACROSS,
+          int STAGES, int RESIDENT>
 __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
     fused_ceilings(const u8* corpus, i64 rows, int row_bytes, i64 pitch, Mask mask, MaskBits bits,
-                   int metric, float relative, float min_norm, const Piece* units,
+                   float relative, float min_norm, const Piece* units,
                    const QueryTerms* __restrict__ query_terms, int queries, float* out) {
   constexpr int PARTS = Cores<T>::PARTS, GROUP = 16 * DOWN, OWN = DOWN / SIDE;
   constexpr int ROWS = GROUPS * GROUP, QUERIES = SIDE * 8 * ACROSS;
@@ -171,6 +174,7 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
     }
     close_batch();  // Even an empty one, since await_batches counts them.
   };
+#pragma unroll 1
   for (int i = 1; i < STAGES; ++i) fetch();
 
   for (u32 task = blockIdx.x; task < tasks; task += gridDim.x) {
@@ -226,7 +230,7 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
         const float(&own)[4] = squares[i / 2][i % 2];
         const float square = lane & 4 ? own[i % 2 * 2 + 1] : own[i % 2 * 2];
         terms[top_of(i / 2) + i % 2 * 8 + lane / 4] =
-            row_terms(square, allowed[i / 2][i % 2], metric, relative, min_norm);
+            row_terms(square, allowed[i / 2][i % 2], METRIC, relative, min_norm);
       }
     }
     SIDE == 1 ? __syncwarp() : __syncthreads();
@@ -246,13 +250,13 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
           highest[j] = higher(highest[j], ceiling(sums[i / 2][j / 2][i % 2 * 2 + j % 2], own, row, j));
       }
     };
-    if (bits) {
+    if constexpr (HAS_BITS) {
       take([&](float product, RowTerms own, int row, int j) {
-        const float ceiling = fmaf(product, metric == COSINE ? own.scale : weights[j], own.term);
+        const float ceiling = fmaf(product, METRIC == COSINE ? own.scale : weights[j], own.term);
         const int query = query_of(j) < queries ? query_of(j) : 0;
         return bits[(top + row) / 32 * queries + query] >> row % 32 & 1 ? ceiling : lowest;
       });
-    } else if (metric == COSINE) {
+    } else if constexpr (METRIC == COSINE) {
       take([&](float product, RowTerms own, int, int) { return fmaf(product, own.scale, own.term); });
     } else {
       take([&](float product, RowTerms own, int, int j) { return fmaf(product, weights[j], own.term); });

@@ -84,10 +84,10 @@ __device__ void halve(float (&sums)[N]) {
 }
 
 // The arguments are those of fused_ceilings.
-template <class T, int GRAIN, int GROUP>
+template <class T, int METRIC, bool HAS_BITS, int GRAIN, int GROUP>
 __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     hopper_ceilings(const u8* corpus, i64 rows, int row_bytes, i64 pitch, Mask mask, MaskBits bits,
-                    int metric, float relative, float min_norm, const Piece* units,
+                    float relative, float min_norm, const Piece* units,
                     const QueryTerms* __restrict__ query_terms, int queries, float* out) {
   extern __shared__ Piece unaligned[];
   // The copier can be a task ahead for each stage.
@@ -130,6 +130,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       }
       close_batch();
     };
+#pragma unroll 1
     for (int i = 0; i < AHEAD; ++i) fetch();
 
     for (u32 task = blockIdx.x; task < tasks; task += gridDim.x, slot = (slot + 1) % (STAGES + 1)) {
@@ -154,7 +155,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
           halve<4>(squares), halve<2>(squares), halve<1>(squares);
 #pragma unroll
           for (int i = 0; i < 2; ++i)
-            terms[slot][first + i * SWEEP] = row_terms(squares[i], allowed[i], metric, relative, min_norm);
+            terms[slot][first + i * SWEEP] = row_terms(squares[i], allowed[i], METRIC, relative, min_norm);
           filled[turn % STAGES].arrive();
         }
         fetch();
@@ -203,14 +204,14 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
           out[(top + start) / GROUP * queries + which] = best + lift;
       }
     };
-    if (bits) {
+    if constexpr (HAS_BITS) {
       take([&](float product, RowTerms terms, int row, int i) {
-        const float factor = metric == COSINE ? terms.scale : own[i / 2].weight;
+        const float factor = METRIC == COSINE ? terms.scale : own[i / 2].weight;
         const int which = query + i / 2 * 8 < queries ? query + i / 2 * 8 : 0;
         const u32 word = bits[(top / 32 + row / 32) * queries + which] >> lane % 4 * 2;
         return word >> (row % 32 + i % 2) & 1 ? fmaf(product, factor, terms.term) : lowest;
       });
-    } else if (metric == COSINE) {
+    } else if constexpr (METRIC == COSINE) {
       take([&](float product, RowTerms terms, int, int) { return fmaf(product, terms.scale, terms.term); });
     } else {
       take([&](float product, RowTerms terms, int, int i) {

@@ -18,7 +18,7 @@ struct alignas(16) Found {
   Key key;
   i64 row;
   __device__ bool beats(const Found& other) const {
-    return key != other.key ? key > other.key : row < other.row;
+    return (key > other.key) | ((key == other.key) & (row < other.row));
   }
 };
 
@@ -77,18 +77,17 @@ __device__ bool could_reach(const Problem& p, i64 query, double ceiling, Key bar
   return !(fabs(hope) < infinity) || key_of(p, hope) >= bar;
 }
 
-// A team scores AT_ONCE rows, of which those below 0 are left out. The whole warp must call this.
-// The order of the sum depends on neither the row's place nor its alignment.
+// A team makes the sums for AT_ONCE rows, of which those below 0 are left out. The whole warp must
+// call this. The order of the sum depends on neither the row's place nor its alignment.
 template <class T, int METRIC>
 __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONCE],
-                           double (&sums)[AT_ONCE]) {
+                           double (&sums)[AT_ONCE], double (&squares)[AT_ONCE]) {
   constexpr int N = 16 / sizeof(T);
   const T* corpus = static_cast<const T*>(p.corpus);
   const double* point = p.points + query * p.width;
-  double squares[AT_ONCE] = {};
   bool is_wanted = false;
 #pragma unroll
-  for (int r = 0; r < AT_ONCE; ++r) sums[r] = 0, is_wanted |= rows[r] >= 0;
+  for (int r = 0; r < AT_ONCE; ++r) sums[r] = squares[r] = 0, is_wanted |= rows[r] >= 0;
   const auto add = [&](int r, double q, double c) {
     sums[r] = METRIC == L2 ? fma(q - c, q - c, sums[r]) : fma(q, c, sums[r]);
     if (METRIC == COSINE) squares[r] = fma(c, c, squares[r]);
@@ -106,6 +105,7 @@ __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONC
         for (int r = 0; r < AT_ONCE; ++r) add(r, q.at[0], x[r].at[i]), add(r, q.at[1], x[r].at[i + 1]);
       }
     } else {
+#pragma unroll 1
       for (i64 i = at; i < at + N && i < p.width; ++i)
 #pragma unroll
         for (int r = 0; r < AT_ONCE; ++r)
@@ -115,25 +115,29 @@ __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONC
 #pragma unroll
   for (int r = 0; r < AT_ONCE; ++r) {
     sums[r] = team_sum(sums[r]);
-    if (METRIC == COSINE) sums[r] /= p.norms[query] * at_least(sqrt(team_sum(squares[r])), p.min_norm);
+    if (METRIC == COSINE) squares[r] = team_sum(squares[r]);
   }
 }
 
 // The block scores one round. `row_of` gives the row for each of its places, or -1, and one thread
 // calls `take` for each row.
-template <class T, class RowOf, class Take>
+template <class T, int METRIC, class RowOf, class Take>
 __device__ void score_round(const Problem& p, i64 query, RowOf row_of, Take take) {
   const int first = threadIdx.x / TEAM * AT_ONCE;
   i64 rows[AT_ONCE];
-  double scores[AT_ONCE];
+  double scores[AT_ONCE], squares[AT_ONCE];
 #pragma unroll
   for (int r = 0; r < AT_ONCE; ++r) rows[r] = row_of(first + r);
-  if (p.metric == IP) score_rows<T, IP>(p, query, rows, scores);
-  else if (p.metric == L2) score_rows<T, L2>(p, query, rows, scores);
-  else score_rows<T, COSINE>(p, query, rows, scores);
+  score_rows<T, METRIC>(p, query, rows, scores, squares);
+  const int member = threadIdx.x % TEAM;
+  i64 row = -1;
+  double score = 0, square = 0;
 #pragma unroll
   for (int r = 0; r < AT_ONCE; ++r)
-    if (threadIdx.x % TEAM == r && rows[r] >= 0) take(first + r, rows[r], scores[r]);
+    if (member == r) row = rows[r], score = scores[r], square = squares[r];
+  if (row < 0) return;
+  if (METRIC == COSINE) score /= p.norms[query] * at_least(sqrt(square), p.min_norm);
+  take(first + member, row, score);
 }
 
 // The best that a block has seen. It lives in shared memory, and the whole block calls all but `add`.
@@ -159,15 +163,19 @@ struct Leaders {
   }
 
   // Sorts the list, by a bitonic network, and cuts it to k.
-  __device__ void keep(int k) {
+  __device__ __noinline__ void keep(int k) {
     __syncthreads();
     const int filled = count;
     int length = 1;
+#pragma unroll 1
     while (length < filled) length *= 2;
+#pragma unroll 1
     for (int at = filled + threadIdx.x; at < length; at += THREADS) list[at] = {BLANK, -1};
     __syncthreads();
+#pragma unroll 1
     for (int run = 2; run <= length; run *= 2)
       for (int distance = run / 2; distance; distance /= 2) {
+#pragma unroll 1
         for (int pair = threadIdx.x; pair < length / 2; pair += THREADS) {
           const int low = 2 * pair - (pair & (distance - 1));
           const Found a = list[low], b = list[low + distance];
@@ -199,7 +207,9 @@ __global__ void __launch_bounds__(THREADS)
   }
 }
 
-__global__ void clear(u64* words, i64 count) {
+// A template, like every kernel, so that it is not compiled with each of the others.
+template <class Word>
+__global__ void clear(Word* words, i64 count) {
   const i64 threads = i64(gridDim.x) * blockDim.x;
   for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < count; at += threads) words[at] = 0;
 }
@@ -239,7 +249,7 @@ __device__ i64 row_in(const Problem& p, const Ceilings& c, const Mask& mask, i64
 }
 
 // `parts` blocks share a query's k groups.
-template <class T>
+template <class T, int METRIC>
 __global__ void __launch_bounds__(THREADS, 3)
     set_bars(Problem p, Ceilings c, Mask mask, int parts, Notes notes) {
   __shared__ Leaders highest;
@@ -249,12 +259,14 @@ __global__ void __launch_bounds__(THREADS, 3)
     const i64 query = task / parts;
     const int part = task % parts, own = (k - part + parts - 1) / parts;
     highest.reset(BLANK);
+#pragma unroll 1
     for (int slice = threadIdx.x; slice < c.slices; slice += THREADS)
       if (const u64 peak = notes.peaks[query * c.slices + slice]) highest.add({peak, u32(peak)});
+#pragma unroll 1
     for (int at = threadIdx.x; at < own; at += THREADS) best[at] = BLANK;
     highest.keep(k);
     for (int first = 0; highest.count == k && first < own * group; first += ROUND)
-      score_round<T>(
+      score_round<T, METRIC>(
           p, query,
           [&](int place) {
             const int at = first + place, which = at / group;
@@ -265,12 +277,13 @@ __global__ void __launch_bounds__(THREADS, 3)
             atomicMax(best + (first + place) / group, key_of(p, score));
           });
     __syncthreads();
+#pragma unroll 1
     for (int at = threadIdx.x; at < own; at += THREADS) atomicMax(notes.bars + query, ~best[at]);
   }
 }
 
 // `parts` blocks share a query's slices. Each adds its k best to what is `found`.
-template <class T>
+template <class T, int METRIC>
 __global__ void __launch_bounds__(THREADS, 3)
     score_hopefuls(Problem p, Ceilings c, Mask mask, int parts, Notes notes) {
   __shared__ Leaders leaders;
@@ -286,6 +299,7 @@ __global__ void __launch_bounds__(THREADS, 3)
     __syncthreads();
     if (threadIdx.x == 0) slice_count = group_count = 0;
     leaders.reset(~notes.bars[query]);
+#pragma unroll 1
     for (int slice = task % parts + threadIdx.x * parts; slice < c.slices; slice += THREADS * parts) {
       const i64 note = query * c.slices + slice;
       const u64 peak = notes.peaks[note];
@@ -306,7 +320,7 @@ __global__ void __launch_bounds__(THREADS, 3)
       if (!__syncthreads_or(listed >= THREADS || next + THREADS >= total)) continue;
       if (threadIdx.x == 0) group_count = 0;
       for (int first = 0; first < listed * group; first += ROUND) {
-        score_round<T>(
+        score_round<T, METRIC>(
             p, query,
             [&](int place) {
               const int at = first + place;
@@ -321,6 +335,7 @@ __global__ void __launch_bounds__(THREADS, 3)
     if (__syncthreads_or(leaders.count > k)) leaders.keep(k);
     if (threadIdx.x == 0 && leaders.count) start = atomicAdd(notes.counts + query, u64(leaders.count));
     __syncthreads();
+#pragma unroll 1
     for (int at = threadIdx.x; at < leaders.count; at += THREADS)
       notes.found[query * notes.room + start + at] = leaders.list[at];
   }
@@ -335,6 +350,7 @@ __global__ void __launch_bounds__(THREADS)
   const int k = p.k;
   for (i64 query = blockIdx.x; query < p.queries; query += gridDim.x) {
     leaders.reset(BLANK);
+#pragma unroll 1
     for (int at = threadIdx.x; start && at < k; at += THREADS)
       if (const i64 row = indices[query * k + at]; row >= 0)
         leaders.add({key_of(p, scores[query * k + at]), row});
@@ -347,6 +363,7 @@ __global__ void __launch_bounds__(THREADS)
       }
     }
     leaders.keep(k);
+#pragma unroll 1
     for (int at = threadIdx.x; at < k; at += THREADS) {
       const Found found = at < leaders.count ? leaders.list[at] : Found{BLANK, -1};
       scores[query * k + at] = score_of(p, found.key), indices[query * k + at] = found.row;
@@ -355,12 +372,12 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // For a k too large for a block's list. `rows` and `out` are (queries, each).
-template <class T>
+template <class T, int METRIC>
 __global__ void __launch_bounds__(THREADS) score_listed(Problem p, const i64* rows, i64 each, void* out) {
   const i64 rounds = (each + ROUND - 1) / ROUND;
   for (i64 task = blockIdx.x; task < p.queries * rounds; task += gridDim.x) {
     const i64 query = task / rounds, first = task % rounds * ROUND, at = query * each + first;
-    score_round<T>(
+    score_round<T, METRIC>(
         p, query, [&](int place) { return first + place < each ? rows[at + place] : -1; },
         [&](int place, i64, double score) {
           if (p.is_double) static_cast<double*>(out)[at + place] = score;

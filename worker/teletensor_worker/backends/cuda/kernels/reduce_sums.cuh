@@ -70,6 +70,15 @@ struct WideSum {
   }
 };
 
+// Right to the last bit or two. A count needs none of the special cases of a division, each of
+// which adds to the time that compiling takes.
+__device__ inline double reciprocal_of_count(double count) {
+  double guess;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(count));
+  guess = fma(guess, fma(-count, guess, 1.0), guess);
+  return fma(guess, fma(-count, guess, 1.0), guess);
+}
+
 // var and std into the first output, and the mean into the second if there is one. For elements
 // whose squares a double holds.
 struct Moments {
@@ -103,7 +112,7 @@ struct Moments {
   __device__ static void take_in(State& state, double count, double pivot, double sum,
                                  double squares) {
     count += state.count;
-    double shift = sum * (1 / count);
+    double shift = sum * reciprocal_of_count(count);
     state = {count, pivot + shift, state.squares + (squares - sum * shift)};
   }
 
@@ -113,13 +122,16 @@ struct Moments {
     if (a.count == 0) return b;
     double count = a.count + b.count;
     double gap = b.mean - a.mean;
-    double shift = gap * (b.count * (1 / count));
+    double shift = gap * (b.count * reciprocal_of_count(count));
     return {count, a.mean + shift, a.squares + b.squares + gap * shift * a.count};
   }
 
   __device__ double spread(State state) const {
-    double variance = (state.squares < 0 ? 0 : state.squares) / divisor;
-    return root ? sqrt(variance) : variance;
+    return spread_of(state.squares < 0 ? 0 : state.squares, divisor, root);
+  }
+
+  __device__ __noinline__ static double spread_of(double squares, double divisor, bool root) {
+    return root ? sqrt(squares / divisor) : squares / divisor;
   }
 
   template <int N>
@@ -181,9 +193,22 @@ struct NarrowMoments : Moments {
       running.squares = squares, running.excess = excess;
       if (running.count < STRETCH) return;
     }
-    State state = running;
-    if (!is_tame) Moments::fold(state, tile);
+    State state = summary(running);
+    if (!is_tame) {
+      float elements[Tile::MOST];
+      tile.each([&](auto x, int slot) { elements[slot] = float(x); });
+      state = fold_in_doubles(state, elements, tile.size());
+    }
     carried = state, running = {&carried, 0, float(state.mean)};
+  }
+
+  __device__ __noinline__ static State summary(Running running) { return running; }
+
+  __device__ __noinline__ static State fold_in_doubles(State state, const float* elements,
+                                                       int count) {
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) state = merge(state, {1, elements[i], 0 * elements[i]});
+    return state;
   }
 };
 
@@ -192,18 +217,21 @@ struct WideMoments : Moments {
   __device__ static bool is_tame(double squares) { return squares > 1e-280 && squares < 1e300; }
 
   __device__ static double deviation(State state) {
-    return state.squares < 0 ? -state.squares : sqrt(state.squares / state.count);
+    return state.squares < 0 ? -state.squares : spread_of(state.squares, state.count, true);
   }
+
+  __device__ __noinline__ static double length(double a, double b) { return hypot(a, b); }
 
   __device__ __noinline__ static State merge_scaled(State a, State b) {
     if (a.count == 0) return b;
-    const double count = a.count + b.count, of_a = a.count / count, of_b = b.count / count;
+    const double count = a.count + b.count, each = reciprocal_of_count(count);
+    const double of_a = a.count * each, of_b = b.count * each;
     const double gap = b.mean - a.mean, weight = sqrt(of_a * of_b);
     const bool is_near = isfinite(gap);
     const double mean = is_near ? a.mean + gap * of_b : a.mean * of_a + b.mean * of_b;
     const double between = is_near ? gap * weight : b.mean * weight - a.mean * weight;
-    const double within = hypot(deviation(a) * sqrt(of_a), deviation(b) * sqrt(of_b));
-    return {count, mean, -hypot(within, between)};
+    const double within = length(deviation(a) * sqrt(of_a), deviation(b) * sqrt(of_b));
+    return {count, mean, -length(within, between)};
   }
 
   __device__ __noinline__ static State fold_scaled(State state, const double* elements, int count) {
@@ -240,7 +268,7 @@ struct WideMoments : Moments {
   __device__ double spread(State state) const {
     if (!isfinite(state.mean)) return state.mean - state.mean;
     if (!(state.squares < 0)) return Moments::spread(state);
-    const double scaled = -state.squares * sqrt(state.count / divisor);
+    const double scaled = -state.squares * spread_of(state.count, divisor, true);
     return root ? scaled : scaled * scaled;
   }
 
