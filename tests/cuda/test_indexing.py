@@ -141,3 +141,11 @@ def test_writes_that_meet_only_within_lines(gpu, dtype, combine):
     assert_equal(got, put(x, (np.arange(21)[:, None], index), source, combine))
     got = run(gpu, rows.index_put, x, source, index[0], from_end=False, **attrs)
     assert_equal(got, put(x, (slice(None), index[0]), source, combine))
+
+
+@pytest.mark.parametrize(("lines", "length"), [(70, 2), (70, 7), (9, 50), (1024, 1100)])
+def test_lines_of_every_length_are_summed_by_a_team_that_suits(gpu, lines, length):
+    x, source = values("f2", lines, length), values("f2", lines, length)
+    index, attrs = rng.integers(0, length, length), {"combine": "add", "dim": 1, "from_end": False}
+    got = run(gpu, rows.index_put, x, source, index, **attrs)
+    assert_equal(got, put(x, (slice(None), index), source, "add"))

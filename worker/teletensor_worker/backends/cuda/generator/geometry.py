@@ -30,6 +30,7 @@ _MAX_UNROLLED = 1500  # A tile's instructions, which bound the time that compili
 _BUSY_THREADS = 1024  # On each multiprocessor.
 _BLOCKS_IN_PARTS = 6  # Likewise. It is a whole number of waves, whether two, three or six fit.
 _TILES_WORTH_A_MERGE = 8  # A thread with fewer is done before a second kernel would be.
+_MIN_STORED_BYTES = 32  # By a row's lanes at once. Memory takes less as slowly as a whole sector.
 _MIN_RAGGED_ROW = 192
 _LONGEST_ROW = 1 << 15
 _LONGEST_COLUMN = 64
@@ -280,7 +281,10 @@ def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     elif length > depth * WARP:  # A warp merges with no barrier.
         depth *= 2
     lanes = power_of_two(max(ceil_div(length, depth), 2 * width if lead else 1))
-    while lanes < length and alone.groups * lanes < busy // 2:
+    stored = width * min((value.dtype.itemsize for value, _ in operands.stores), default=32)
+    while lanes < length and (
+        alone.groups * lanes < busy // 2 or lanes * stored < _MIN_STORED_BYTES
+    ):
         lanes *= 2
     lanes = min(lanes, MAX_THREADS if is_whole else THREADS)
     needed = ceil_div(length, lanes)
