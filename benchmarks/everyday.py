@@ -1,6 +1,6 @@
 """Times everyday ops and programs against PyTorch on the same GPU, through the public API.
 
-    python benchmarks/everyday.py                      # everything
+    python benchmarks/everyday.py                      # all but the sweeps
     python benchmarks/everyday.py --sets programs      # plain and compiled
     python benchmarks/everyday.py softmax "x + x"      # the cases whose names hold these words
 
@@ -17,6 +17,7 @@ import time
 import torch
 from everyday_cases import OPS, PROGRAMS, VARIED_OPS, VARIED_PROGRAMS, WRITTEN_OPS, Below
 from layer_cases import LAYERS
+from sweep_cases import SWEPT_OPS, SWEPT_PROGRAMS
 
 import teletensor as tt
 
@@ -28,6 +29,7 @@ SETS = {
     "varied-programs": VARIED_PROGRAMS,
     "layers": LAYERS,
 }
+SWEEPS = {"swept-ops": SWEPT_OPS, "swept-programs": SWEPT_PROGRAMS}  # Only on request.
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
 TOLERANCE = 1e-4
 CALLS, RUNS = 5, 3
@@ -101,20 +103,20 @@ def run_set(title, cases, cluster, compiled):
     """Returns whether every result was right."""
     ways = ["plain", "compiled"][: 1 + compiled]
     heads = "".join(f"{way + ', ms':>14}{'speed':>7}{'first, s':>10}" for way in ways)
-    print(f"\n{title:30}{'PyTorch, ms':>12}{heads}")
+    print(f"\n{title:50}{'PyTorch, ms':>12}{heads}")
     speeds = []
     for name, case in cases.items():
         try:
             theirs, found = measure(case, cluster, compiled)
         except (WrongResultError, tt.Error) as error:
-            print(f"{name:30}  FAILED: {error}", flush=True)
+            print(f"{name:50}  FAILED: {error}", flush=True)
             continue
         speeds.append([theirs / ours for ours, _ in found])
         cells = (f"{ours:14.3f}{theirs / ours:7.2f}{first / 1e3:10.2f}" for ours, first in found)
-        print(f"{name:30}{theirs:12.3f}{''.join(cells)}", flush=True)
+        print(f"{name:50}{theirs:12.3f}{''.join(cells)}", flush=True)
     for label, summary in [("mean", statistics.geometric_mean), ("worst", min)]:
         cells = (f"{summary(column):21.2f}{'':10}" for column in zip(*speeds, strict=True))
-        print(f"{label:42}{''.join(cells)}".rstrip())
+        print(f"{label:62}{''.join(cells)}".rstrip())
     return len(speeds) == len(cases)
 
 
@@ -123,7 +125,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("words", nargs="*", default=[""], help="parts of the cases' names")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--sets", nargs="+", choices=SETS | SWEEPS, default=list(SETS))
     parser.add_argument("--plain", action="store_true", help="leave out tt.compile")
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
@@ -131,7 +133,8 @@ def main():
     with tt.local(1, backend="cupy") as cluster:
         tt.manual_seed(0)
         for title in args.sets:
-            cases = {n: c for n, c in SETS[title].items() if any(w in n for w in args.words)}
+            cases = (SETS | SWEEPS)[title]
+            cases = {n: c for n, c in cases.items() if any(w in n for w in args.words)}
             if cases:
                 compiled = title.endswith("programs") and not args.plain
                 verdicts.append(run_set(title, cases, cluster, compiled))
