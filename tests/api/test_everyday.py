@@ -116,6 +116,8 @@ def test_no_intermediate_overflows_where_the_answer_does_not(cluster):
     assert tt.ldexp(tt.tensor([2.0**-140]), tt.tensor([200])).item() == 2.0**60
     assert tt.frexp(tt.tensor([2.0**-149, 2.0**127])).exponent.tolist() == [-148, 128]
     assert tt.nanmean(tt.tensor([3e38, 3e38, math.nan])).item() == pytest.approx(3e38)
+    assert tt.nanmean(tt.full((3,), 2.0**127, dtype=tt.bfloat16)).item() == 2.0**127
+    assert tt.nanmean(tt.full((3,), 2.0**15, dtype=tt.float16)).item() == 2.0**15
     assert tt.nanmean(tt.tensor(np.array([1e308, 1e308, math.nan]))).item() == 1e308
     assert tt.trapezoid(tt.tensor([3e38, 3e38])).item() == pytest.approx(3e38)
     assert tt.special.i0(tt.tensor([91.0])).isfinite().item()

@@ -133,6 +133,15 @@ def test_sums_down_columns_beside_rows(gpu, make, shape):
     check(gpu, program, *results)
 
 
+@pytest.mark.parametrize("shape", [(7, 12), (7, 3000)])
+def test_products_are_rounded_once_and_may_leave_the_range_on_the_way(gpu, shape):
+    x = np.exp(normal(*shape, dtype="f4") / 50)
+    x[:2, :4], x[2:4, 5] = 2.0 ** np.outer([1, -1], [100, 100, -90, -90]), (0, np.inf)
+    p = Program(x)
+    (ours,) = generated(gpu, p, [p.reduce("prod", p.views[0], [1], keepdim=False)])
+    np.testing.assert_allclose(ours, x.prod(1, "f8"), 2.0**-23)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8"])
 def test_reductions_of_integers(gpu, dtype):
     p = Program(np.random.default_rng(0).integers(-3, 100, (7, 300)).astype(dtype))

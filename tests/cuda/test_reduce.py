@@ -272,6 +272,34 @@ def test_float32_arithmetic_has_the_range_and_nearly_the_precision_of_float64(gp
         case.close(case.reduce("mean", "f4"), rows.mean(1), eps("f4"), 1e-12 * abs(rows).max())
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("spread", [1e-3, 0.05])
+def test_narrow_products_are_rounded_once(gpu, dtype, spread):
+    for case in cases(gpu, dtype, lambda host: np.exp(host.astype("f8") * spread).astype(dtype)):
+        case.close(case.reduce("prod", "f4"), case.rows.astype("f8").prod(1), eps("f4"))
+
+
+@pytest.mark.parametrize("length", [5, 64])
+def test_a_product_may_leave_the_range_on_its_way(gpu, length):
+    host = np.ones((4, length), "f4")
+    host[:, :4] = 2.0 ** np.array([[100, 100, -90, -90], [-100, -100, 90, 90], [0] * 4, [0] * 4])
+    host[2:, 1] = -0.0, INF
+    assert str(Case(gpu, host, (1,)).reduce("prod", "f4").tolist()) == str(
+        [2.0**20, 2.0**-20, -0.0, INF]
+    )
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 15])
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1), (1e4, 1), (0, 3e37), (0, 1e-30), (0.1, 0)])
+def test_short_groups_keep_the_precision_of_float64(gpu, length, centre, spread):
+    case = Case(gpu, (centre + spread * sample((1100, length), "f8")).astype("f4"), (1,))
+    rows = case.rows.astype("f8")
+    (std, mean), noise = case.moments("f4", correction=0, root=True), 1e-13 * abs(rows).max()
+    case.close(std, rows.std(1), eps("f4"))
+    for each in (mean, case.reduce("mean", "f4")):
+        case.close(each, rows.mean(1), eps("f4"), noise)
+
+
 @pytest.mark.parametrize("scale", [2.0**1021, 2.0**600, 2.0**-600, 2.0**-1000])
 def test_float64_reaches_both_ends_of_its_range(gpu, scale):
     for case in cases(gpu, "f8", lambda host: (host + 2) * scale):

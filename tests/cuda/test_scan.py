@@ -75,6 +75,20 @@ def test_the_ends_of_the_range(gpu):
     assert np.signbit(cumsum(gpu, np.full(40, -0.0, "f4"))).all()
 
 
+@pytest.mark.parametrize("spread", [0.01, 1, 8])
+@pytest.mark.parametrize("shape", [(9, 20), (9, 9000)], ids=str)
+def test_products_have_the_range_and_the_precision_of_float64(gpu, shape, spread):
+    logarithms = (rng.standard_normal(shape) * spread).cumsum(1)
+    x = np.exp(np.diff(200 * np.sin(logarithms / 200), prepend=0)).astype("f4")
+    x *= rng.choice([-1, 1], shape)
+    x[:4, 15], x[3, 17] = [0, np.inf, np.nan, np.inf], 0
+    with np.errstate(all="ignore"):
+        wanted = x.cumprod(1, "f8").astype("f4")
+    got = run(gpu, rows.cumprod, x, dim=1, dtype=x.dtype)
+    np.testing.assert_allclose(got, wanted, 2.0**-23, 2.0**-149)
+    assert (np.signbit(got) == np.signbit(wanted))[wanted == 0].all()
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "uint64"])
 def test_running_extremes(gpu, dtype):
     x = rng.integers(-100, 100, (2, 20_000)).astype(dtype)

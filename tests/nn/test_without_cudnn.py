@@ -1,6 +1,4 @@
-"""A GPU worker that cannot use cuDNN's frontend still runs convolution and attention."""
-
-import os
+"""A GPU worker that cannot import cuDNN's frontend still runs convolution and attention."""
 
 import numpy as np
 import pytest
@@ -21,7 +19,7 @@ LACKING = "import sys; sys.modules['cudnn'] = None; from teletensor_worker impor
 LARGE = (2, 8, 2, 500, 555, 64, 64)  # So that cuDNN would take it.
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def worker(tmp_path_factory):
     with Workers(tmp_path_factory.mktemp("lacking")) as workers:
         worker = workers.start(backend="cupy", launcher=["-c", LACKING])
@@ -30,7 +28,6 @@ def worker(tmp_path_factory):
     assert worker.log().count("will be slow without cuDNN") == 1
 
 
-@pytest.mark.usefixtures("worker")
 @pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.bfloat16], ids=str)
 @pytest.mark.parametrize("wrap", [lambda function: function, tt.compile], ids=["plain", "compiled"])
 def test_convolution(dtype, wrap):
@@ -45,7 +42,6 @@ def test_convolution(dtype, wrap):
         close(result, theirs(*(a if type(a) is tuple else wide(a) for a in args), **options))
 
 
-@pytest.mark.usefixtures("worker")
 def test_both_passes_of_attention():
     arrays = test_attention.operands(LARGE, dtypes.bfloat16)
     *operands, to_out = map(tt.tensor, arrays)
@@ -53,22 +49,8 @@ def test_both_passes_of_attention():
     test_attention.check_passes(Attention(*operands, causal=True), to_out, wanted)
 
 
-@pytest.mark.usefixtures("worker")
 def test_attention_with_dropout():
     ones = tt.ones(2, 8, 512, 64, dtype=tt.float16)
     kept = functional.scaled_dot_product_attention(ones, ones, ones, dropout_p=0.5).float().numpy()
     assert np.isclose(kept.mean(), 1, atol=0.01)
     assert np.isclose(kept.std(), 512**-0.5, rtol=0.1)
-
-
-def test_attention_where_two_cuda_runtimes_are_installed(workers, tmp_path):
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    for major in (12, 13):
-        (tmp_path / f"libcudart.so.{major}").symlink_to(load_nvidia_dynamic_lib("cudart").abs_path)
-    path = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(tmp_path)]))
-    worker = workers.start(backend="cupy", env=os.environ | {"LD_LIBRARY_PATH": path})
-    with worker.connect():
-        test_attention_with_dropout()
-        test_convolution(dtypes.bfloat16, lambda function: function)
-    assert worker.log().count("WARNING") == worker.log().count("attention will be slow") == 1

@@ -57,11 +57,11 @@ def nansum(
 
 @composite
 def _known_mean(x: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
-    """In double precision, since the sum may overflow where the mean does not."""
-    total = _known_sum(x, dims, keepdim, dtypes.promote(dtype, dtypes.float64))
+    """The sum may overflow where the mean does not, so it is also taken scaled down."""
+    total = _known_sum(x, dims, keepdim, dtypes.promote(dtypes.widen_half(dtype), x.dtype))
     count = (x == x).sum(dims, keepdim)
     mean = total / count
-    if total.dtype == x.dtype:  # Nothing is wider, so a sum that overflows is taken again, smaller.
+    if x.dtype in dtypes.INEXACT and x.dtype != dtypes.float16:
         smaller = _known_sum(x * 2.0**-64, dims, keepdim, total.dtype)
         mean = mean.where(mean.isfinite(), smaller / count * 2.0**64)
     return mean.to(dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib
 import logging
@@ -42,7 +41,6 @@ _TYPES = {
 _SPARE_WORKSPACE = 256 << 20
 # Where cuDNN loads and compiles, with how many arguments each takes. The frontend keeps the GIL.
 _SLOW_CALLS = {"cudnnCreate": 1, "cudnnBackendFinalize": 1, "cudnnBackendGetAttribute": 6}
-_RUNTIMES = ("libcudart.so.12", "libcudart.so.13")
 
 _building = threading.Lock()  # A handle serves one thread at a time.
 
@@ -78,13 +76,6 @@ class Cudnn:
             log.warning("all clients will wait while cuDNN builds a plan: %s", error)
         self._handle, self._builder = self.frontend.create_handle(), self.frontend.create_handle()
         self.frontend.set_stream(self._handle, gpu.stream.ptr)
-        self.has_attention = not all(map(_can_load, _RUNTIMES))
-        if not self.has_attention:
-            log.warning(
-                "attention will be slow, since cuDNN's frontend refuses to choose between %s and "
-                "%s; take the one that CuPy does not use off the library path",
-                *_RUNTIMES,
-            )
 
     def plan(
         self,
@@ -139,14 +130,6 @@ class Cudnn:
 
     def _type(self, dtype: DType) -> object:
         return getattr(self.frontend.data_type, _TYPES[dtype])
-
-
-def _can_load(name: str) -> bool:
-    try:
-        ctypes.CDLL(name)
-    except OSError:
-        return False
-    return True
 
 
 def _import_frontend() -> ModuleType:

@@ -131,8 +131,7 @@ def prepare(
     scoring: Scoring,
 ) -> Start | None:
     """The backward pass if there are `grads`. None if cuDNN cannot do it."""
-    library = cudnn.library(gpu) if _applies(gpu, layouts, scoring) else None
-    if library is None or not library.has_attention:
+    if not _applies(gpu, layouts, scoring) or not (library := cudnn.library(gpu)):
         return None
     (batch, _, queries, _), keys = layouts.query.shape, layouts.key.shape[2]
     lengths = _planned_lengths(layouts, scoring)

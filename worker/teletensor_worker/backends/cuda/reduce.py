@@ -64,7 +64,7 @@ def arg_reduce(
 
 
 class _Op(NamedTuple):
-    """An op of kernels/reduce_ops.cuh or reduce_sums.cuh."""
+    """An op of kernels/reduce_ops.cuh or reduce_sums.cuh. A narrow one has a short twin."""
 
     name: str
     element: str  # The C++ type that it reads the input as.
@@ -73,9 +73,8 @@ class _Op(NamedTuple):
     plain: str = ""  # The plain op in double precision, if this is its narrow form.
 
     def first_pass(self, access: reduce_plan.Access) -> Kernel:
-        # A short group's work is mostly in its summary.
-        is_short = access.spread > 1 and self.plain
-        return _kernel(self.plain if is_short else self.name, self.element, access)
+        name = self.name.replace("Narrow", "Short") if access.spread > 1 else self.name
+        return _kernel(name, self.element, access)
 
     def second_pass(self) -> Kernel:
         name = self.plain or self.name
@@ -103,6 +102,8 @@ def _arithmetic(dtype: DType, n: int, out: DType, op: str) -> _Op:
     # An integer's sign matters only where it is widened.
     unsigned = dtype.kind == "b" or (wide == "u64" and dtype.itemsize == 8)
     element = _bits(dtype) if unsigned else c_type(dtype)
+    if op == "prod" and dtype in _FLOATS[:3] and out in _FLOATS[:3]:
+        return _Op("NarrowProduct", element, _output_type(out), plain="Product<double>")
     if op == "prod":
         return _Op(f"Product<{wide}>", element, _output_type(out))
     divisor = struct.pack("d", n if op == "mean" else 1)

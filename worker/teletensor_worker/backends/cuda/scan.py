@@ -63,13 +63,14 @@ def _op(name: Name, source: DType, dtype: DType, length: int = 0) -> _Op:
         cell = "u64" if dtype.itemsize == 8 else "u32"
     else:
         cell = c_type(dtypes.widen_half(dtype))
-    state = "double" if cell == "float" else cell
     if name == "logcumsumexp":
         op = f"LogSum<{cell}>"
     elif name == "cumsum" and cell == "float":
         op = f"FloatSum<{str(dtype == dtypes.float32).lower()}>"
+    elif cell == "float":
+        op = "FloatProduct"
     else:
-        op = f"{'Sum' if name == 'cumsum' else 'Product'}<{cell}, {state}>"
+        op = f"{'Sum' if name == 'cumsum' else 'Product'}<{cell}, {cell}>"
     return _Op(op, max(dtype.itemsize, 4))
 
 

@@ -1,4 +1,8 @@
-"""Bessel's and Airy's functions, in double precision: power series near 0, and fits far from it."""
+"""Bessel's and Airy's functions: power series near 0, and fits far from it.
+
+I and K keep their operand's precision. The others take double precision, since they wave, and near
+their zeros the terms cancel.
+"""
 
 import cmath
 import functools
@@ -81,19 +85,18 @@ def _second_kind(xp: Namespace, order: int, x: Array, sign: int) -> Array:
             sum(1 / k for last in (n, n + order) for k in range(1, last + 1)) / 2 - np.euler_gamma
         )
 
-    value = xp.log(x / 2) * _series(order, x, sign) - _series(order, x, sign, digammas)
+    value = (xp.log(x) - math.log(2)) * _series(order, x, sign) - _series(order, x, sign, digammas)
     return value + sign / x if order else value
 
 
 def _scaled_i(xp: Namespace, x: Array, *, order: int) -> Array:
-    size = xp.abs(x).astype(np.float64)
+    size = xp.abs(x)
     far = _growth(order)(_GROWING / size) / xp.sqrt(size) / math.sqrt(2 * math.pi)
     value = xp.where(size <= _GROWING, _series(order, size, 1) * xp.exp(-size), far)
     return xp.where(x < 0, -value, value) if order else value
 
 
 def _scaled_k(xp: Namespace, x: Array, *, order: int) -> Array:
-    x = x.astype(np.float64)
     near = _second_kind(xp, order, x, 1) * xp.exp(x) * (1 if order else -1)
     far = _decay(order)(_DECAYING / x) * xp.sqrt(math.pi / 2 / x)
     return xp.where(x == 0, math.inf, xp.where(x <= _DECAYING, near, far))

@@ -7,6 +7,7 @@
 // sum is widened. The rare tile that overflows or underflows is done again in double precision.
 #pragma once
 
+#include "compensated.cuh"
 #include "primitives.cuh"
 
 namespace primitives {
@@ -96,6 +97,11 @@ struct Product {
 
   template <class S>
   __device__ void fold(int loads, const S& sample) {
+    if constexpr (IS_SAME<T, float>) {
+      CompensatedProduct product;
+      sample.each(loads, [&](T x, int, int) { product.multiply(x); });
+      if (product.is_tame) return void(total *= product.wide());
+    }
     sample.each(loads, [&](T x, int, int) { total *= Wide(x); });
   }
   __device__ void merge(const Product& other) { total *= other.total; }

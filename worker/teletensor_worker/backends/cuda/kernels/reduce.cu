@@ -10,7 +10,7 @@
 // single element. Who folds which tile, and the order of the merges, depend on the plan alone, so
 // the result is the same to the bit on any grid. Tiny groups have a plainer kernel, at the end.
 #include "divisor.cuh"
-#include "reduce_sums.cuh"
+#include "reduce_short.cuh"
 
 constexpr int MAX_DIMS = 32;
 constexpr int MAX_STATE_BYTES = 24;
@@ -266,6 +266,17 @@ __global__ void __launch_bounds__(THREADS, Width > 1 ? 3 : 4)
   }
 }
 
+template <class Op, class T>
+__device__ __noinline__ void reduce_alone(Op op, const T* x, i64 step, int length, Outputs out) {
+  typename Op::State state[] = {op.identity()};
+#pragma unroll 1
+  for (int seen = 0; seen < length; ++seen) {
+    const Load<T, 1> loaded[] = {{x[seen * step]}};
+    op.fold(state[0], Tile<Load<T, 1>, 1, 1>{loaded, 1, 0, seen, seen, 0, 0});
+  }
+  op.store(state, out);
+}
+
 // For groups of a few elements that no vector load suits. There `reduce` would spend most of its
 // time on geometry, with one or two loads in flight. Here a thread has Width whole groups of one
 // line each, a block's width apart.
@@ -310,8 +321,14 @@ __global__ void __launch_bounds__(THREADS, 4)
     // Rolled up, since an op's `store` is long. Each turn takes the first, and moves the rest up.
 #pragma unroll 1
     for (int done = 0; done < groups; done += THREADS) {
-      typename Op::State state[] = {running[0]};
-      op.store(state, {first, second, places[0].index});
+      const Outputs out = {first, second, places[0].index};
+      if constexpr (HAS_PLAIN<Op>) {
+        if (!op.finish(running[0], length, out))
+          reduce_alone<typename Op::Plain>(op, x + places[0].offset, plan.step.offset, length, out);
+      } else {
+        typename Op::State state[] = {running[0]};
+        op.store(state, out);
+      }
 #pragma unroll
       for (int i = 1; i < Width; ++i) running[i - 1] = running[i], places[i - 1] = places[i];
     }

@@ -10,7 +10,7 @@
 // instruction per element is a field, not a template parameter, so that there is less to compile.
 #pragma once
 
-#include "common.cuh"
+#include "compensated.cuh"
 
 constexpr int THREADS = 256;
 
@@ -48,6 +48,12 @@ struct OutputType {
     else if (bytes == 8) put<double>(out, at, values, same);
     else if (is_bfloat) put<bf16>(out, at, values, same);
     else put<f16>(out, at, values, same);
+  }
+
+  __device__ void store(void* out, i64 at, float value) const {
+    if (bytes == 4) static_cast<float*>(out)[at] = value;
+    else if (is_bfloat) static_cast<bf16*>(out)[at] = bf16(value);
+    else static_cast<f16*>(out)[at] = f16(value);
   }
 
   template <int N>
@@ -109,6 +115,17 @@ struct Product {
   template <int N>
   __device__ void store(const State (&states)[N], Outputs out) const {
     type.store(out.first, out.at, states);
+  }
+};
+
+// For narrow floats and a narrow result. A tile that would leave a float's range is done again.
+struct NarrowProduct : Product<double> {
+  template <class Tile>
+  __device__ void fold(State& state, const Tile& tile) const {
+    CompensatedProduct product;
+    tile.each([&](auto x, int) { product.multiply(x); });
+    if (product.is_tame) state *= product.wide();
+    else Product::fold(state, tile);
   }
 };
 

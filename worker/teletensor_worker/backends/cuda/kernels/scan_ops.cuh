@@ -7,7 +7,7 @@
 //   run<N>(before, cells, stretch)  replaces them by their results
 #pragma once
 
-#include "common.cuh"
+#include "compensated.cuh"
 
 struct Stretch {
   i64 start;     // Where in its line a thread's first element is.
@@ -45,6 +45,35 @@ template <class C, class S>
 struct Product : Plain<Product<C, S>, C, S> {
   __device__ static S identity() { return 1; }
   __device__ static S merge(S a, S b) { return a * b; }
+};
+
+// Within a thread the product is a compensated float, unless it would leave that one's range.
+struct FloatProduct : Product<float, double> {
+  template <int N>
+  __device__ static double total(const float* cells, Stretch& stretch) {
+    CompensatedProduct product;
+#pragma unroll 8
+    for (int i = 0; i < N; ++i) product.multiply(cells[i]);
+    stretch.is_tame = product.is_tame;
+    return product.is_tame ? product.wide() : Product::total<N>(cells, stretch);
+  }
+
+  // What comes before may be far beyond a float's range, so its exponent is applied last.
+  template <int N>
+  __device__ static void run(double before, float* cells, Stretch stretch) {
+    if (!stretch.is_tame) return Product::run<N>(before, cells, stretch);
+    int exponent;
+    const double fraction = frexp(before, &exponent);
+    exponent = min(max(exponent, -252), 252);
+    const float first = __int_as_float(127 + exponent / 2 << 23);
+    const float second = __int_as_float(127 + exponent - exponent / 2 << 23);
+    CompensatedProduct product = {float(fraction), float(fraction - float(fraction))};
+#pragma unroll 8
+    for (int i = 0; i < N; ++i) {
+      product.multiply(cells[i]);
+      cells[i] = product.rounded() * first * second;
+    }
+  }
 };
 
 // log(exp(a) + exp(b)), for logcumsumexp.
