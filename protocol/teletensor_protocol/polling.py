@@ -15,8 +15,8 @@ Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors,
 # Waking a sleeping core takes from tens to hundreds of microseconds, which is most of a small
 # round trip. So a thread that expects a frame soon stays awake for this long. With few cores it
 # does so only for one round trip's length, since others may need its core.
-IS_EAGER = cores.COUNT >= 8
-_EAGER_SECONDS = 0.0015 if IS_EAGER else 0.0003
+HAS_SPARE_CORES = cores.COUNT >= 8
+_EAGER_SECONDS = 0.0015 if HAS_SPARE_CORES else 0.0003
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 

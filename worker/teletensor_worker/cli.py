@@ -20,11 +20,10 @@ from teletensor_protocol.lane import Lane
 from teletensor_worker import ops
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
-from teletensor_worker.server import metrics
+from teletensor_worker.server import metrics, stores
 from teletensor_worker.server.daemon import Server
 from teletensor_worker.server.router import Router
 from teletensor_worker.server.terms import Policy
-from teletensor_worker.services.files import parse_formats
 
 log = logging.getLogger("teletensor_worker")
 
@@ -54,6 +53,12 @@ def _endpoint(text: str) -> Address | str:
 def _path(text: str) -> Path:
     """A shell leaves the ~ of `--flag=~/folder`, and a service manager leaves every one."""
     return Path(os.path.expanduser(text))
+
+
+def _formats(text: str) -> tuple[str, ...]:
+    from teletensor_worker.services.files import parse_formats
+
+    return parse_formats(text)
 
 
 def _seconds(text: str) -> float:
@@ -120,7 +125,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--data-formats",
-        type=_argument(parse_formats),
+        type=_argument(_formats),
         default=(),
         metavar="NAMES",
         help="also serves these from --data-dir: any of hdf5,zarr,parquet,arrow",
@@ -208,6 +213,7 @@ def _serve(args: argparse.Namespace) -> int:
         threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()
     else:  # A daemon may outlive an upgrade, after which it must import nothing more of its own.
         ops.register_all()
+        stores.import_all()
     copying.keep_freed_chunks()
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu, _tell_parent if args.parent else log.warning)

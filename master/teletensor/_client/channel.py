@@ -44,7 +44,7 @@ _LEAST_PATIENCE = 0.5  # Two of the worker's progress reports.
 _MAX_REFUSALS = 3  # One failed handshake may be a dropped connection and not a wrong token.
 _BATCH_COMMANDS = 64  # Few enough that the worker starts on them while we issue more.
 # A worker that has replied may well be idle. While it stays awake for us, it should start at once.
-_FIRST_BATCH = 1 if polling.IS_EAGER else _BATCH_COMMANDS
+_FIRST_BATCH = 1 if polling.HAS_SPARE_CORES else _BATCH_COMMANDS
 _BATCH_BYTES = 1 << 12  # For each of them.
 
 

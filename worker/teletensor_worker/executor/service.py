@@ -1,7 +1,7 @@
 """How a group of requests beyond ops and transfers joins a session."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any
 
 from teletensor_protocol import messages as m
 
@@ -9,7 +9,7 @@ from teletensor_protocol import messages as m
 class Service(abc.ABC):
     """Its methods run on the serving thread, one at a time, in the session's order."""
 
-    requests: ClassVar[Any]  # The message type, or the union of them, that it answers.
+    requests: Any  # The message type, or the union of them, that it answers.
 
     @abc.abstractmethod
     def serve(self, request: Any) -> m.Result:

@@ -27,9 +27,8 @@ from teletensor_worker.ops import scratch
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
 from teletensor_worker.server import terms
+from teletensor_worker.server.stores import Stores
 from teletensor_worker.server.terms import Policy
-from teletensor_worker.services.files import DataDir, FileService
-from teletensor_worker.services.published import Catalog, PublishService
 from teletensor_worker.services.status import Monitor
 from teletensor_worker.services.transfers import (
     Dial,
@@ -93,10 +92,9 @@ class Core:
         self._behind: set[SessionTransfers] = set()  # Those that have to catch up.
         self._ended: list[tuple[Session, SessionTransfers]] = []
         self._retired = RetiredPassages()
-        self._data_dir = DataDir(policy.data_dir, policy.data_formats)
-        self._catalog = Catalog(self._planner, self._budget, policy.state_dir)
+        self._stores = Stores(policy, self._planner, self._budget)
         self.monitor = Monitor(
-            backend, self._budget, self._catalog, lambda: list(self._by_key.values())
+            backend, self._budget, self._stores.catalog, lambda: list(self._by_key.values())
         )
         self._totals = self.monitor.totals
 
@@ -260,7 +258,7 @@ class Core:
         A kernel fails after its launch has returned, so nothing else may ever find out.
         """
         self.backend.synchronize()
-        self._catalog.tidy()
+        self._stores.tidy()
         self._retired.tidy()
         if not self._by_key:
             self._compiler.stage.release()
@@ -383,12 +381,7 @@ class Core:
         budget = Budget("this client", self._policy.client_memory_limit)
         storages = Storages(self.backend, Allocator(self.backend, self._budget, budget))
         passages = Passages(self.backend.passage, self._retired)
-        services = (
-            passages,
-            FileService(self._data_dir, storages, self._planner),
-            PublishService(self._catalog, storages),
-            self.monitor,
-        )
+        services = (passages, *self._stores.services(storages), self.monitor)
         workspace = Workspace(
             self._planner, self._compiler, storages, services, self._policy.shared
         )

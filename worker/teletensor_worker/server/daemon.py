@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _BURST = 64  # Frames received, or commands run, before the other gets its turn.
-_LANE_TRIES = range(64 if polling.IS_EAGER else 1)  # Each takes about a microsecond.
+_LANE_TRIES = range(64 if polling.HAS_SPARE_CORES else 1)  # Each takes about a microsecond.
 _STANDBY_SECONDS = 0.05
 _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 0.002

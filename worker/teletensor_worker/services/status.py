@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from teletensor_protocol import codec
 from teletensor_protocol.messages import status
@@ -17,7 +18,9 @@ from teletensor_worker.backends.base import Backend
 from teletensor_worker.executor.service import Service
 from teletensor_worker.executor.session import Session
 from teletensor_worker.runtime.memory import Budget
-from teletensor_worker.services.published import Catalog
+
+if TYPE_CHECKING:
+    from teletensor_worker.services.published import Catalog
 
 
 @dataclass(slots=True)
@@ -37,7 +40,7 @@ class Monitor(Service):
         self,
         backend: Backend,
         budget: Budget,
-        catalog: Catalog,
+        catalog: Callable[[], "Catalog"],
         sessions: Callable[[], list[Session]],
     ) -> None:
         self.totals = Totals()
@@ -55,8 +58,8 @@ class Monitor(Service):
         return self.report()
 
     def report(self) -> status.Report:
-        now = time.monotonic()
-        published = self._catalog.summary()
+        now, catalog = time.monotonic(), self._catalog()
+        published = catalog.summary()
         largest = heapq.nsmallest(
             status.MAX_NAMES_LISTED, published.items(), key=lambda item: (-item[1], item[0])
         )
@@ -74,8 +77,8 @@ class Monitor(Service):
             published_count=len(published),
             published_bytes=sum(published.values()),
             published=tuple(map(status.NameUsage._make, largest)),
-            worker=self._catalog.id,
-            replicated=_fitting(self._catalog.replicated()),
+            worker=catalog.id,
+            replicated=_fitting(catalog.replicated()),
         )
 
     def _is_observer(self, session: Session) -> bool:
