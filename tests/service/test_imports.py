@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
+
 MASTER = """
 import gc, sys
 import teletensor as tt
 
-later = ["array_api", "nn", "_compile", "_files", "_published", "_client.preflight", "_status"]
+later = ["_ops.functions", "_compile", "array_api", "nn"]
+later += ["_files", "_published", "_client.preflight", "_status"]
 assert gc.isenabled() and not [name for name in later if f"teletensor.{name}" in sys.modules]
 import teletensor.nn.functional
 from teletensor import *
@@ -16,6 +19,12 @@ assert conv2d is tt.nn.functional.conv2d and array_api is tt.array_api and load 
 assert {"compile", "save", "Published", "layer_norm", "zeros", "nn"} <= set(dir(tt))
 assert not hasattr(tt, "autograd")
 """
+
+FIRST_USES = [
+    "from teletensor import Tensor; assert Tensor.sum.__doc__",
+    "from teletensor.array_api import ones; assert (ones(2) + 1).sum().item() == 4",
+    "from teletensor.linalg import norm; from teletensor.nn.functional import relu",
+]
 
 WORKER = """
 from teletensor_worker import ops
@@ -30,6 +39,11 @@ assert all(before.get(op) == formulas.FORMULAS.get(op) for op in preparers)
 
 def test_the_master_has_every_name_however_it_is_asked_for():
     subprocess.run([sys.executable, "-c", MASTER], check=True)
+
+
+@pytest.mark.parametrize("code", FIRST_USES)
+def test_any_name_may_be_the_first_that_is_used(code):
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_ops_that_a_worker_imports_later_change_none_of_the_first():

@@ -1,6 +1,6 @@
 """Names that a module lacks: those that it has yet to import, and those that only PyTorch has."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 from teletensor_protocol import imports
@@ -22,20 +22,23 @@ def refusing_others(module: dict[str, object]) -> None:
     module["__getattr__"] = lambda name: refuse(owner, name)
 
 
-def deferring(package: dict[str, object], submodules: Collection[str], rest: str) -> None:
+def deferring(
+    package: dict[str, object], submodules: Collection[str], parts: Sequence[str]
+) -> None:
     """Likewise, for a package that imports some names on first use, or when it is listed.
 
-    They are its `submodules`, and the public names of its module `rest`.
+    They are its `submodules`, and the public names of the modules `parts`, which it tries in turn.
     """
     own = package["__name__"]
 
-    def import_rest() -> None:
-        for name, value in vars(imports.load(f"{own}.{rest}")).items():
+    def take_names(part: str) -> None:
+        for name, value in vars(imports.load(f"{own}.{part}")).items():
             if not name.startswith("_"):
                 package.setdefault(name, value)
 
     def every_name() -> list[str]:
-        import_rest()
+        for part in parts:
+            take_names(part)
         return [*{*package, *submodules}]
 
     def find(name: str) -> object:
@@ -43,8 +46,10 @@ def deferring(package: dict[str, object], submodules: Collection[str], rest: str
             return imports.load(f"{own}.{name}")
         if name == "__all__":
             return [each for each in every_name() if not each.startswith("_")]
-        if not name.startswith("_"):
-            import_rest()
-        return package[name] if name in package else refuse(f"module {own!r}", name)
+        for part in () if name.startswith("_") else parts:
+            take_names(part)
+            if name in package:
+                return package[name]
+        refuse(f"module {own!r}", name)
 
     package.update(__getattr__=find, __dir__=every_name)

@@ -18,7 +18,7 @@ from teletensor._client.channel import Target
 from teletensor._client.contexts import shortage
 from teletensor._cluster.child import Child, worker_arguments
 from teletensor._cluster.cluster import Cluster
-from teletensor._core.attach import attach
+from teletensor._core.attach import attach, import_ops
 from teletensor._core.device import Device
 from teletensor_protocol import auth
 
@@ -46,6 +46,7 @@ class _Children:
             aside.complete(lambda: self._spawn(extras))
         except OSError as error:
             raise shortage(error) from None
+        import_ops()
         keys = None if self._token is None else auth.derive_keys(self._token)
         targets = {}
         for child in self._children[first:]:

@@ -19,6 +19,18 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_import_ops: Callable[[], object]
+
+
+def set_op_importer(importer: Callable[[], object]) -> None:
+    global _import_ops
+    _import_ops = importer
+
+
+def import_ops() -> None:
+    """Gives Tensor its methods. It takes a while, which is best spent while workers start."""
+    _import_ops()
+
 
 def attach(
     targets: Mapping[str, Target], take: Callable[[list[Device]], T], absent: Absent | None = None
@@ -28,6 +40,7 @@ def attach(
     A worker that answers at several addresses is kept once, under the first of them. With
     `absent`, one that does not answer is noted there and left out.
     """
+    import_ops()
     links: dict[str, Link] = {}
     kept: dict[bytes | None, str] = {}
     try:

@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from teletensor import linalg
+import teletensor.linalg as linalg  # With `from`, the package would take its lock for imports.
 from teletensor._base.args import Dims, as_float, as_int, public
 from teletensor._core.tensor import Tensor
 from teletensor._ops import functions as tt
