@@ -41,13 +41,15 @@ def _value(node, args, loop, memory):
         return _statistic(node, args, loop)
     if node.op == ex.SUBTOTAL:  # The first share takes every group.
         others = tuple({*range(len(loop.shape))} - loop.reduced)
-        return np.broadcast_to(args[0], loop.shape).sum(others, keepdims=True)
+        return np.broadcast_to(args[0] * args[1], loop.shape).sum(others, keepdims=True)
     if node.op == ex.REINTERPRET:
         return args[0].view(node.dtype)
     if node.op == "moderate_quotient":
         return args[0] / args[1]
     if node.op == "joined":
         return np.stack(np.broadcast_arrays(*args), -1).view(node.dtype)[..., 0]
+    if node.op == "add_scaled":
+        return args[0] + args[2] * args[1]
     if node.op == "rsqrt":
         return 1 / np.sqrt(args[0])
     return args[0] if node.op == ex.CAST else getattr(np, node.op)(*args)

@@ -40,7 +40,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape)
 
 def _standardized(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
     """By halves, whose difference cannot overflow."""
-    return (x * 0.5 - mean * 0.5) * (scale * 2)
+    return (mean * -0.5).add(x, alpha=0.5) * (scale * 2)
 
 
 def _trailing(input: Tensor, normalized_shape: Size, **parameters: Tensor | None) -> Shape:
@@ -274,8 +274,8 @@ def _local_response(x: Tensor, size: int, alpha: float, beta: float, k: float) -
     terms = x.flatten(2) * (abs(alpha) / size) ** 0.5
     windows = constant_pad_nd(terms, (0, 0, size // 2, (size - 1) // 2)).unfold(1, size, 1)
     norms = windows.norm(2, -1).reshape(x.shape)
-    half = (padded_root(norms, k) if alpha >= 0 else (k - norms * norms).sqrt()) ** beta
-    return x / half / half  # The whole divisor may be out of range.
+    step = (padded_root(norms, k) if alpha >= 0 else (k - norms * norms).sqrt()) ** -beta
+    return x * step * step  # The whole factor may be out of range.
 
 
 @public

@@ -26,7 +26,8 @@ LITERAL = "literal"  # The bytes in `detail`, which a formula of ours names.
 CAST = "cast"
 REINTERPRET = "reinterpret"
 REDUCE = "reduce"  # Over the loop's reduced dimensions. `detail` is a `Statistic`.
-# Stored only. The argument's sum over the groups that one of the loop's `detail` shares takes on.
+# Stored only. The first argument's sum over the groups that one of the loop's `detail` shares takes
+# on, with each term scaled by the second, which is a setting.
 SUBTOTAL = "subtotal"
 REPEAT = "repeat"  # A loop, whose body is in `detail`. See repetition.py.
 FAULT = "fault"  # See `fault`.
@@ -41,6 +42,7 @@ _COSTS = {
     **dict.fromkeys(("right_shift", "logical_not", "logical_and", "logical_or", "equal"), 1),
     **dict.fromkeys(("not_equal", "less", "less_equal", "greater", "greater_equal"), 1),
     **dict.fromkeys(("real", "imag", "joined"), 0),
+    "add_scaled": 1,
     **dict.fromkeys((DRAW, "power"), 30),
     **dict.fromkeys(("sin", "cos", "tan", "fmod", "erfcx", "normcdfinv"), 80),
     **dict.fromkeys((REPEAT, "lgamma", "j0", "j1", "y0", "y1"), 400),

@@ -176,6 +176,7 @@ def _scaled(xp: Namespace, combine: Binary, value: Array, y: Array, z: Array) ->
     return combine(xp.where(is_lost, y, first), z) * xp.where(is_lost, value, 1)
 
 
+@formula(rows.add_scaled, of=FLOATING, cuda="add_scaled")
 @formula(rows.add_scaled)
 def add_scaled(xp: Namespace, x: Array, y: Array, alpha: Array) -> Array:
     return _unless_it_overflows(xp, lambda x, y: x + alpha * y, x, y)

@@ -96,11 +96,12 @@ def _ride(
     strides = tuple(math.prod(kept[:axis]) * (size > 1) for axis, size in enumerate(kept))
     # Subtotals are floats, so terms are scaled down by the most rows that a share can take.
     headroom = 2.0 ** (columns.size // width // shares + _MAX_TEAMS).bit_length()
+    shrinkage = setting(dtypes.float32, 1 / headroom)
     subtotals, sums = [], {}
     for node in (node for node in ex.walk(columns.roots) if node.op == ex.REDUCE):
         access = Access(allocate(4 * width * shares), 0, strides)
-        term = Symbol(node.args[0]) * setting(dtypes.float32, 1 / headroom)
-        subtotals.append(Store(access, Expr(ex.SUBTOTAL, dtypes.float32, term.expr, detail=shares)))
+        subtotal = Expr(ex.SUBTOTAL, dtypes.float32, *node.args, shrinkage.expr, detail=shares)
+        subtotals.append(Store(access, subtotal))
         access = access._replace(strides=(*strides[:down], width, *strides[down + 1 :]))
         part = Expr(ex.LOAD, dtypes.float32, access=access)
         total = Symbol(Expr(ex.REDUCE, node.dtype, part, detail=node.detail))

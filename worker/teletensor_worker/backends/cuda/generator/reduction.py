@@ -29,12 +29,12 @@ def write(source: Source, geometry: Geometry) -> None:
     if not subtotals:
         _Groups(source, geometry, "block").run({})
         return
-    for name in subtotals:
+    uses = {}
+    for name, (_, subtotal) in subtotals.items():
+        term, setting = subtotal.args
+        scale, total = uniform_values(source, len(loop.shape), [setting])[setting], f"{name}[u][v]"
         source.line(f"float {name}[{geometry.depth}][{geometry.width}] = {{}};")
-    uses = {
-        f"{name}[u][v] += {{real}} ? {{value}} : 0;": s.value.args[0]
-        for name, s in subtotals.items()
-    }
+        uses[f"{total} = fmaf({{real}} ? {{value}} : 0, {scale}, {total});"] = term
     count, step = source.size(geometry.batches), source.size(loop.shares)
     source.line("#pragma unroll 1")
     with source.scope(f"for (Index batch = block; batch < {count}; batch += {step})"):

@@ -73,6 +73,8 @@ template <class T> __device__ T multiply(T a, T b) { return T(wrapping(a) * wrap
 // These never merge with an addition. If they did, `a * b - max(a * b)` could be far above 0.
 __device__ inline float multiply(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double multiply(double a, double b) { return __dmul_rn(a, b); }
+// Of floats only. The product is not rounded, so it cannot overflow by itself.
+template <class T> __device__ T add_scaled(T x, T y, T alpha) { return fma(alpha, y, x); }
 template <class T> __device__ T divide(T a, T b) { return a / b; }
 // For a divisor far from both ends of the range: then floats need no slow path, and are 2 ulp off.
 __device__ inline float moderate_quotient(float a, float b) { return __fdividef(a, b); }
