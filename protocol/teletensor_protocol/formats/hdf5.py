@@ -65,11 +65,11 @@ class Hdf5(Container):
             raise IncompleteError("it is an external or a dangling link, which is not followed")
         with common.parsing():
             dataset = self._file[target]
-            if dataset.shape is None:
-                raise NotNumericError("it has no shape and no data")
             common.numeric(dataset.dtype)
             if dataset.is_virtual or dataset.external:
                 raise FormatError("it is a virtual or an external dataset, which is not followed")
+            if dataset.shape is None:  # Only now: a virtual one may ask its sources for its shape.
+                raise NotNumericError("it has no shape and no data")
             settings = dataset.id.get_create_plist()
             codes = (settings.get_filter(at)[0] for at in range(settings.get_nfilters()))
             used = (_FILTERS.get(code, f"plugin {code}") for code in codes)
