@@ -38,6 +38,14 @@ def test_norms_of_zeros_infinities_and_nan(dtype, cluster):
         assert_near(x.norm(p, dim=1), [0, 1, inf, nan, nan])
 
 
+def test_each_row_of_doubles_is_measured_at_its_own_scale(cluster):
+    rows = np.random.default_rng(0).integers(-999, 999, (7, 3001)).astype(np.float64)
+    units = 2.0 ** np.array([-1000, -540, -480, 0, 490, 510, 1000])
+    x, wanted = tt.tensor(rows * units[:, None]), np.linalg.norm(rows, axis=1) * units
+    assert_near(x.norm(dim=1), wanted, ulps=0)
+    assert_near(x.T.contiguous().norm(dim=0), wanted, ulps=0)
+
+
 def test_a_norm_to_divide_by_need_not_fit_half_precision(cluster):
     x = tt.tensor([[60000] * 4, [0] * 4], tt.float16)
     assert x.normalize().tolist() == [[0.5] * 4, [0] * 4]

@@ -31,9 +31,12 @@ class Groups(Protocol):
         """Of terms from 0 to 1, for which their own precision will do."""
 
     def sum_of_squares(self, x: Array, precision: DType) -> Array:
-        """Of floats narrower than float64, which holds the square of any of them."""
+        """In float64, which holds the square of any narrower float."""
 
     def count_nonzero(self, x: Array) -> Array: ...
+
+    def is_known(self, condition: Array) -> bool:
+        """Whether it holds for every group, as far as can be told without waiting for a GPU."""
 
 
 class ArrayGroups(NamedTuple):
@@ -72,6 +75,9 @@ class ArrayGroups(NamedTuple):
     def count_nonzero(self, x: Array) -> Array:
         truths = real_truth(self.backend, x)
         return reduced(self.backend, "count_nonzero", truths, self.dims, dtypes.int64)
+
+    def is_known(self, condition: Array) -> bool:
+        return self.backend.gpu is None and bool(condition.all())
 
 
 class SymbolGroups(NamedTuple):
@@ -120,6 +126,9 @@ class SymbolGroups(NamedTuple):
 
     def count_nonzero(self, x: Symbol) -> Symbol:
         return self.sum(x.astype(dtypes.bool_))
+
+    def is_known(self, condition: Symbol) -> bool:
+        return False
 
     def moments(self, x: Symbol) -> list[Symbol]:
         """Some element, and the sums of the deviations from it and of their squares."""

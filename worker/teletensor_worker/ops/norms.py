@@ -21,6 +21,8 @@ from teletensor_worker.ops.registry import implements, launches
 
 # Up to this order, a number below 2 has a power that float32 holds.
 _MODEST_ORDER = 64
+_LEAST_SQUARE = 1e-280  # A smaller sum may have lost terms.
+_FAR = 2.0**600  # It takes a double whose square is out of range to one whose square is not.
 
 # Takes the array module, the groups, the input, the dtype to compute in, and the order of a norm.
 GroupFormula: TypeAlias = Callable[[Namespace, Groups, Array, DType, float], Array]
@@ -80,6 +82,8 @@ def norm(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Arr
         return groups.count_nonzero(x)
     if p == 2 and x.dtype in (*dtypes.HALF, dtypes.float32):
         return xp.sqrt(groups.sum_of_squares(x, dtype))
+    if p == 2 and x.dtype == dtypes.float64:
+        return _length_of_doubles(xp, groups, x)
     sizes = xp.abs(x.astype(dtype, copy=False))
     if p == 1:
         return groups.sum(sizes)
@@ -93,6 +97,16 @@ def norm(xp: Namespace, groups: Groups, x: Array, dtype: DType, p: float) -> Arr
     sizes /= scale
     sizes **= groups.number(p, sizes.dtype)
     return _root(xp, groups.sum(sizes), groups, p) * scale
+
+
+def _length_of_doubles(xp: Namespace, groups: Groups, x: Array) -> Array:
+    """Sums the squares at three scales, of which one stays in range. A kernel reads `x` once."""
+    plain = groups.sum_of_squares(x, x.dtype)
+    if groups.is_known(xp.isfinite(plain) & (plain > _LEAST_SQUARE)):
+        return xp.sqrt(plain)
+    shrunk, grown = (groups.sum_of_squares(x * scale, x.dtype) for scale in (1 / _FAR, _FAR))
+    unless_large = xp.where(plain > _LEAST_SQUARE, xp.sqrt(plain), xp.sqrt(grown) / _FAR)
+    return xp.where(xp.isinf(plain), xp.sqrt(shrunk) * _FAR, unless_large)
 
 
 def _root(xp: Namespace, total: Array, groups: Groups, p: float) -> Array:

@@ -60,7 +60,7 @@ def reduce(x: Array, out: Array, *, op: str, dims: tuple[int, ...]) -> None:
 
 
 def sum_of_squares(x: Array, out: Array, *, dims: tuple[int, ...]) -> None:
-    """Of floats narrower than float64, which holds the square of any of them."""
+    """In float64, which holds the square of any narrower float."""
     tiling = plan(x.shape, x.strides, dims)
     for batch in tiling.batches():
         tiles = tiling.tiles(x, batch, _float64_copy)
