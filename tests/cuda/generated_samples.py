@@ -63,6 +63,7 @@ def single_calls():
     across = {"dims": (1,), "keepdim": False}
     yield from call("norm", tensor("float16", 9, 64), **across, dtype=dtypes.float16, p=2.0)
     yield from call("norm", tensor("float64", 9, 64), **across, dtype=dtypes.float64, p=2.0)
+    yield from call("norm", tensor("complex64", 9, 64), **across, dtype=dtypes.float32, p=2.0)
     yield from call("prod", tensor("int8", 9, 64), **across, dtype=dtypes.int64)
     yield from call("prod", tensor("float32", 9, 64), **across, dtype=dtypes.float32)
     yield from call("max", tensor("uint64", 9, 64), **across)

@@ -86,6 +86,9 @@ def test_subnormals_survive(cluster, dtype):
     x = tt.tensor(z)
     for result in (x.expm1(), x * (1 + 0j), x + 0j, x.lerp(x, 0.25), x.new_full((3,), 0j) + x):
         np.testing.assert_array_equal(result.numpy(), z)
+    for p in (1, 2, np.inf):
+        wanted = np.linalg.norm(z.astype(np.clongdouble), p)
+        np.testing.assert_allclose(x.norm(p).item(), wanted, 1e-5)
     assert x.logical_and(x).all().item()
     np.testing.assert_allclose(x.sgn().numpy(), [0.6 + 0.8j, -1j, 1], 1e-6)
     np.testing.assert_allclose(x.rsqrt().numpy(), 1 / np.sqrt(z.astype(np.clongdouble)), 1e-6)

@@ -61,9 +61,8 @@ def _over_groups(op: Op, *, of_none: float = 0) -> Callable[[GroupFormula], Grou
             **attrs: object,
         ) -> None:
             groups, (out,) = SymbolGroups(build, x.shape, dims if dim is None else (dim,)), outputs
-            result = traced(
-                formula, np, groups, build.read(x, x.shape), _precision(x.dtype, out.dtype), p
-            )
+            values = build.read(x, x.shape, may_be_complex=op is reduction.norm and p != 0)
+            result = traced(formula, np, groups, values, _precision(x.dtype, out.dtype), p)
             build.write(with_dims(out, x.shape, groups.dims), result)
 
         launches(op)(fusion.launcher)
