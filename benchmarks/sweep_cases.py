@@ -48,6 +48,11 @@ UNARY = {
     "histc": lambda T, x: T.histc(x if x.dtype == T.float64 else x.float(), 100, -4, 4),
     "randn": lambda T, x: T.randn_like(x)[:0],
 }
+GAMMAS = {
+    "digamma": lambda T, x: T.digamma(x.abs() + 1),
+    "zeta": lambda T, x: T.special.zeta(x.abs() + 2, x.abs() + 1),
+    "igamma": lambda T, x: T.igamma(x.abs() + 0.1, x.abs()),
+}
 # These take a dimension too,
 ALONG = {
     "cat": lambda T, x, dim: T.cat([x, x], dim),
@@ -92,6 +97,12 @@ def _ops():
             for name, function in INDEXED.items():
                 indices = Below(matrix[dim], (matrix[dim],))
                 yield f"{name} dim {dim}, {matrix}", on(function, indices)
+    for length in (1 << 15, 100_000, 300_000, 1 << 20, 1 << 25):
+        kinds = {dtype: Normal((length,), dtype) for dtype in ("float16", "float32", "float64")}
+        for name, kind in {**kinds, "int64": Below(1 << 62, (length,))}.items():
+            yield f"sort flat, {length} {name}", case(UNARY["sort flat"], kind)
+    for name, function in GAMMAS.items():
+        yield name, case(function, Normal((1 << 22,)))
     for bins, count in [(2, 30_000_001), (10_000, 9_000_011), (300_000, 5_000_011)]:
         yield f"bincount of {bins} bins", case(lambda T, i: T.bincount(i), Below(bins, (count,)))
     for shape in [(5003, 17), (3001, 300), (1000, 4099), (16, 1000, 64)]:
