@@ -83,6 +83,7 @@ ANALYSES = {
     "pooling": lambda x: [tt.avg_pool2d(x.view(1, -1, 64), 4)],
     "adaptive pooling": lambda x: [F.adaptive_avg_pool1d(x[None], n) for n in (2, 7, 1001)],
     "adaptive maxima": lambda x: [F.adaptive_max_pool1d(x[None], n) for n in (1, 7, 1001)],
+    "maxima of rows": lambda x: [F.adaptive_max_pool2d(x.view(1, -1, 8), (1001, None))],
     "fft": lambda x: [tt.fft.rfft(x.view(-1, 64), dim=0)],
 }
 

@@ -80,6 +80,7 @@ def test_adaptive_pooling(compare, dim, size):  # noqa: F811
     x = values(shape, kind="special")
     compare(lambda x: functional.adaptive_max_pool2d(x, size, True), x, dim=dim)
     x = values(shape)
+    compare(lambda x: functional.adaptive_max_pool2d(x, size), x, dim=dim)
     compare(lambda x: functional.adaptive_avg_pool2d(x, size), x, dim=dim, ulps=8, scale=1)
 
 

@@ -77,9 +77,7 @@ def adaptive_means(x: Tensor, counts: Shape) -> Tensor:
         return x.mean(tuple(range(-len(counts), 0)), keepdim=True)
     windows = _even_windows(x, counts)
     if _cut_windows.is_needed(x, counts, are_even=windows is not None):
-        for dim in range(-1, -len(counts) - 1, -1):
-            (x,) = _cut_windows.along(x, dim, counts[dim], _means_of, _mean)
-        return x
+        return _cut_windows.pooled(x, counts, _means_of, _mean)
     return windows.means(x, True) if windows else resize(x, _axes(x.shape[-len(counts) :], counts))
 
 
@@ -129,6 +127,8 @@ def adaptive_maxima(x: Tensor, counts: Shape, indices: bool) -> list[Tensor]:
     is_cut = _cut_windows.is_needed(x, counts, are_even=windows is not None)
     if windows and not is_cut:
         return windows.maxima(x, indices)
+    if is_cut and not indices:
+        return [_cut_windows.pooled(x, counts, _maxima_of, _maximum)]
 
     def along(x: Tensor, dim: int) -> list[Tensor]:
         if is_cut:

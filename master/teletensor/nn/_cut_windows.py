@@ -36,6 +36,14 @@ def _are_long(x: Tensor, count: int) -> bool:
     return count < _PARTS * len({shard.device for shard in x.shards})
 
 
+def pooled(x: Tensor, counts: Shape, pool: Pool, reduce: Reduce) -> Tensor:
+    """The values alone. The sharded dimension goes first, so that the others meet fewer."""
+    own = x.sharded_dim
+    for dim in sorted(range(-len(counts), 0), key=lambda dim: dim + x.ndim != own):
+        x = along(x, dim, counts[dim], pool, reduce)[0]
+    return x
+
+
 def along(x: Tensor, dim: int, count: int, pool: Pool, reduce: Reduce) -> list[Tensor]:
     """The values, and any indices along `dim` that the two functions give after them."""
     size = x.shape[dim]
