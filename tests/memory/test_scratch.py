@@ -1,9 +1,11 @@
 """Scratch memory stays within the unused part of the limit and 64 MiB."""
 
+import platform
 import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import teletensor as tt
@@ -41,31 +43,92 @@ OPS = {
     "lgamma": lambda x: x.lgamma(),
     "pool": lambda x: tt.max_pool2d(x.view(1, 1, 4096, -1), 3, 1, 1, return_indices=True),
     "conv": lambda x: functional.conv2d(x.view(1, 1, 4096, -1), tt.ones(1, 1, 3, 3)),
+    "quantile": lambda x: x.view(-1, 4).nanquantile([0.1, 0.5], 0),
+    "mode": lambda x: x.view(64, -1).mode(),
+    "unique": lambda x: x.mul_(1000).round_().unique(return_counts=True),
+    "isin": lambda x: tt.isin(x, x),
+    "cummax": lambda x: x.cummax(0),
+    "logcumsumexp": lambda x: x.view(-1, 2).logcumsumexp(0),
+    "histogram": lambda x: x.histogram(50, weight=x),
+    "cov": lambda x: x.view(-1, 8).T.cov(),
+    "qr": lambda x: tt.linalg.qr(x.view(-1, 16)),
+    "svd of two columns": lambda x: tt.linalg.svd(x[: COUNT // 4].view(-1, 2), False),
+    "batch of svds": lambda x: tt.linalg.svdvals(x.view(2, -1, 16)),
+    "batch of qrs": lambda x: tt.linalg.qr(x.view(2, -1, 16), "r"),
+    "pinv": lambda x: tt.linalg.pinv(x.view(-1, 16)),
+    "lstsq": lambda x: tt.linalg.lstsq(x.view(-1, 16)[:, 1:], x.view(-1, 16)[:, :1]),
+    "cdist": lambda x: tt.cdist(x.view(-1, 2048), x.view(-1, 2048)[:256]),
 }
 
 
-def resident(pid, which):
-    return int(re.search(rf"{which}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+class ResidentPeak:
+    """Of a worker on the CPU, beyond what it takes with no tensors."""
+
+    launcher = ("-m", "teletensor_worker")
+
+    def start(self, worker):
+        self._folder = Path(f"/proc/{worker.process.pid}")
+        self._empty = self._status("VmRSS")
+
+    def reset(self):
+        (self._folder / "clear_refs").write_text("5")
+
+    def read(self):
+        return self._status("VmHWM") - self._empty
+
+    def _status(self, which):
+        return int(re.search(rf"{which}:\s+(\d+)", (self._folder / "status").read_text())[1]) << 10
+
+
+class PoolPeak:
+    """Of a worker on a GPU."""
+
+    def __init__(self, path):
+        self._peak = np.memmap(path, np.int64, "w+", shape=1)
+        self.launcher = Path(__file__).with_name("watched_worker.py"), path
+
+    def start(self, worker):
+        pass
+
+    def reset(self):
+        self._peak[0] = 0
+
+    def read(self):
+        assert self._peak[0]
+        return int(self._peak[0])
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_ops_work_in_tiles(workers):
-    worker = workers.start("--memory-limit", LIMIT, "--strict-memory")
-    pid, excesses = worker.process.pid, {}
+def test_ops_work_in_tiles(workers, backend, tmp_path):
+    peak, excesses = PoolPeak(tmp_path / "peak") if backend == "cupy" else ResidentPeak(), {}
+    flags = "--memory-limit", LIMIT, "--strict-memory"
+    worker = workers.start(*flags, backend=backend, launcher=peak.launcher)
     with worker.connect(timeout=60) as cluster:
         tt.linalg.svd(tt.ones(300, 300).lgamma().matmul(tt.ones(300, 300))).S.numpy()
-        empty = resident(pid, "VmRSS")
+        peak.start(worker)
         for name, op in OPS.items():
             x = tt.rand(COUNT)
             ballast = tt.ones(LIMIT - 9 * x.nbytes // 2 - (1 << 20), dtype=tt.uint8)
             cluster.synchronize()
-            Path(f"/proc/{pid}/clear_refs").write_text("5")
+            peak.reset()
             op(x)
             cluster.synchronize()
-            excesses[name] = resident(pid, "VmHWM") - empty - LIMIT >> 20
+            excesses[name] = peak.read() - LIMIT >> 20
             del x, ballast
     assert max(excesses.values()) <= 64, excesses
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tunes glibc")
+def test_a_strict_worker_keeps_no_holes_where_tensors_were(workers):
+    worker, peak = workers.start("--memory-limit", LIMIT, "--strict-memory"), ResidentPeak()
+    with worker.connect(timeout=60):
+        peak.start(worker)
+        parts = [tt.ones(LIMIT // 32, dtype=tt.uint8) for _ in range(30)]
+        del parts[:-1]
+        assert tt.ones(LIMIT * 7 // 8, dtype=tt.uint8)[-1].item() == 1
+        assert peak.read() <= LIMIT + (64 << 20)
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -71,16 +71,18 @@ def test_a_line_too_long_to_sum_at_once(compare):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])
-def test_a_tall_matrix_in_blocks(compare, dtype):
+@pytest.mark.parametrize("batch", [(), (2, 1)])
+def test_a_tall_matrix_in_blocks(compare, dtype, batch):
     def factorise(a):
         found = [*tt.linalg.qr(a), tt.linalg.qr(a, "r").R, *tt.linalg.lstsq(a, a * a)]
-        for each in (a, a.T):
+        for each in (a, a.mT):
             u, s, vh = tt.linalg.svd(each, False)
-            found += [u.abs(), s, u * s @ vh, tt.linalg.pinv(each), tt.linalg.svdvals(each)]
+            found += [u.abs(), s, u * s.unsqueeze(-2) @ vh, tt.linalg.svdvals(each)]
+            found += [tt.linalg.pinv(each), tt.linalg.pinv(each, atol=s[..., :2].mean(-1))]
         return found
 
-    a = values((50, 3), dtype)
-    compare(factorise, a + 1j * a[::-1] if a.dtype.kind == "c" else a, ulps=1000, scale=1)
+    a = values((*batch, 50, 3), dtype)
+    compare(factorise, a + 1j * a[..., ::-1, :] if a.dtype.kind == "c" else a, ulps=1000, scale=1)
 
 
 def test_writes_keep_their_order_and_a_bad_index_writes_nothing(compare, cramped):

@@ -20,6 +20,7 @@ from teletensor_protocol.lane import Lane
 from teletensor_worker import ops
 from teletensor_worker.backends.choice import open_backend
 from teletensor_worker.errors import StartupError
+from teletensor_worker.runtime import heap
 from teletensor_worker.server import metrics, stores
 from teletensor_worker.server.daemon import Server
 from teletensor_worker.server.router import Router
@@ -217,6 +218,8 @@ def _serve(args: argparse.Namespace) -> int:
     copying.keep_freed_chunks()
     keys = _keys(args)
     backend = open_backend(args.backend, args.gpu, _tell_parent if args.parent else log.warning)
+    if args.strict_memory and backend.gpu is None:
+        heap.keep_little()
     limit = args.memory_limit or backend.total_memory * 9 // 10
     shared = None
     if args.shared_fd is not None:

@@ -30,6 +30,7 @@ from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops.keys import sorting_bytes
 
 POOLING_BYTES = 64  # For each cell of a plane.
+_SVD_WORKSPACE = 320  # Elements for each row. cuSOLVER takes over 256, however narrow the matrix.
 
 
 class Work(NamedTuple):
@@ -104,7 +105,11 @@ def _lapack(backend: Backend, work: Work) -> int:
     """NumPy works in double precision, and copies each matrix into and out of Fortran's order."""
     least = dtypes.float64 if backend.gpu is None else dtypes.float32
     is_iterative = work.op.name.startswith(("svd", "eig", "pinv", "lstsq"))
-    return _copies(10 if is_iterative else 6, least=least)(backend, work)
+    need = _copies(10 if is_iterative else 6, least=least)(backend, work)
+    if backend.gpu is not None and work.op.name.startswith(("svd", "pinv", "lstsq")):
+        a = work.arrays[len(work.outputs)]
+        need += max(a.shape[-2:]) * _SVD_WORKSPACE * max(a.dtype.itemsize, 4)
+    return need
 
 
 def _topk(backend: Backend, work: Work) -> int:

@@ -7,7 +7,10 @@ cache. The first rows join the Rs untouched, so that Householder's method picks 
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from teletensor_protocol import dtypes
+from teletensor_protocol.dtypes import Number
 from teletensor_protocol.ops import lapack
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.ops import scratch
@@ -42,8 +45,10 @@ def _by_blocks(tiler: Tiler, work: Work, must: bool) -> bool:
     op, outputs, (_, *others), attrs = work
     backend, a = tiler.backend, work.arrays[len(outputs)]
     is_square = attrs.get("full_matrices") or attrs.get("mode") == "complete"
-    if is_square or any(x.ndim > 2 for x in work.arrays) or not (must or backend.gpu is None):
+    if is_square or not (must or backend.gpu is None):
         return False
+    if any(x.ndim > 2 for x in work.arrays):
+        return must and _one_at_a_time(tiler, work)
     is_wide = a.shape[0] < a.shape[1] and op not in (lapack.qr, lapack.lstsq)
     a = a.T if is_wide else a
     if not a.size or len(a) < 2 * (step := _block_height(backend, a)) + a.shape[1]:
@@ -72,6 +77,23 @@ def _by_blocks(tiler: Tiler, work: Work, must: bool) -> bool:
         tall[:width] = lifted[:width]
         for rows, own in spans:
             tall[rows] = tall[rows] @ lifted[own]
+    return True
+
+
+def _one_at_a_time(tiler: Tiler, work: Work) -> bool:
+    """For a batch that halving has not brought within the room."""
+    xp, count = tiler.backend.xp, len(work.inputs) - len(work.op.scalars)
+    matrices, tolerances = work.arrays[len(work.outputs) :][:count], work.inputs[count:]
+    batch = matrices[0].shape[:-2]
+    if any(x.shape[:-2] != batch or not x.size for x in matrices):
+        return False
+    for index in np.ndindex(batch):
+        outputs = [out[(*index, ...)] if out.size else out for out in work.outputs]
+        own = [
+            x if isinstance(x, Number) else xp.broadcast_to(x, batch)[(*index, ...)]
+            for x in tolerances
+        ]
+        tiler.run(work._replace(outputs=outputs, inputs=[*(x[index] for x in matrices), *own]))
     return True
 
 
