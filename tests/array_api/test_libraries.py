@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 
 from tests.array_api import libraries
 
@@ -52,12 +53,16 @@ def test_sharded_by_rows_the_data_is_never_gathered(name, outcome):
     assert found.received < 1 / 8
 
 
+# From SciPy 1.18 on, its three arrays of ranks have the data's dtype, and not float32.
+WIDER_RANKS = 13 if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0" else 0
+
+
 @pytest.mark.parametrize(
     ("columns", "dtype", "decimals", "method", "bytes_for_each"),
     [
-        (1, np.float64, 2, "average", 47),  # Under 48, no worker could hold the data.
+        (1, np.float64, 2, "average", 47 + WIDER_RANKS),  # Under 48, no worker holds the data.
         (1, np.float64, 15, "ordinal", 42),
-        (1, np.float64, 15, "average", 63),  # SciPy's own arrays take 61.
+        (1, np.float64, 15, "average", 63 + WIDER_RANKS),  # SciPy's own arrays take 61, or 73.
         (1, np.float32, 15, "min", 67),
         (7, np.float32, 15, "average", 55),
     ],
