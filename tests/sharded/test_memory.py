@@ -47,8 +47,10 @@ def test_large_partial_results_are_merged_on_all_workers(three):
         .astype(np.float32)
     )
     x = tt.tensor(array, device=three.sharded())
-    assert x.var(0).sharded_dim == 1
-    assert_same(x.var(0), array.var(0, np.float64, ddof=1).astype(np.float32), ulps=1)
+    for rows in (array, np.tile(array, (5, 1, 1))):  # The first has so few that it is cut anew.
+        found = tt.tensor(rows, device=three.sharded()).var(0)
+        assert found.sharded_dim == 1
+        assert_same(found, rows.var(0, np.float64, ddof=1).astype(np.float32), ulps=1)
     assert_same(x.argmax(0, keepdim=True), array.argmax(0, keepdims=True))
 
 
@@ -71,10 +73,12 @@ def test_what_must_gather_is_limited_by_the_memory_that_is_free(three):
 SHARE = 1 << 18  # Elements on each worker.
 ANALYSES = {
     "quantile": lambda x: [x.quantile([0.1, 0.5]), *x.view(-1, 8).nanmedian(0)],
+    "median of a transpose": lambda x: [x.view(-1, 16).T.median()],
     "argsort": lambda x: [x.argsort(descending=True)],
     "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
     "mode": lambda x: x.mode(),
     "topk": lambda x: x.topk(SHARE),
+    "var of a few rows": lambda x: x.view(12, -1).var_mean(0),
     "cumsum": lambda x: [x.cumsum(0)],
     "histograms": lambda x: [x.histc(), x.histogram().hist, x.view(-1, 8).T.cov()],
     "isin": lambda x: [tt.isin(x, x[::2])],
@@ -121,6 +125,20 @@ def test_results_with_indices_fit_where_no_worker_could_hold_the_input(backend):
         for each in (x, x.view(-1, 2), x.view(-1, 64)):
             for op in (tt.sort, tt.cummax, lambda x, dim: x.sort(dim, descending=True)):
                 assert op(each, 0).indices.amax().item() < len(each)
+        for pool, each in [(F.max_pool1d, x[None]), (F.max_pool2d, x.view(1, -1, 64))]:
+            assert pool(each, 3, 1, 1, return_indices=True)[1].amax().item() < len(x)
+        assert x.view(12, -1).cov().diagonal().amin().item() > 0.9
+
+
+def test_running_out_is_blamed_on_the_call_at_any_of_its_steps(three):
+    x = tt.ones(1, FULL * 69 // 100, device=three.sharded(1), dtype=tt.float16)
+    ballast = [tt.empty(LIMIT * 22 // 100, dtype=tt.uint8, device=each) for each in three.devices]
+    indices = F.max_pool1d(x, 1, return_indices=True)[1]
+    for shard in indices.shards:
+        with pytest.raises(tt.OutOfMemoryError, match=r"(?s)^max_pool1d failed .*test_memory.py"):
+            shard[0, 0].item()
+    del ballast
+    assert x.all()
 
 
 @pytest.mark.slow

@@ -62,6 +62,15 @@ def test_a_few_long_rows_stay_on_all_workers(compare):  # noqa: F811
         assert len({shard.device for shard in result.shards if shard.size}) == 4
 
 
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.complex128, marks=slow)])
+def test_products_of_a_few_long_rows_are_cut_inside(compare, dtype):  # noqa: F811
+    def products(x):
+        return [x @ x.mH, x.cov(), x[None, :4] @ x.T, x[1] @ x.T, x @ x.flip(0).T.contiguous()]
+
+    found = compare(products, values((5, 300), dtype), ulps=64, scale=100)
+    assert found[0].sharded_dim is None
+
+
 @slow
 @pytest.mark.parametrize(("dtype", "kind"), [(np.int8, "ties"), (np.float16, "special")])
 def test_sets_of_a_matrix(compare, dtype, kind):  # noqa: F811

@@ -7,9 +7,15 @@ import sys
 from types import FunctionType
 from typing import TypeVar
 
+import teletensor_protocol
+
 F = TypeVar("F")
 
-_libraries: tuple[str, ...] = (os.path.dirname(os.path.dirname(__file__)) + os.sep,)
+# This package comes first. Some of the protocol's formulas compute on tensors.
+_libraries: tuple[str, ...] = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(teletensor_protocol.__file__) + os.sep,
+)
 _MAX_SITES = 100_000  # Generated code could otherwise add to them for ever.
 
 # A site is a file, a line, and the qualified name of what it called.

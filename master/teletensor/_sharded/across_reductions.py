@@ -105,10 +105,25 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
     return cuts.pieces_of(merged.to(spec.dtype))
 
 
+def _moments_of_whole_lines(job: Job, wide: DType) -> list[Pieces] | None:
+    """For lines so short that the shards' means and variances would be over half their size."""
+    x, dims = job.inputs[0], job.attrs["dims"]
+    kept = [dim for dim in range(x.ndim) if dim not in dims]
+    if not kept or len(cuts.filled(x)) < 2:
+        return None
+    dim = max(kept, key=x.shape.__getitem__)
+    lines = merging.joined(job, dim, cuts.recut(x, dim, cuts.even_cut(job.helpers, x.shape[dim])))
+    found = zip(call(job.op, [lines], {**job.attrs, "dtype": wide}), job.outputs, strict=True)
+    del lines
+    return cuts.pieces_of(*(each.to(spec.dtype) for each, spec in found))
+
+
 @across(reduction.var, reduction.var_mean)
 def _moments(job: Job) -> list[Pieces] | None:
-    attrs, is_widest = job.attrs, _is_widest(job)
-    wide = _wide(attrs["dtype"])
+    attrs, is_widest, x = job.attrs, _is_widest(job), job.inputs[0]
+    wide, partials = _wide(attrs["dtype"]), len(job.workers) * math.prod(job.outputs[0].shape)
+    if partials > cuts.UNSHARDED_ELEMENTS and 4 * partials * wide.itemsize > x.nbytes:
+        return _moments_of_whole_lines(job, wide)
     found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=is_widest)
     if found is None:
         return None
@@ -177,16 +192,19 @@ def _first_extreme(
 
 @across(linalg.matmul)
 def _inner_product(job: Job) -> list[Pieces] | None:
-    """With the inner dimension sharded, each worker multiplies its share and the products add."""
+    """Each worker multiplies its share of the inner dimension, and the products add."""
     (a, b), (spec,) = job.inputs, job.outputs
     inner = a.ndim - 1, max(b.ndim - 2, 0)
     leads = [x for x, dim in zip((a, b), inner, strict=True) if x.sharded_dim == dim]
-    if not leads:
+    if leads:
+        spans = cuts.cut_of(max(leads, key=lambda x: x.nbytes))
+    elif None not in (a.sharded_dim, b.sharded_dim):
+        spans = cuts.even_cut(job.helpers, a.shape[-1])
+    else:
         return None
-    lead = max(leads, key=lambda x: x.nbytes)
-    cut, home = tuple(span for span, _ in cuts.filled(lead)), cuts.home_of(lead)
-    if len(cut) < 2:
+    if len(cut := tuple(span for span in spans if span.length)) < 2:
         return None
+    home = max(cut, key=lambda span: span.length).device
     shares = zip(cuts.recut(a, inner[0], cut), cuts.recut(b, inner[1], cut), strict=True)
     first, *rest = products = [_wide_product(*share, inner, spec.dtype) for share in shares]
     if first.size * len(products) <= cuts.UNSHARDED_ELEMENTS:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from teletensor._core.dispatch import call
 from teletensor._sharded import cuts, moving
+from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.layout import Shape
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
 _CONVOLUTIONS = (convolution.convolution, convolution.convolution_backward_input)
+_PARTS = 4  # A shard's indices are renumbered in so many steps, and so need little room.
 
 
 def _windows(job: Job, whole: Shape) -> tuple[int, int, int, Windows] | None:
@@ -81,7 +83,11 @@ def _forward(job: Job) -> list[Pieces] | None:
     for own, read, written in zip(kept, cells, made, strict=True):
         results = call(job.op, next(calls), job.attrs)
         results = [_cropped(each, result_dim, own, written) for each in results]
-        rows.append([results[0], *(indices_from(i, at, read, x.shape[-1]) for i in results[1:])])
+        for indices in results[1:]:
+            for part in indices.chunk(_PARTS, result_dim):
+                part.copy_(indices_from(part, at, read, x.shape[-1]))
+            keep_failures(indices)
+        rows.append(results)
     return [Pieces(result_dim, shards) for shards in zip(*rows, strict=True)]
 
 

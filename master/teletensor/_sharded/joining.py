@@ -78,12 +78,18 @@ def in_any_order(x: Tensor) -> Tensor:
     """All elements as a vector, for an op to which their order is nothing. None changes worker."""
     if not isinstance(x._data.plain, Sharded) or x.sharded_dim is None:
         return x.reshape(-1)
-    return joined_like(x, [each.reshape(-1) for each in x.shards], 0)
+    return joined_like(x, [_as_stored(shard) for shard in x.shards], 0)
+
+
+def _as_stored(shard: Tensor) -> Tensor:
+    """A vector in the order of the storage, so that a transpose is not copied."""
+    strides = shard.stride()
+    return shard.permute(sorted(range(shard.ndim), key=lambda dim: -abs(strides[dim]))).reshape(-1)
 
 
 def sorted_shards(x: Tensor) -> Tensor:
     """A vector of the elements of a sharded tensor, in which each shard is sorted by itself."""
-    runs = [call(selection.sort_values, [shard.reshape(-1)])[0] for shard in x.shards]
+    runs = [call(selection.sort_values, [_as_stored(shard)])[0] for shard in x.shards]
     return joined_like(x, runs, 0)
 
 

@@ -1,6 +1,7 @@
 """Decides how an op runs on sharded tensors. The first of these that fits is used:
 
-1. Shard by shard, cut like the target or else like the largest input, if `axes` allows it.
+1. Shard by shard, cut like the target or else like the largest input, if `axes` allows it
+   and that does not copy a large input to every worker.
 2. By the op's own way of working across shards.
 3. Shard by shard, after cutting the inputs along another dimension that `axes` allows.
 4. On one worker, if one has the room.
@@ -8,6 +9,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -22,7 +24,17 @@ from teletensor._core.tensor import Tensor
 from teletensor._sharded import aligning, cuts, gathering, moving
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import ACROSS, Job
-from teletensor_protocol.ops import Attrs, Family, Op, Spec, axes, indexing, order, selection
+from teletensor_protocol.ops import (
+    Attrs,
+    Family,
+    Op,
+    Spec,
+    axes,
+    indexing,
+    linalg,
+    order,
+    selection,
+)
 
 if TYPE_CHECKING:
     from teletensor._core.device import Device
@@ -60,6 +72,9 @@ def run(
         labels = axes.labels(op, [spec.shape for spec in specs], outputs[0].shape, attrs)
         lead = max(sharded, key=lambda x: x.nbytes) if job.target is None else job.target
         dim = _result_dim(job, lead, labels, lead.sharded_dim)
+        is_long_inside = dim is not None and _is_long_inside(job, labels, dim)
+        if is_long_inside and (results := ACROSS[op](job)) is not None:
+            return results
         if dim is None or _would_copy_table(job, labels, dim):
             if op in ACROSS and (results := ACROSS[op](job)) is not None:
                 return results
@@ -83,13 +98,23 @@ def _result_dim(job: Job, lead: Tensor, labels: list[axes.Labels], dim: int | No
 
 def _would_copy_table(job: Job, labels: list[axes.Labels], dim: int) -> bool:
     """Whether a look-up that is cut along `dim` would send every worker more than its share."""
-    return job.op in _LOOK_UPS and any(
-        x.sharded_dim is not None
-        and dim not in own
-        and x.size > cuts.GATHERED_ELEMENTS
-        and x.nbytes * len(job.workers) > max(other.nbytes for other in job.inputs)
-        for x, own in zip(job.inputs, labels, strict=True)
-    )
+    return job.op in _LOOK_UPS and _largest_copied(job, labels, dim) > cuts.GATHERED_ELEMENTS
+
+
+def _largest_copied(job: Job, labels: list[axes.Labels], dim: int) -> int:
+    """The size of a sharded input that every worker would get, if that is more than its share."""
+    most = max(x.nbytes for x in job.inputs)
+    pairs = zip(job.inputs, labels, strict=True)
+    copied = [x for x, own in pairs if x.sharded_dim is not None and dim not in own]
+    return max((x.size for x in copied if x.nbytes * len(job.workers) > most), default=0)
+
+
+def _is_long_inside(job: Job, labels: list[axes.Labels], dim: int) -> bool:
+    """Whether it is a product like `x @ x.T` of a few long rows, whose result is far smaller."""
+    if job.op is not linalg.matmul or job.target is not None:
+        return False
+    products = len(job.workers) * math.prod(job.outputs[0].shape)
+    return _largest_copied(job, labels, dim) > max(products, cuts.UNSHARDED_ELEMENTS)
 
 
 def _along_another_dim(job: Job, lead: Tensor, labels: list[axes.Labels]) -> list[Pieces] | None:
