@@ -30,7 +30,7 @@ from teletensor_worker.backends.cuda import (
     topk,
 )
 from teletensor_worker.backends.cuda.generator.mapping import prepare_copy
-from teletensor_worker.backends.cuda.rehearsal import rehearse
+from teletensor_worker.backends.cuda.rehearsal import OpOnArrays, rehearse
 from teletensor_worker.ops import scratch
 from teletensor_worker.ops.registry import Kernel, launches
 
@@ -161,14 +161,11 @@ def _cdist(
     return Kernel(launch=launch, capturable=True)
 
 
-def _rehearsed(
-    gpu: "Gpu", op: Callable[..., None], outputs: Sequence[Layout], x: Layout
-) -> Kernel | None:
-    """`op` takes the GPU, the outputs and `x`."""
+def _rehearsed(gpu: "Gpu", op: OpOnArrays, outputs: Sequence[Layout], x: Layout) -> Kernel | None:
     if 0 in x.shape + outputs[0].shape or x.dtype in dtypes.COMPLEX:
         return None
     launch = rehearse(gpu, op, *outputs, x)
-    return launch and Kernel(launch=launch, capturable=True)
+    return None if launch is None else Kernel(launch=launch, capturable=True)
 
 
 @launches(order.topk)

@@ -9,20 +9,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
+from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel
+from teletensor_worker.backends.cuda.kernel import Launch as Launches
 from teletensor_worker.backends.cuda.space import ceil_div
 
 if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Argument, Gpu, Launch
 
 MAX_SCRATCH_BYTES = 60 << 20
+
+# It takes one output or two, and then its input.
+OpOnArrays: TypeAlias = (
+    Callable[["Gpu", Array, Array], None] | Callable[["Gpu", Array, Array, Array], None]
+)
 
 _EMPTY, _ZEROS = -2, -1  # The slots of the scratch. The operands' count from 0.
 _ALIGNMENT = 256
@@ -79,14 +86,14 @@ class _Stage:
         self.steps.append((launch, [(x.slot, x.start) for x in args if isinstance(x, _StandIn)]))
 
 
-def rehearse(gpu: Gpu, op: Callable[..., None], *operands: Layout) -> Callable[..., None] | None:
+def rehearse(gpu: Gpu, op: OpOnArrays, *operands: Layout) -> Launches | None:
     """`op(gpu, *arrays)` as a function of the arrays' addresses. None if it takes much scratch."""
     stage = _Stage(gpu)
     stand_ins = (
         _StandIn(slot, 0, x.start, x.dtype, x.shape, tuple(n * x.dtype.itemsize for n in x.strides))
         for slot, x in enumerate(operands)
     )
-    op(cast("Gpu", stage), *stand_ins)
+    op(cast("Gpu", stage), *(cast(Array, each) for each in stand_ins))
     steps, (empty_bytes, zero_bytes) = stage.steps, stage.scratch_bytes.values()
     if empty_bytes + zero_bytes > MAX_SCRATCH_BYTES:
         return None
