@@ -37,7 +37,7 @@ def cases():
         "topk": lambda: x.topk(5)[0],
         "median": lambda: x.median(1)[0],
         "max_pool2d": lambda: F.max_pool2d(images, 2),
-        "CuPy's kernels": lambda: waves.log(),
+        "CuPy's kernels": lambda: waves.cumprod(0),
         "unique": lambda: x.unique(),
         "matmul": lambda: x @ x.T,
         "matmul, bfloat16": lambda: heads @ heads.mT,

@@ -178,7 +178,7 @@ FIRST_CALLS = {
     "a generated kernel": ("kernel", tt.erf),
     "a written kernel": ("kernel", lambda x: F.max_pool2d(x.view(1, 1, 512, 512), 2)),
     "several written kernels": ("kernel", lambda x: x.topk(300)[0]),
-    "CuPy's kernel": ("cupy", lambda x: (x + 2).to(tt.complex64).log().real),
+    "CuPy's kernel": ("cupy", lambda x: x.view(-1, 2).to(tt.complex64).prod(1).real),
     "a convolution": ("plan", convolution),
     "attention": ("plan", attention),
     "a program's plan": ("plan", tt.compile(lambda x: convolution(x, 2).relu())),
@@ -250,7 +250,7 @@ def test_a_crowd_makes_the_same_first_calls_at_once(workers, tmp_path, on_cpu):
 @pytest.mark.gpu
 def test_a_bad_index_stays_with_its_client(on_gpu):
     def look_up(x, at):
-        return x[at].to(tt.complex64).asin().real[at]
+        return x[at].to(tt.complex64).cumprod(0).real[at]
 
     with on_gpu.connect() as ours, on_gpu.connect() as theirs:
         x, y, compiled = numbers(ours, 0.0, 0.5), numbers(theirs, 0.0, 0.5), tt.compile(look_up)

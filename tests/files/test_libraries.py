@@ -172,7 +172,7 @@ def test_columns(disk, pyarrow, parquet, feather, name):
     elif name == "a.feather":
         feather.write_feather(table, disk / name, chunksize=70)
     else:
-        with pyarrow.ipc.new_stream(disk / name, table.schema) as writer:
+        with open(disk / name, "wb") as file, pyarrow.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table, 70)
     assert_all_same(disk.load(name, device=disk.cluster.sharded()), arrays)
     with pytest.raises(ValueError, match=f"'text' in .*{name}.*text"):
@@ -195,7 +195,10 @@ def test_arrow_finds_numbers_behind_columns_of_every_kind(disk, pyarrow, codec):
     table = pyarrow.table(others | dict(zip(table.schema.names, table, strict=True)))
     table = table.append_column("wide", wide)[3:]
     options = pyarrow.ipc.IpcWriteOptions(compression=codec)
-    with pyarrow.ipc.new_file(disk / "a.arrow", table.schema, options=options) as writer:
+    with (
+        open(disk / "a.arrow", "wb") as file,
+        pyarrow.ipc.new_file(file, table.schema, options=options) as writer,
+    ):
         writer.write_table(table, 61)
     loaded = disk.load("a.arrow", device=disk.cluster.sharded(-1))
     assert_all_same(loaded, {name: array[3:] for name, array in arrays.items()})
@@ -281,7 +284,10 @@ def test_a_folder_of_parquet_parts_names_the_glob_that_loads_it(disk, pyarrow, p
 
 def test_arrow_says_why_categories_and_feather_1_do_not_load(disk, pyarrow):
     table = pyarrow.table({"label": pyarrow.array([7, 7]).dictionary_encode(), "x": [1, 2]})
-    with pyarrow.ipc.new_stream(disk / "a.arrows", table.schema) as writer:
+    with (
+        open(disk / "a.arrows", "wb") as file,
+        pyarrow.ipc.new_stream(file, table.schema) as writer,
+    ):
         writer.write_table(table)
     with pytest.warns(UserWarning, match="'label' in .* is left out: .* cast it to int64"):
         assert list(disk.load("a.arrows")) == ["x"]
