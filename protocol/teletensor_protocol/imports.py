@@ -5,6 +5,7 @@ as it imports the module itself.
 """
 
 import importlib
+import logging  # noqa: F401 (see below)
 import os
 import threading
 from types import ModuleType
@@ -34,6 +35,8 @@ def _start_afresh() -> None:
     lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
+# A fork also takes the lock of `logging`, which many an import needs, so it must take ours first.
+# It does, since we register later.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=_start_afresh

@@ -128,3 +128,24 @@ def test_a_fork_waits_for_an_import_that_was_put_off(tmp_path):
     """
     with running(source, None, tmp_path) as program:
         assert program.stdout.read() == "0\n"
+
+
+def test_an_import_that_a_fork_waits_for_may_get_a_logger(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import __main__, logging, time; __main__.inside.set(); time.sleep(0.2)\n"
+        "logging.getLogger('slow')"
+    )
+    source = """
+        from teletensor_protocol import imports
+        import logging, os, signal, sys, threading
+        signal.alarm(10)
+        sys.path.append(sys.argv[1])
+        inside = threading.Event()
+        threading.Thread(target=imports.load, args=["slow"]).start()
+        inside.wait()
+        if os.fork() == 0:
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    with running(source, None, tmp_path) as program:
+        assert program.stdout.read() == "0\n"
