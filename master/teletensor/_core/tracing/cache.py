@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
+from teletensor._client.session import Session
 from teletensor._core.tracing.calls import UNFIT, TracedCall
 from teletensor._core.tracing.nested import Flat
 from teletensor._core.tracing.recorder import Break
@@ -35,6 +36,7 @@ class TraceCache:
         self._watches: dict[Key, list[weakref.ref[object]]] = {}
         self._orphaned = 0  # These signatures still count, or fresh objects could trace for ever.
         self._turned_away: OrderedDict[int, None] = OrderedDict()
+        self._sessions: set[Session] = set()  # Those of the traces, to notice a loss quickly.
         self._lock = threading.RLock()  # For changes. Looking up needs none.
 
     def run(self, key: Key, flat: Flat) -> tuple[TracedCall | Break | None, Any]:
@@ -82,6 +84,8 @@ class TraceCache:
             kept = [e for e in older if not isinstance(e, Break) and not e.is_obsolete]
             self._entries[key] = (*kept[-(_TRACES_PER_SIGNATURE - 1) :], entry)
             self._traced[key] = self._traced.get(key, 0) + 1
+            if not isinstance(entry, Break):
+                self._sessions.update(entry.trace.sessions)
             objects = (each() for each in key if type(each) is weakref.ref)
             forget = functools.partial(_forget, weakref.ref(self), key)
             self._watches[key] = [weakref.ref(each, forget) for each in objects if each is not None]
@@ -93,6 +97,9 @@ class TraceCache:
             table.pop(key, None)
 
     def _drop_lost(self) -> None:
+        if not (lost := {session for session in self._sessions if session.lost}):
+            return
+        self._sessions -= lost
         for key, entries in list(self._entries.items()):
             if any(not isinstance(each, Break) and each.trace.is_lost for each in entries):
                 self._drop(key)

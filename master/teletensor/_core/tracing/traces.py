@@ -45,7 +45,7 @@ class Trace:
         kept = {result.slot for result in results}.union(also_kept)
         self.stages = stages.cut(recorder.events, recorder.slots, self.tape, kept)
         used = (recorder.slots[slot] for stage, _ in self.stages for slot in stages.slots_of(stage))
-        self._sessions = tuple({slot.session for slot in used})
+        self.sessions = tuple({slot.session for slot in used})
         self._assumed = tuple(recorder.assumed.items())
         self.captured = dict(recorder.captured)
         self._devices = {
@@ -78,7 +78,7 @@ class Trace:
 
     @property
     def is_lost(self) -> bool:
-        return any(session.lost for session in self._sessions)
+        return any(session.lost for session in self.sessions)
 
     def run(self, arguments: Sequence[Dense], numbers: Sequence[Real]) -> list[Dense] | None:
         """None if these numbers lead another way, or if another trace is being made."""
@@ -96,7 +96,7 @@ class Trace:
         """The tape's values for a run, if it can run."""
         if recording.active and (recorder := recording.current()) and not recorder.broken:
             return None
-        for session in self._sessions:
+        for session in self.sessions:
             if session.lost:
                 return None
         for (test, arguments), outcome in self._assumed:
