@@ -142,6 +142,31 @@ def test_an_out_of_another_shape_is_resized_every_time(cluster):
         assert out.tolist() == [1, 2, 3]
 
 
+class Scalar:
+    """Like a tensor of PyTorch's, it is hashed by identity and may change."""
+
+    ndim, value = 0, 0.0
+
+    def item(self):
+        return self.value
+
+
+def test_a_scalar_that_is_changed_in_place_is_read_again(cluster):
+    x, eye, out, alpha = tt.ones(2), tt.eye(2), tt.zeros(2), Scalar()
+    for alpha.value in (2.0, 3.0):
+        assert tt.addmv(x, eye, x, alpha=alpha, out=out).tolist() == [1 + alpha.value] * 2
+
+
+def test_no_operand_is_kept_alive(cluster):
+    class Batch(list):
+        pass
+
+    device, out = cluster.devices[0], tt.zeros(2 * SIDE)
+    before = device.memory().allocated
+    tt.cat(Batch([tt.ones(SIDE), tt.ones(SIDE)]), out=out)
+    assert device.memory().allocated == before
+
+
 @pytest.mark.slow
 def test_an_op_that_is_refused_its_scratch_leaves_out_as_it_was(workers, backend):
     with workers.start("--memory-limit", "32MiB", "--strict-memory", backend=backend).connect():

@@ -24,7 +24,7 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
     """`function` must depend on nothing but its arguments, since it runs once for each signature.
 
     It runs plainly on sharded and sparse tensors, inside a trace, on a worker that has no programs,
-    and if it reads or uploads.
+    with another library's array, and if it reads or uploads.
     """
     cache = TraceCache(_SIGNATURES)
 
@@ -39,7 +39,9 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
             return cast(R, result)
         data = [tensor._data for tensor in flat.tensors]
         can_trace = data and all(type(x) is Dense and x.device._has(RunProgram) for x in data)
-        if entry is not None or not can_trace or not cache.admits(key, flat):
+        if entry is not None or not can_trace:
+            return function(*args, **kwargs)
+        if not (nested.are_tensors_and_settings(args, kwargs) and cache.admits(key, flat)):
             return function(*args, **kwargs)
         result, entry, _ = trace_call(function, args, kwargs, flat, Options(keeps_uploads=False))
         cache.add(key, entry)

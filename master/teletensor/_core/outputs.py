@@ -40,7 +40,9 @@ def _run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     entry, result = _cache.run(key := (function, *flat.key), flat)
     if type(entry) is TracedCall:
         return result
-    if entry or not (flat.tensors and all(map(_suits, flat.tensors)) and _cache.admits(key, flat)):
+    if entry or not (flat.tensors and all(map(_suits, flat.tensors))):
+        return function(*args, **kwargs)
+    if not (nested.are_tensors_and_settings(args, kwargs) and _cache.admits(key, flat)):
         return function(*args, **kwargs)
     result, entry, _ = trace_call(function, args, kwargs, flat, _OPTIONS)
     if isinstance(entry, Break) and entry.reason == WRITES_IN_PLACE:

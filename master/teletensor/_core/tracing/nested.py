@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, MutableSequence
@@ -18,6 +19,7 @@ from teletensor._core.tensor import Tensor
 
 _PLAIN = frozenset({int, str, bytes, type(None)})  # None of these equals a value of another.
 _DICTS = (dict, OrderedDict, defaultdict)
+_MOST_SETTINGS = 256  # More numbers than this are data, given as a list.
 
 
 class _Identity:
@@ -89,6 +91,20 @@ def _flatten(
             _flatten(item.values(), key, tensors, floats, places)
         else:
             key.append(by_value(item))
+
+
+def are_tensors_and_settings(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    """Whether an op may be traced with these: its key must see each change, and be light."""
+    found = (leaf for leaf in leaves((args, kwargs)) if type(leaf) is not Tensor)
+    others = list(itertools.islice(found, _MOST_SETTINGS + 1))
+    return len(others) <= _MOST_SETTINGS and not any(map(_hides_data, others))
+
+
+def _hides_data(leaf: object) -> bool:
+    """Another library's array, or tensors in a subclass of list or tuple."""
+    if isinstance(leaf, list | tuple):
+        return any(isinstance(item, Tensor) for item in leaf)
+    return hasattr(leaf, "ndim") and not isinstance(leaf, np.ndarray | np.generic | type)
 
 
 def overlaps(tensors: list[Tensor]) -> Hashable:
