@@ -39,7 +39,9 @@ def deferring(
     def every_name() -> list[str]:
         for part in parts:
             take_names(part)
-        return [*{*package, *submodules}]
+        for name in submodules:
+            find(name)
+        return [*package]
 
     def find(name: str) -> object:
         if name in submodules:
