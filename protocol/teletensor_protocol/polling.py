@@ -18,15 +18,25 @@ Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors,
 HAS_SPARE_CORES = cores.COUNT >= 8
 _EAGER_SECONDS = 0.0015 if HAS_SPARE_CORES else 0.0003
 
+# A thread that has given way waits out another's whole turn, where a sleeper would be woken at
+# once. So with few cores, after a wait that long, threads sleep for a while.
+_TURN_SECONDS = 0.001
+_CROWDED_SECONDS = 0.1
+
 _give_way = getattr(os, "sched_yield", lambda: None)
+_crowded_until = 0.0
 
 
 def poll(watched: Watched, seconds: float, *, eager: bool) -> Sequence[tuple[object, int]]:
     """Returns those that are ready."""
-    if eager and cores.COUNT > 1:
-        deadline = time.perf_counter() + _EAGER_SECONDS
-        while time.perf_counter() < deadline:
+    global _crowded_until
+    if eager and cores.COUNT > 1 and (now := time.perf_counter()) >= _crowded_until:
+        deadline = now + _EAGER_SECONDS
+        while now < deadline:
             if ready := zmq.zmq_poll(watched, 0):
                 return ready
             _give_way()  # On a busy machine, the sender may need this core.
+            now = time.perf_counter()
+        if now > deadline + _TURN_SECONDS and not HAS_SPARE_CORES:
+            _crowded_until = now + _CROWDED_SECONDS
     return zmq.zmq_poll(watched, int(seconds * 1000))
