@@ -79,6 +79,7 @@ def test_every_dtype(case, cluster, rows_run):
     assert case.row in rows_run | {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_layout(case, cluster):
     for layout in LAYOUTS[1:]:

@@ -91,6 +91,7 @@ def check_case(case, group, dtype=None):
         check_trials(in_place, filter(Trial.fits_in_place, trials))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_samples(case, group):
     check_case(case, group)
