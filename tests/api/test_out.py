@@ -157,6 +157,12 @@ def test_a_scalar_that_is_changed_in_place_is_read_again(cluster):
         assert tt.addmv(x, eye, x, alpha=alpha, out=out).tolist() == [1 + alpha.value] * 2
 
 
+def test_a_dtype_is_a_setting_and_not_an_array(cluster):
+    x, out = tt.ones(SIDE, SIDE), tt.zeros(SIDE)
+    assert extra_bytes(cluster.devices, lambda: tt.sum(x, 0, dtype=tt.float32, out=out)) == 0
+    assert out.tolist() == [SIDE] * SIDE
+
+
 def test_no_operand_is_kept_alive(cluster):
     class Batch(list):
         pass

@@ -104,7 +104,7 @@ def _hides_data(leaf: object) -> bool:
     """Another library's array, or tensors in a subclass of list or tuple."""
     if isinstance(leaf, list | tuple):
         return any(isinstance(item, Tensor) for item in leaf)
-    return hasattr(leaf, "ndim") and not isinstance(leaf, np.ndarray | np.generic | type)
+    return hasattr(leaf, "ndim") and not isinstance(leaf, np.ndarray | np.generic | np.dtype | type)
 
 
 def overlaps(tensors: list[Tensor]) -> Hashable:
