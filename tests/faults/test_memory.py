@@ -1,11 +1,14 @@
 """Running out of memory says how much was wanted, used and allowed, and harms nothing else."""
 
+import platform
+
 import numpy as np
 import psutil
 import pytest
 
 import teletensor as tt
 from tests.faults.rig import MiB, connect, start_rigged
+from tests.support.workers import eventually
 
 
 def short_of(wanted, owner, used, allowed):
@@ -62,3 +65,17 @@ def test_a_real_op_that_is_short_of_scratch_memory(workers):
         with short_of(f"{1024 * MiB} bytes of scratch memory", "the worker", 2, r"\d+"):
             (wide @ wide).item()
         assert (x + 1).item() == 2
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_an_idle_worker_gives_back_the_holes_between_its_tensors(workers):
+    worker = workers.start()
+    process = psutil.Process(worker.process.pid)
+    with connect(worker) as cluster:
+        tensors = [tt.ones(MiB, dtype=tt.uint8) for _ in range(128)]
+        cluster.synchronize()
+        full = process.memory_info().rss
+        del tensors[::2]
+        cluster.synchronize()
+        eventually(lambda: process.memory_info().rss < full - 48 * MiB)
+        assert all(x.all() for x in tensors)

@@ -19,8 +19,8 @@ from teletensor_protocol.address import Address
 from teletensor_protocol.lane import Lane
 from teletensor_worker import ops
 from teletensor_worker.backends.choice import open_backend
+from teletensor_worker.backends.cpu import heap
 from teletensor_worker.errors import StartupError
-from teletensor_worker.runtime import heap
 from teletensor_worker.server import metrics, stores
 from teletensor_worker.server.daemon import Server
 from teletensor_worker.server.router import Router

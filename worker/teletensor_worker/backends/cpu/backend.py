@@ -14,7 +14,7 @@ from teletensor_protocol import codec, copying, limits
 from teletensor_protocol.codec import Frame, HostArray
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.base import Array, Backend, Buffer
-from teletensor_worker.backends.cpu import nonzero, pooling, reduce, topk
+from teletensor_worker.backends.cpu import heap, nonzero, pooling, reduce, topk
 from teletensor_worker.backends.cpu.passage import SharedPassage
 from teletensor_worker.backends.namespace import Namespace
 
@@ -47,6 +47,7 @@ class NumpyBackend(Backend):
     def __init__(self) -> None:
         self.hardware = f"{platform.machine()} CPU"
         self.total_memory = _total_memory()
+        self._may_have_holes = False
         self.topk = topk.topk
         self.nonzero = nonzero.nonzero
         self.moments = reduce.moments
@@ -60,6 +61,7 @@ class NumpyBackend(Backend):
         self.stochastic_mean = pooling.stochastic_mean
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        self._may_have_holes = True
         return (np.zeros if zeroed else np.empty)(nbytes, np.uint8)  # type: ignore[return-value]
 
     def viewer(self, layout: Layout) -> Callable[[Buffer], Array]:
@@ -92,4 +94,7 @@ class NumpyBackend(Backend):
         """NumPy queues nothing."""
 
     def trim(self, keep: int) -> None:
-        """NumPy keeps no pool of large blocks."""
+        """NumPy keeps no pool, but the C library does. Holes are cheap to fill again, so all go."""
+        if self._may_have_holes:
+            heap.give_back()
+            self._may_have_holes = keep > 0  # Until it rests, tensors may yet be freed.
