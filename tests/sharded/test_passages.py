@@ -39,6 +39,22 @@ def test_any_view_arrives_whole(group, five):
     assert has_passage(first, second)
 
 
+def test_an_idle_cpu_worker_keeps_no_pages_for_copies(workers):
+    started = [workers.start(), workers.start()]
+    source = psutil.Process(started[0].process.pid)
+
+    def resident():
+        return sum(each.rss for each in source.memory_maps() if "memfd:teletensor" in each.path)
+
+    with tt.connect(*(each.address for each in started), token=TOKEN) as cluster:
+        first, second = cluster.devices
+        x = tt.tensor(ARRAY, device=first)
+        for _ in range(2):
+            assert_same(x.to(second), ARRAY)
+            assert has_passage(first, second)
+            eventually(lambda: resident() == 0)
+
+
 def test_the_socket_serves_where_no_passage_opens(group, five, monkeypatch):
     """As between two hosts, the source finds nobody listening."""
     first, second = five.devices[3:]

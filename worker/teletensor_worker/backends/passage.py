@@ -37,6 +37,9 @@ class Passage(abc.ABC):
     def get(self, slot: int, array: Array) -> None:
         """Fills `array`, and returns once the slot may be written again."""
 
+    def give_back(self, slot: int) -> None:  # noqa: B027 (a GPU cannot)
+        """Its maker may return the memory of a slot that holds nothing, until the next `put`."""
+
     @abc.abstractmethod
     def close(self) -> None:
         """Its maker must be the last to close it."""

@@ -260,6 +260,8 @@ class Core:
         self.backend.synchronize()
         self._stores.tidy()
         self._retired.tidy()
+        for transfers in list(self._transfers.values()):
+            transfers.tidy()
         if not self._by_key:
             self._compiler.stage.release()
         # While it rests, it also gives back the scratch of ops that have made no tensor.

@@ -1,5 +1,6 @@
 """A passage in shared memory."""
 
+import contextlib
 import mmap
 import os
 from typing import Self
@@ -17,6 +18,7 @@ class SharedPassage(Passage):
 
     def __init__(self, descriptor: int, access: int) -> None:
         self._memory = mmap.mmap(descriptor, self.slots * self.slot_bytes, access=access)
+        self._filled: set[int] = set()
         self.key = Key(b"", [])
 
     @classmethod
@@ -37,10 +39,17 @@ class SharedPassage(Passage):
         return cls(key.descriptors[0], mmap.ACCESS_READ)
 
     def put(self, slot: int, array: Array) -> None:
+        self._filled.add(slot)
         self._like(array, slot)[...] = array
 
     def get(self, slot: int, array: Array) -> None:
         array[...] = self._like(array, slot)
+
+    def give_back(self, slot: int) -> None:
+        if slot in self._filled:
+            self._filled.remove(slot)
+            with contextlib.suppress(OSError):  # Not every kernel can.
+                self._memory.madvise(mmap.MADV_REMOVE, slot * self.slot_bytes, self.slot_bytes)
 
     def close(self) -> None:
         self._memory.close()

@@ -113,6 +113,11 @@ class SessionTransfers:
             if source.session == session:
                 inlet.note_absence()
 
+    def tidy(self) -> None:
+        """For idle moments."""
+        for slot in tuple(self._passages.free_slots):
+            slot.passage.give_back(slot.number)
+
     def receive(self) -> None:
         for inlet in self._inlets.values():
             inlet.receive()
