@@ -64,7 +64,7 @@ class Container:
             docker("unpause", self.name)
         if not now["NetworkSettings"]["Networks"]:
             docker("network", "connect", "--alias", "worker", self._network, self.name)
-        if not now["State"]["ProgramRunner"]:
+        if not now["State"]["Running"]:
             docker("start", self.name)
             eventually(lambda: self.health()["Status"] == "healthy", 60)
         assert Container(self.name).host == self.host
