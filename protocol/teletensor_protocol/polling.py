@@ -18,6 +18,10 @@ Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors,
 HAS_SPARE_CORES = cores.COUNT >= 8
 _EAGER_SECONDS = 0.0015 if HAS_SPARE_CORES else 0.0003
 
+# While a window of data is on its way, a late wake-up delays nothing, and libzmq's threads at both
+# ends need a core each.
+POLLS_IN_BULK = HAS_SPARE_CORES
+
 # A thread that has given way waits out another's whole turn, where a sleeper would be woken at
 # once. So with few cores, after a wait that long, threads sleep for a while.
 _TURN_SECONDS = 0.001

@@ -24,6 +24,7 @@ from teletensor._client.channel import FAREWELL, TICK, Channel, Target
 from teletensor._client.session import Attachment, Pending, Session
 from teletensor._client.waker import TaskWaker, Waker, own_waker
 from teletensor_protocol import messages as m
+from teletensor_protocol import polling
 from teletensor_protocol.codec import Frame
 from teletensor_protocol.schema import tag
 
@@ -90,7 +91,7 @@ class Link:
         A `batched` one goes with the next that is not, or within _BATCH_SECONDS.
         """
         while not self.try_submit(session, request, attachment, reply, batched):
-            self._wait(session, reply.since if reply else self.channel.clock, session.has_room)
+            self._wait_for_window(session, reply.since if reply else self.channel.clock)
 
     def try_submit(
         self,
@@ -138,11 +139,12 @@ class Link:
 
     def wait_for_room(self, session: Session) -> None:
         if not session.has_room():
-            self._wait(session, self.channel.clock, session.has_room)
+            self._wait_for_window(session, self.channel.clock)
 
     def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
         if reply.answer is None:
-            self._wait(session, reply.since, reply.is_answered)
+            polls = polling.POLLS_IN_BULK or reply.into is None
+            self._wait(session, reply.since, reply.is_answered, polls)
         assert reply.answer is not None
         return reply.answer
 
@@ -204,7 +206,12 @@ class Link:
         self._lock = threading.RLock()
         self.is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
 
-    def _wait(self, session: Session | None, started: float, ready: Callable[[], bool]) -> None:
+    def _wait_for_window(self, session: Session, started: float) -> None:
+        self._wait(session, started, session.has_room, polls=polling.POLLS_IN_BULK)
+
+    def _wait(
+        self, session: Session | None, started: float, ready: Callable[[], bool], polls: bool = True
+    ) -> None:
         if self.is_locked_by_us():
             raise RuntimeError(REENTERED)
         if self.needed:
@@ -213,7 +220,7 @@ class Link:
         try:
             self._waiters.add(waker)
             while not self._is_ready(session, started, ready, waker):
-                eager = channel.clock <= started + TICK
+                eager = polls and channel.clock <= started + TICK
                 waker.sleep(channel.connection.fd, TICK, channel.lane_fds, eager=eager)
         finally:
             self._waiters.discard(waker)

@@ -109,7 +109,8 @@ class Server:
                     continue
                 is_pressed = self._core.backed_up or self._core.is_compiling
                 seconds = _RETRY_SECONDS if is_pressed else _TICK_SECONDS
-                busy, has_message = self._router.wait(seconds, self._lane, eager=busy)
+                eager = busy and (polling.POLLS_IN_BULK or not self._router.is_in_bulk)
+                busy, has_message = self._router.wait(seconds, self._lane, eager=eager)
                 # One message only, since to find that there are no more would delay its reply.
                 if has_message:
                     self._receive(self._lock)

@@ -8,7 +8,7 @@ from teletensor_protocol import limits, polling, sockets
 from teletensor_protocol import messages as m
 from teletensor_protocol.address import Address
 from teletensor_protocol.auth import Keys
-from teletensor_protocol.codec import Bulk, Packet
+from teletensor_protocol.codec import BULK_BYTES, Bulk, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.sockets import NOBLOCK, NOBLOCK_MORE, POLLIN
 from teletensor_worker.errors import StartupError
@@ -47,6 +47,7 @@ class Router:
         self._socket = self._context.socket(zmq.ROUTER)
         self._peers: list[Peer] = []
         self.guest_key = b""
+        self.is_in_bulk = False  # Whether the latest traffic was a chunk of data.
         sockets.configure(self._socket, _OPTIONS)
         if keys is not None:
             self.guest_key = gate.require(self._socket, keys)
@@ -98,7 +99,9 @@ class Router:
             return None
         frame = self._socket.recv(copy=False)
         is_guest = bool(self.guest_key) and frame.get("User-Id") != "client"
-        return route, complete(self._socket, frame), is_guest
+        packet = complete(self._socket, frame)
+        self.is_in_bulk = len(packet) >= BULK_BYTES
+        return route, packet, is_guest
 
     def send(self, route: bytes, packet: Packet) -> Delivery:
         try:
@@ -110,6 +113,7 @@ class Router:
                 raise
             return Delivery.GONE
         if isinstance(packet, Bulk):
+            self.is_in_bulk = True
             sockets.send(self._socket, packet.head, NOBLOCK_MORE, True)
             sockets.send(self._socket, packet.payload, NOBLOCK, False)
         else:
