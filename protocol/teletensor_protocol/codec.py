@@ -112,8 +112,22 @@ def encode_command(
     return _frame(("command", seq, ack, wants_reply, freed, (_TAGS[type(request)], *request)))
 
 
+def encode_commands(first: int, ack: int, requests: Sequence[m.Request]) -> list[bytes]:
+    """For a run that wants no replies and frees nothing. The caller checks their lengths."""
+    try:
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = _new_packer()
+    frames = []
+    for seq, request in enumerate(requests, first):
+        header = packer.pack(("command", seq, ack, False, (), (_TAGS[type(request)], *request)))
+        frames.append(_LENGTH.pack(len(header)) + header)
+    _idle_packers.append(packer)
+    return frames
+
+
 def encode_reply(seq: int, result: m.Result) -> bytes:
-    """Likewise."""
+    """`encode` of a Reply, in half the time."""
     return _frame(("reply", seq, (_TAGS[type(result)], *result)))
 
 

@@ -196,10 +196,9 @@ def test_shares_of_a_product_are_not_rounded_to_half_precision(group):
     assert (tt.from_shards([long, long]) @ tt.from_shards([long, long])).item() == 2560
 
 
-def test_a_small_operand_reaches_every_worker_in_two_transfers_each(group, five, monkeypatch):
+def test_a_small_operand_reaches_every_worker_in_two_transfers_each(group, five):
     x, row = tt.ones(5, 5, device=five.sharded()), np.arange(5, dtype=np.float32)
-    exchange, sent = five.devices[0]._exchange, []
-    send = exchange._send
-    monkeypatch.setattr(exchange, "_send", lambda *args: sent.append(None) or send(*args))
+    tickets = five.devices[0]._exchange._numbers
+    first = next(tickets) + 1
     assert_same(x * row, np.tile(row, (5, 1)))
-    assert len(sent) == 2 * 4
+    assert next(tickets) - first == 2 * 4

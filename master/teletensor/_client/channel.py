@@ -16,7 +16,7 @@ lost track of our connection: another hello mends that. Or an op holds its inter
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from teletensor._base.errors import (
@@ -42,9 +42,9 @@ FAREWELL = 1.0
 _GRACE = 0.6  # Seconds allowed past the timeout, and for a reconnect whenever it starts.
 _LEAST_PATIENCE = 0.5  # Two of the worker's progress reports.
 _MAX_REFUSALS = 3  # One failed handshake may be a dropped connection and not a wrong token.
-_BATCH_COMMANDS = 64  # Few enough that the worker starts on them while we issue more.
+BATCH_COMMANDS = 64  # Few enough that the worker starts on them while we issue more.
 # A worker that has replied may well be idle. While it stays awake for us, it should start at once.
-_FIRST_BATCH = 1 if polling.HAS_SPARE_CORES else _BATCH_COMMANDS
+_FIRST_BATCH = 1 if polling.HAS_SPARE_CORES else BATCH_COMMANDS
 _BATCH_BYTES = 1 << 12  # For each of them.
 
 
@@ -74,7 +74,7 @@ class Channel:
         self.clock = 0.0
         self._patience = max(target.timeout, _LEAST_PATIENCE)
         self.batch: list[bytes] = []
-        self._batch_limit = _BATCH_COMMANDS
+        self._batch_limit = BATCH_COMMANDS
         self.lane = target.lane
         self._last_by_connection = 0  # The number of a command.
         self._refusal: Exception | None = None  # Why the worker will not have us.
@@ -116,7 +116,7 @@ class Channel:
         if attachment is None and self.welcomed and len(packet) < _BATCH_BYTES:
             self.batch.append(packet)  # type: ignore[arg-type]
             if len(self.batch) >= self._batch_limit:
-                self._batch_limit = min(2 * self._batch_limit, _BATCH_COMMANDS)
+                self._batch_limit = min(2 * self._batch_limit, BATCH_COMMANDS)
                 self.flush()
             return True
         self._send_alone(packet)
@@ -125,6 +125,19 @@ class Channel:
                 self.bytes_received += len(attachment.data)
             else:
                 self.bytes_sent += len(attachment.data)
+        return True
+
+    def post_all(self, requests: Sequence[m.Request]) -> bool:
+        """Adds up to BATCH_COMMANDS short commands to the batch: all of them, or else none."""
+        if (packets := self.session.append_all(requests, _BATCH_BYTES)) is None:
+            return False
+        if self.welcomed:
+            if len(self.batch) + len(packets) > BATCH_COMMANDS:
+                self.flush()
+            self.batch += packets
+            if len(self.batch) >= self._batch_limit:
+                self._batch_limit = min(2 * self._batch_limit, BATCH_COMMANDS)
+                self.flush()
         return True
 
     def flush(self) -> None:

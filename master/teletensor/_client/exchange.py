@@ -7,24 +7,27 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import secrets
 import threading
 import time
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from teletensor._base import sites
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
+from teletensor._client.channel import BATCH_COMMANDS
 from teletensor._client.link import REENTERED, Link
 from teletensor._client.passage import Negotiation
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
 from teletensor_protocol import auth, limits
 from teletensor_protocol import messages as m
-from teletensor_protocol.blocks import blocks
+from teletensor_protocol.blocks import blocks, runs
 from teletensor_protocol.layout import Layout
 
 if TYPE_CHECKING:
@@ -37,6 +40,9 @@ _WATCHED_BYTES = 512 << 20  # A longer copy is cut short if it turns out to be i
 _SECRETS = 256
 _PROBE_SECONDS = 2.0
 _PAUSE_SECONDS = 0.5  # A worker that takes longer over nothing may have slept through a probe.
+
+# Where the elements go, where they are, and how the one worker reaches the other.
+Copy: TypeAlias = tuple[StorageView, StorageView, m.Source]
 
 _new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 
@@ -56,9 +62,9 @@ class Exchange:
         self._lock = threading.RLock()
         self._owned = [self._lock._is_owned, *(link.is_locked_by_us for link in links)]  # type: ignore[attr-defined]
         self._numbers = itertools.count(1)
-        self._sources: weakref.WeakKeyDictionary[
-            Session, weakref.WeakKeyDictionary[Session, m.Source | None]
-        ] = weakref.WeakKeyDictionary()
+        # By the receiver's session, and the key of the sender's.
+        self._sources: weakref.WeakKeyDictionary[Session, dict[bytes, m.Source | None]]
+        self._sources = weakref.WeakKeyDictionary()
         self._passages: dict[bytes, Negotiation] = {}  # By receiver.
         self._secrets: list[bytes] = []
         self._warned = False
@@ -69,32 +75,47 @@ class Exchange:
             return None
         session = tensor.storage.session
         session.raise_if_lost()
-        if (known := self._sources.get(session)) is None:
-            known = self._sources.setdefault(session, weakref.WeakKeyDictionary())
-        there = device._link.live_session()
-        try:
-            return known[there]
-        except KeyError:
-            pass
-        with recording.using(None):
-            known[there] = self._find_way(tensor.device, session, device)
-        return known[there]
+        known = self._sources.setdefault(device._link.live_session(), {})
+        if session.key not in known:
+            with recording.using(None):
+                known[session.key] = self._find_way(tensor.device, session, device)
+        return known[session.key]
 
-    def fill_all(self, copies: Sequence[tuple[StorageView, StorageView, m.Source]]) -> None:
+    def ways(self, tensors: Sequence[StorageView], device: RemoteWorker) -> list[m.Source | None]:
+        """`way` for each, at less cost. It is None for those that are there already."""
+        there = device._link.channel.session
+        known = self._sources.get(there, {}) if device._is_in_reach(there) else {}
+        ways: list[m.Source | None] = []
+        for tensor in tensors:
+            if tensor.device is device:
+                ways.append(None)
+                continue
+            session = tensor.storage.session
+            way = None if session.lost else known.get(session.key)
+            ways.append(way or self.way(tensor, device))
+        return ways
+
+    def fill_all(self, copies: Sequence[Copy]) -> None:
         """`fill` for each, at less cost if all are short."""
-        long = [copy for copy in copies if copy[1].layout.nbytes >= _PASSAGE_BYTES]
-        if long and not recording.active:  # Side by side, all pairs take as long as one.
+        sizes = [tensor.layout.nbytes for _, tensor, _ in copies]
+        has_long = max(sizes) >= _PASSAGE_BYTES
+        if has_long and not recording.active:  # Side by side, all pairs take as long as one.
             self._begin()
+            long = itertools.compress(copies, (size >= _PASSAGE_BYTES for size in sizes))
             going = list({self._negotiation(*copy): None for copy in long})
             while going:
                 going = [negotiation for negotiation in going if negotiation.go_on()]
-        if long or recording.active:
+        if has_long or recording.active:
             for copy in copies:
                 self.fill(*copy)
             return
         site = self._begin()
-        for place, tensor, source in copies:
-            self._send(tensor, place, source, site)
+        for run in runs(len(copies), BATCH_COMMANDS):
+            left = copies[run]
+            if sum(sizes[run]) <= _CHUNK_BYTES:  # So Ctrl-C leaves no more on offer than a chunk.
+                left = self._send_together(left, site)
+            for place, tensor, source in left:
+                self._send(tensor, place, source, site)
 
     def fill(self, place: StorageView, tensor: StorageView, source: m.Source) -> None:
         """A failure spoils the whole storage of `place` for good."""
@@ -125,7 +146,7 @@ class Exchange:
 
     def _begin(self) -> int:
         """Returns the caller's site."""
-        if any(is_owned() for is_owned in self._owned):
+        if any(map(operator.call, self._owned)):
             raise RuntimeError(REENTERED)
         return sites.current(2)
 
@@ -169,6 +190,37 @@ class Exchange:
                     return reply
             sender.wait_for_room(there.session)
             receiver.wait_for_room(here.session)
+
+    def _send_together(self, copies: Sequence[Copy], site: int) -> Sequence[Copy]:
+        """Hands each worker all of its offers or all of its takes. Returns the copies left to do.
+
+        Each sees the order that `_send` would give it, and no take exists before its offer.
+        """
+        senders = {chunk.device for _, chunk, _ in copies}
+        if not senders.isdisjoint([place.device for place, _, _ in copies]):
+            return copies
+        offers: dict[tuple[Link, Session], list[m.Request]] = defaultdict(list)
+        takes: dict[tuple[Link, Session], list[m.Request]] = defaultdict(list)
+        with self._lock:
+            for place, chunk, source in copies:
+                ticket = next(self._numbers), self._secret()
+                there, here = chunk.storage, place.storage
+                offer = there.id, chunk.layout, ticket, source.receiver, source.patience, False
+                take = here.id, place.layout, ticket, source, site
+                offers[chunk.device._link, there.session].append(_new(m.Offer, offer))
+                takes[place.device._link, here.session].append(_new(m.Take, take))
+            if not all(session.has_room() for _, session in takes):
+                return copies
+            for (link, session), requests in offers.items():
+                if not link.try_submit_all(session, requests):
+                    return copies
+                link.needed.add(link)
+            refused = [
+                session
+                for (link, session), requests in takes.items()
+                if not link.try_submit_all(session, requests)
+            ]
+        return [copy for copy in copies if copy[0].storage.session in refused] if refused else ()
 
     def _secret(self) -> bytes:
         """They are drawn many at a time, since a call to the system lets other threads in."""

@@ -130,6 +130,28 @@ class Link:
             channel.in_use = False
         return posted
 
+    def try_submit_all(self, session: Session, requests: Sequence[m.Request]) -> bool:
+        """`try_submit` of batched commands that every worker has, in a fraction of the time.
+
+        It takes all or none. The caller sees to it that it neither traces nor holds our lock.
+        """
+        channel = self.channel
+        with self._lock:
+            if session.lost:
+                return False
+            if channel.in_use:
+                channel.begin()
+            channel.in_use = True
+            posted = channel.post_all(requests)
+            if channel.batch:
+                if not self._short_naps:
+                    self._background_waker.wake()
+                self._short_naps = 2
+            if self._waiters:
+                self._pump()
+            channel.in_use = False
+        return posted
+
     def submit_if_room(self, request: m.Request) -> None:
         """For a command that must neither wait nor raise, whatever has become of the worker."""
         session = self.channel.session

@@ -9,7 +9,7 @@ import itertools
 import secrets
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from teletensor._client.shared import SharedMemory, Slot
@@ -139,6 +139,23 @@ class Session:
                 self.watches.pop(number, None)
             del self.collected[: len(freed)]
         return packet
+
+    def append_all(self, requests: Sequence[m.Request], longest: int) -> list[bytes] | None:
+        """Numbers and logs all of them, or none if they lack room or one is over `longest`."""
+        seq, cost, _, _ = self._log[-1]
+        ack = next(iter(self.pending)) - 1 if self.pending else seq
+        packets, entries = codec.encode_commands(seq + 1, ack, requests), []
+        for packet in packets:
+            if (length := len(packet)) > longest:
+                return None
+            seq += 1
+            cost += length + limits.FRAME_COST
+            entries.append((seq, cost, packet, None))
+        if cost - self._log[0][1] >= self.window:
+            return None
+        self.unacknowledged_cost = 0
+        self._log.extend(entries)
+        return packets
 
     def mark_followers(self, numbers: Iterable[int]) -> None:
         self.has_followers = True

@@ -130,6 +130,7 @@ def run(
     attrs: Attrs,
     target: Dense | None,
     waits: list[Callable[[], list[Backing]]] | None = None,
+    site: int = 0,
 ) -> list[Backing]:
     """Checks a call and sends it. If a size depends on the data it waits, or adds to `waits`."""
     if recording.active and (recorder := recording.meet((target, *operands))):
@@ -152,7 +153,7 @@ def run(
             kinds.append(operand.dtype)
             values.append(operand.data.tobytes())
     session = None if first is None else first.storage.session
-    return issue(device, session, op, kinds, values, attrs, target, waits)
+    return issue(device, session, op, kinds, values, attrs, target, waits, site)
 
 
 def issue(
@@ -164,6 +165,7 @@ def issue(
     attrs: Attrs,
     target: Dense | None,
     waits: list[Callable[[], list[Backing]]] | None = None,
+    site: int = 0,
 ) -> list[Backing]:
     """`run`, given the operands as the wire has them, and their session if any is a tensor."""
     link = device._link
@@ -178,6 +180,7 @@ def issue(
         session = link.live_session()
     if op.name not in link.channel.ops:
         raise ProtocolError(f"the worker at {device.address} has no {op.name}; upgrade it")
+    site = site or sites.current()
     results: list[Backing] = []
     if target is not None:
         borrowed.check_writable(target.storage)
@@ -195,7 +198,7 @@ def issue(
         ids = tuple([storage.id for storage in storages])
         if session.has_follower(values):
             session.mark_followers(ids)
-        pending = device._send(session, m.Call(signature, tuple(values), ids, sites.current()))
+        pending = device._send(session, m.Call(signature, tuple(values), ids, site))
         finish = functools.partial(_finish, device, storages, outputs, pending)
         if waits is not None:
             waits.append(finish)
@@ -204,9 +207,9 @@ def issue(
         return finish()
     call: m.Request
     if shifts:
-        call = tuple.__new__(m.ShiftedCall, (signature, values, numbers, sites.current(), shifts))
+        call = tuple.__new__(m.ShiftedCall, (signature, values, numbers, site, shifts))
     else:
-        call = tuple.__new__(m.Call, (signature, values, numbers, sites.current()))
+        call = tuple.__new__(m.Call, (signature, values, numbers, site))
     if not link.try_submit(session, call, None, None, batched):
         link.submit(session, call, batched=batched)
     return results
@@ -236,14 +239,16 @@ def run_together(op: Op, calls: Sequence[Sequence[Backing]], attrs: Attrs) -> li
     """Makes several calls of an op whose size depends on the data, and waits once for them all."""
     waits: list[Callable[[], list[Backing]]] = []
     devices = [cast(Dense, operands[0]).device for operands in calls]
+    site = sites.current(1)
     for device, operands in zip(devices, calls, strict=True):
-        run(device, op, operands, attrs, None, waits)
+        run(device, op, operands, attrs, None, waits, site)
     devices[0]._link.round_trips += 1
     return transfers.wait_for_all(waits)
 
 
-def blank(device: Device, shape: Shape, dtype: DType) -> Dense:
-    return cast(Dense, device._create(creation.zeros, (), {"shape": shape, "dtype": dtype})[0])
+def blank(device: Device, shape: Shape, dtype: DType, site: int = 0) -> Dense:
+    attrs = {"shape": shape, "dtype": dtype}
+    return cast(Dense, run(device, creation.zeros, (), attrs, None, None, site)[0])
 
 
 def upload(parts: Sequence[tuple[Device, HostArray]], dtype: DType) -> list[Dense]:

@@ -35,10 +35,12 @@ def call(
     *,
     target: Tensor | None = None,
     device: Placement | None = None,
+    site: int = 0,
 ) -> list[Tensor]:
     """Runs `op` where its tensors are, or on `device` if it has none.
 
-    With a `target`, the result is written there and nothing is returned.
+    With a `target`, the result is written there and nothing is returned. Finding the
+    user's line takes long from deep down, so a loop over shards may pass its `site`.
     """
     # Nearly every call has only plain numbers and dense tensors of one session. One pass will do.
     kinds: list[Layout | DType] = []
@@ -68,7 +70,7 @@ def call(
             session = first.storage.session
             assert written is None or type(written) is Dense
             results: list[Any] = dense.issue(
-                first.device, session, op, kinds, values, attrs, written
+                first.device, session, op, kinds, values, attrs, written, None, site
             )
             for at, data in enumerate(results):
                 results[at] = tensor = object.__new__(Tensor)

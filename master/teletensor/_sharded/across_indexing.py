@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from teletensor._base import sites
+from teletensor._core.dispatch import call, wrap
 from teletensor._core.tensor import Tensor
 from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.layout import contiguous_strides
-from teletensor_protocol.ops import indexing
+from teletensor_protocol.ops import elementwise, indexing
 from teletensor_protocol.ops.rules import broadcast
 
 if TYPE_CHECKING:
@@ -30,10 +32,13 @@ def _leading_cut(job: Job, x: Tensor) -> tuple[int, Partition]:
     return dim, cuts.even_cut(job.helpers, x.shape[dim])
 
 
-def _shifted(rows: Tensor, starts: dict[int, int]) -> Tensor:
-    offsets = np.array([starts.get(dim, 0) for dim in range(rows.shape[1])], np.int64)
-    if offsets.any() and rows.size:
-        keep_failures(rows.add_(offsets))
+def _shifted(rows: Tensor, starts: dict[int, int], site: int) -> Tensor:
+    """A column at a time, since a number needs no upload."""
+    for dim, start in starts.items():
+        if start and rows.shape[0]:
+            column = wrap(rows._data.index((slice(None), dim)))
+            call(elementwise.add, [column, start], target=column, site=site)
+            keep_failures(rows)
     return rows
 
 
@@ -42,16 +47,18 @@ def _nonzero(job: Job) -> list[Pieces]:
     (x,) = job.inputs
     own, spans, (dim, cut) = x.sharded_dim, cuts.cut_of(x), _leading_cut(job, x)
     assert own is not None
+    site = sites.current(1)
     if own <= dim:
         found = merging.together(indexing.nonzero, [[shard] for shard in x.shards])
-        return [Pieces(0, [_shifted(r, {own: s.start}) for r, s in zip(found, spans, strict=True)])]
+        pairs = zip(found, spans, strict=True)
+        return [Pieces(0, [_shifted(rows, {own: span.start}, site) for rows, span in pairs])]
     # Row-major order interleaves the shards. So each worker collects the coordinates that fall in
     # one band of the leading dimension, and sorts them. The input stays where it is.
     blocks = [[shard.narrow(dim, band.start, band.length)] for band in cut for shard in x.shards]
     each = iter(merging.together(indexing.nonzero, blocks))
     bands = []
     for band in cut:
-        shifted = [_shifted(next(each), {dim: band.start, own: span.start}) for span in spans]
+        shifted = [_shifted(next(each), {dim: band.start, own: span.start}, site) for span in spans]
         rows = moving.cat([moving.on(part, band.device) for part in shifted])
         flat = (rows * np.array(contiguous_strides(x.shape))).sum(1)
         bands.append(rows.index_select(0, flat.topk(len(flat), largest=False).indices))

@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple, cast
 
+from teletensor._base import sites
 from teletensor._core.dispatch import call, wrap
-from teletensor._sharded import cuts, gathering, moving
+from teletensor._sharded import cuts, gathering, merging, moving
 from teletensor._sharded.backing import Sharded
 from teletensor._sharded.cuts import Pieces, Span
 from teletensor._sharded.job import Job, across
@@ -102,19 +103,23 @@ def _search(
     cut = tuple(shard.span for shard in shards)
     masks = [cuts.recut(x, x.ndim - 1, cut) for x in mask]
     copies = moving.on_each(queries, [span.device for span in cut])
+    lengths, site = tuple([stop - start for _, start, stop in cut]), sites.current(1)
     found = []
-    for (span, corpus, ids), copy, *own in zip(shards, copies, *masks, strict=True):
-        own_k = k if masked else min(k, span.length)
-        best, rows = call(neighbours.knn, [copy, corpus, *own], {**attrs, "k": own_k})
+    for (span, corpus, ids), length, copy, *own in zip(
+        shards, lengths, copies, *masks, strict=True
+    ):
+        own_attrs = attrs if masked or k <= length else {**attrs, "k": length}
+        best, rows = call(neighbours.knn, [copy, corpus, *own], own_attrs, site=site)
         if ids is not None:
-            names = look_up(ids, rows, masked=masked)
+            found.append([best, look_up(ids, rows, masked=masked), *([rows < 0] if masked else [])])
         else:
-            names = rows.where(rows < 0, rows + span.start) if masked else rows + span.start
-        found.append((best, names, *([rows < 0] if masked and ids is not None else [])))
+            found.append([best, rows.where(rows < 0, rows + span.start) if masked else rows])
     with moving.Shipment() as shipment:
         scores, names, *blanks = (shipment.join(xs, 1, home) for xs in zip(*found, strict=True))
     if len(shards) == 1:
         return [scores, names]
+    if not masked and shards[0].ids is None:
+        return list(merging.best(scores, names, lengths, k, 1, largest))
     # Laid end to end, ties are in the order of their indices. Blanks must lose even to a NaN.
     if masked:
         blank, order = (blanks[0] if blanks else names < 0).to(dtypes.uint8).sort(1)

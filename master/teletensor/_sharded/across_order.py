@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from teletensor._core.composite import composite
+from teletensor._base import sites
 from teletensor._core.dispatch import call, is_offered, wrap
 from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.cuts import Partition, Pieces
@@ -21,7 +21,6 @@ from teletensor._sharded.shortlists import shortlists
 from teletensor_protocol import dtypes
 from teletensor_protocol.codec import HostArray
 from teletensor_protocol.dtypes import DType
-from teletensor_protocol.layout import Shape
 from teletensor_protocol.ops import order, selection
 
 if TYPE_CHECKING:
@@ -97,7 +96,8 @@ def _topk(job: Job) -> list[Pieces] | None:
     k, dim, largest = (job.attrs[name] for name in ("k", "dim", "largest"))
     x = job.inputs[0]
     filled = cuts.filled(x)
-    candidates = sum(min(k, span.length) for span, _ in filled) * (x.size // max(x.shape[dim], 1))
+    candidates = sum([min(k, stop - start) for (_, start, stop), _ in filled])
+    candidates *= x.size // max(x.shape[dim], 1)
     if len(filled) < 2:
         return None
     if candidates < x.size and candidates <= max(
@@ -131,29 +131,15 @@ def _best_of_candidates(job: Job) -> list[Pieces]:
     """Each shard's candidates come in order, ties by index. So laid end to end, ties still are."""
     x, k, dim = job.inputs[0], job.attrs["k"], job.attrs["dim"]
     filled, home = cuts.filled(x), cuts.home_of(x)
-    lengths, attrs = tuple([span.length for span, _ in filled]), job.attrs
+    lengths, attrs = tuple([stop - start for (_, start, stop), _ in filled]), job.attrs
+    site = sites.current(1)
     found = [
-        call(order.topk, [shard], attrs if k <= length else {**attrs, "k": length})
+        call(order.topk, [shard], attrs if k <= length else {**attrs, "k": length}, site=site)
         for (_, shard), length in zip(filled, lengths, strict=True)
     ]
     with moving.Shipment() as shipment:
         values, indices = [shipment.join(each, dim, home) for each in zip(*found, strict=True)]
-    return cuts.whole(*_best(values, indices, lengths, k, dim, attrs["largest"]))
-
-
-@composite
-def _best(
-    values: Tensor, indices: Tensor, lengths: Shape, k: int, dim: int, largest: bool
-) -> tuple[Tensor, Tensor]:
-    """The indices count within each shard, and a candidate's place tells which that is."""
-    best, among = call(order.topk, [values], {"k": k, "dim": dim, "largest": largest})
-    starts = merging.series(among, lengths, lambda start, length: (start, length))
-    if min(lengths) >= k:
-        shards = among // max(k, 1)
-    else:
-        ends = merging.series(among, tuple([min(k, n) for n in lengths]), lambda s, n: (s + n, n))
-        (shards,) = call(order.searchsorted, [ends, among], {"right": True})
-    return best, indices.gather(dim, among) + starts[shards]
+    return cuts.whole(*merging.best(values, indices, lengths, k, dim, attrs["largest"]))
 
 
 def _in_order(x: Tensor, cut: Partition, largest: bool) -> list[list[Tensor]]:

@@ -12,6 +12,7 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
+from teletensor._base import sites
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import call, is_offered
 from teletensor._sharded import cuts, merging, moving
@@ -37,7 +38,8 @@ def _partials(job: Job, op: Op, **attrs: Any) -> tuple[Shape, list[Tensor]] | No
     filled, attrs = cuts.filled(job.inputs[0]), {**job.attrs, **attrs}
     if len(filled) < 2:
         return None
-    rows = [call(op, [shard], attrs) for _, shard in filled]
+    site = sites.current(1)
+    rows = [call(op, [shard], attrs, site=site) for _, shard in filled]
     return tuple([stop - start for (_, start, stop), _ in filled]), merging.stacks(job, rows)
 
 

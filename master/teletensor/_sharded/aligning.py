@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
+from teletensor._base import sites
 from teletensor._client import recording
 from teletensor._core import dense
 from teletensor._core.dense import Dense
@@ -92,11 +93,12 @@ def on_each_shard(job: Job, labels: list[Labels], dim: int, cut: Partition) -> l
             written = [cast(Dense, job.target._data.parts[step.shard]) for step in steps]
             columns = [_unaliased(column, written) for column in columns]
     rows: list[list[Tensor]] = [[] for _ in cut]
+    site = sites.current(1)
     for number, (at, span) in enumerate(steps):
         inputs, attrs = for_shard(job.op, [c[number] for c in columns], job.attrs, dim, at, span)
         target = targets[at]
         if span == cut[at]:
-            rows[at] = call(job.op, inputs, attrs, target=target, device=span.device)
+            rows[at] = call(job.op, inputs, attrs, target=target, device=span.device, site=site)
             continue
         if target is None:
             shape, dtype, _ = job.outputs[0]
@@ -123,7 +125,7 @@ def keep_failures(tensor: Tensor) -> None:
     if not (recording.active and recording.current()):
         result = cast(Dense, tensor._data)
         nothing = m.Write(result.storage.id, Layout.contiguous(result.layout.dtype, (0,)))
-        result.device._link.submit(result.storage.session, nothing)
+        result.device._link.submit(result.storage.session, nothing, batched=True)
 
 
 def _unaliased(pieces: list[Any], written: Sequence[Dense]) -> list[Any]:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from teletensor._core import dense
+from teletensor._core.composite import composite
 from teletensor._core.dispatch import call, wrap
 from teletensor._sharded import backing, cuts, moving
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Shape
-from teletensor_protocol.ops import Attrs, Op, creation
+from teletensor_protocol.ops import Attrs, Op, creation, order
 
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
@@ -69,3 +70,21 @@ def series(like: Tensor, lengths: Shape, term: Term) -> Tensor:
         runs += call(creation.arange, numbers, attrs, device=cuts.home_of(like))
         start += length * count
     return moving.cat(runs)
+
+
+@composite
+def best(
+    values: Tensor, indices: Tensor, lengths: Shape, k: int, dim: int, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """Of each shard's best `k`, laid end to end.
+
+    The indices count within each shard, and a candidate's place tells which that is.
+    """
+    found, among = call(order.topk, [values], {"k": k, "dim": dim, "largest": largest})
+    starts = series(among, lengths, lambda start, length: (start, length))
+    if min(lengths) >= k:
+        shards = among // max(k, 1)
+    else:
+        ends = series(among, tuple([min(k, n) for n in lengths]), lambda s, n: (s + n, n))
+        (shards,) = call(order.searchsorted, [ends, among], {"right": True})
+    return found, indices.gather(dim, among) + starts[shards]

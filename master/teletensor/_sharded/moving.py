@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
+from teletensor._base import sites
+from teletensor._client.exchange import Copy
 from teletensor._core import dense
 from teletensor._core.dense import Dense
 from teletensor._core.dispatch import call, wrap
-from teletensor_protocol import messages as m
 from teletensor_protocol.blocks import runs
 from teletensor_protocol.layout import Layout
 from teletensor_protocol.limits import MAX_OPERANDS
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
 _ALL = slice(None)
+_new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -33,17 +35,12 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return tensors[0] if len(tensors) == 1 else call(indexing.cat, tensors, {"dim": dim})[0]
 
 
-class _Copy(NamedTuple):
-    place: Dense
-    part: Dense
-    way: m.Source
-
-
 class Shipment:
     """Copies that travel side by side. What it returns is filled when its `with` block ends."""
 
     def __init__(self) -> None:
-        self._copies: list[_Copy] = []
+        self._copies: list[Copy] = []
+        self._site = 0  # Once it is needed.
 
     def __enter__(self) -> Shipment:
         return self
@@ -51,7 +48,7 @@ class Shipment:
     def __exit__(self, error: object, *_: object) -> None:
         copies, self._copies = self._copies, []
         if copies and error is None:
-            copies[0].place.device._exchange.fill_all(_in_rounds(copies))
+            copies[0][0].device._exchange.fill_all(_in_rounds(copies))
 
     def bring(self, x: Tensor, device: Device) -> Tensor:
         """All of `x`, on one worker."""
@@ -67,8 +64,9 @@ class Shipment:
         if not all(strides):  # What a view repeats need travel only once.
             part = part.index(tuple(slice(None if stride else 1) for stride in strides))
         if way := device._exchange.way(part, device):
-            copy = dense.blank(device, part.layout.shape, dtype)
-            self._copies.append(_Copy(copy, part, way))
+            self._site = self._site or sites.current(1)
+            copy = dense.blank(device, part.layout.shape, dtype, self._site)
+            self._copies.append((copy, part, way))
         else:
             copy = dense.relay(device, part)
         return wrap(copy if all(strides) else copy.expand(shape))
@@ -78,56 +76,61 @@ class Shipment:
 
         Copies of them all beside the result would take twice the memory.
         """
-        parts = [cast(Dense, x._data) for x in pieces]
-        parts = [part for part in parts if part.layout.shape[dim]] or parts[:1]
+        parts = cast("list[Dense]", [x._data for x in pieces])
+        lengths = [part.layout.shape[dim] for part in parts]
+        parts = list(itertools.compress(parts, lengths)) or parts[:1]
         if len(parts) == 1:
             return self.bring(wrap(parts[0]), device)
-        return wrap(self._join(parts, dim, [part.layout.shape[dim] for part in parts], device))
+        return wrap(self._join(parts, dim, list(filter(None, lengths)), device))
 
     def stack(self, pieces: Sequence[Tensor], device: Device) -> Tensor:
         """Dense pieces of one shape and dtype, along a new first dimension."""
-        parts = [cast(Dense, x._data) for x in pieces]
+        parts = cast("list[Dense]", [x._data for x in pieces])
         return wrap(self._join(parts, None, [1] * len(parts), device))
 
     def _join(
         self, parts: list[Dense], dim: int | None, lengths: list[int], device: Device
     ) -> Dense:
         dtype, _, shape, _ = parts[0].layout
-        at, is_stack, way_to = dim or 0, dim is None, device._exchange.way
+        at, is_stack = dim or 0, dim is None
         shape = (1, *shape) if is_stack else shape
-        is_empty = 0 in shape
-        ways = [None if p.device is device or is_empty else way_to(p, device) for p in parts]
+        ways = [None] * len(parts) if 0 in shape else device._exchange.ways(parts, device)
         if all(ways):
             result = dense.blank(device, resized(shape, at, sum(lengths)), dtype)
         else:
             gap, spans = dense.blank(device, (), dtype), []
-            for is_far, run in itertools.groupby(range(len(parts)), lambda n: ways[n] is not None):
-                if is_far:
-                    spans.append(wrap(gap.expand(resized(shape, at, sum(lengths[n] for n in run)))))
+            are_near = [way is None for way in ways]
+            for is_near, run in itertools.groupby(range(len(parts)), are_near.__getitem__):
+                if not is_near:
+                    length = sum(map(lengths.__getitem__, run))
+                    spans.append(wrap(gap.expand(resized(shape, at, length))))
                     continue
                 for near in (on(wrap(parts[n]), device) for n in run):
                     spans.append(
                         wrap(near._data.index((None, *[_ALL] * near.ndim))) if is_stack else near
                     )
             result = cast(Dense, cat(spans, at)._data)
-        strides, start = result.layout.strides, 0
+        storage, strides = result.storage, result.layout.strides
+        offset, step, strides = 0, strides[at], strides[is_stack:]
         for part, length, way in zip(parts, lengths, ways, strict=True):
             if way:
-                layout = Layout(dtype, start * strides[at], part.layout.shape, strides[is_stack:])
-                self._copies.append(_Copy(Dense(device, result.storage, layout), part, way))
-            start += length
+                layout = _new(Layout, (dtype, offset, part.layout.shape, strides))
+                self._copies.append((Dense(device, storage, layout), part, way))
+            offset += length * step
         return result
 
 
-def _in_rounds(copies: list[_Copy]) -> list[_Copy]:
+def _in_rounds(copies: list[Copy]) -> list[Copy]:
     """In rounds in which no worker occurs twice.
 
     A worker runs its commands in order, so what it sends waits behind what it receives. In their
     natural order, the copies of an exchange would form one chain.
     """
-    if len({copy.place.device for copy in copies}) < 2:
+    if len({place.device for place, _, _ in copies}) < 2:
         return copies
-    busy: dict[Device, int] = {}  # A bit for each round.
+    if len({part.device for _, part, _ in copies}) < 2:
+        return copies
+    busy: dict[object, int] = {}  # A bit for each round.
     rounds = []
     for place, part, _ in copies:
         taken = busy.get(place.device, 0) | busy.get(part.device, 0)
