@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, cast
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import Attrs, Op, neighbours
@@ -124,7 +125,7 @@ def _batches(
 
 
 def _cut(length: int, size: int) -> list[range]:
-    return [range(start, min(start + size, length)) for start in range(0, length, size)]
+    return [range(run.start, run.stop) for run in runs(length, size)]
 
 
 def _first_round(k: int) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_protocol.ops import sparse as rows
@@ -91,8 +92,7 @@ def _sum_into(backend: Backend, out: Array, slots: Array, terms: Terms) -> None:
     reals = sums.reshape(-1).view(dtypes.real_part(dtype))
     width = reals.size // len(out)
     step = max(1, block_size(backend) // width)
-    for start in range(0, slots.size, step):
-        part = slice(start, start + step)
+    for part in runs(slots.size, step):
         at = slots[part] if width == 1 else slots[part, None] * width + xp.arange(width)
         addends = xp.ascontiguousarray(terms(part).astype(dtype, copy=False))
         xp.add.at(reals, at.reshape(-1), addends.reshape(-1).view(reals.dtype))

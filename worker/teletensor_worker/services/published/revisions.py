@@ -20,6 +20,7 @@ import numpy as np
 import numpy.typing as npt
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.blocks import runs
 from teletensor_protocol.layout import Layout
 from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import Array, Backend
@@ -161,15 +162,14 @@ class _Tree:
         # Whatever can fail comes first.
         positions = heap.backend.xp.asarray(patch.positions)
         spare = heap.backend.xp.empty_like(rows[: step * keep])
-        for start in range(0, replaced, step):
-            at, own = positions[start : start + step], rows[start : min(start + step, replaced)]
+        for run in runs(replaced, step):
+            at, own = positions[run], rows[run]
             before = table.take(at, axis=0, out=spare[: len(at)]) if keep else None
             table[at] = own
             if keep:
                 own[...] = before
-        for start in range(0, len(patch.added), step):
-            own = rows[replaced + start :][:step]
-            place = table[patch.added.start + start :][: len(own)]
+        for run in runs(len(patch.added), step):
+            own, place = rows[replaced:][run], table[patch.added.start :][run]
             if keep:
                 spare[: len(own)] = place
             place[...] = own

@@ -8,9 +8,7 @@ struct Words {
   u64 at[BATCH];
 };
 
-struct alignas(16) Line {
-  u64 low, high;
-};
+using Bytes16 = Vector<u64, 2>;
 
 template <bool INWARD>
 __global__ void shuttle(const __grid_constant__ Words moving, const __grid_constant__ Words fixed,
@@ -19,7 +17,7 @@ __global__ void shuttle(const __grid_constant__ Words moving, const __grid_const
   const u64 first = blockIdx.x % share * blockDim.x + threadIdx.x, nbytes = sizes.at[which];
   const u8* from = reinterpret_cast<const u8*>(INWARD ? moving.at[which] : fixed.at[which]);
   u8* to = reinterpret_cast<u8*>(INWARD ? fixed.at[which] : moving.at[which]);
-  for (u64 line = first; line < nbytes / 16; line += share * blockDim.x)
-    reinterpret_cast<Line*>(to)[line] = reinterpret_cast<const Line*>(from)[line];
+  for (u64 i = first; i < nbytes / 16; i += share * blockDim.x)
+    reinterpret_cast<Bytes16*>(to)[i] = reinterpret_cast<const Bytes16*>(from)[i];
   if (const u64 last = nbytes / 16 * 16 + first; last < nbytes) to[last] = from[last];
 }
