@@ -35,7 +35,7 @@ CLIENTS, WORKERS = 6, 3
 MiB = 2**20
 RSS_NOISE = 8 * MiB  # What is in flight, and what malloc has yet to hand back, varies this much.
 HUNG_SECONDS = 60
-WARM_UP_ROUNDS = 1500  # Each has a new shape, and it takes this many to fill every cache of plans.
+WARM_UP_ROUNDS = 1500  # Each has a new shape, and it takes this many to fill the large caches.
 FAULTS = {"drop": 30, "drop in traffic": 50, "outage": 12, "long cut": 1.5, "kill": 5}
 
 # Forking from a server is quick, and safe beside the proxies' threads.

@@ -16,7 +16,11 @@ Watched: TypeAlias = "list[tuple[Socket | int, int]]"  # Sockets or descriptors,
 # round trip. So a thread that expects a frame soon stays awake for this long. With few cores it
 # does so only for one round trip's length, since others may need its core.
 HAS_SPARE_CORES = cores.COUNT >= 8
-_EAGER_SECONDS = 0.0015 if HAS_SPARE_CORES else 0.0003
+AWAKE_SECONDS = 0.0015 if HAS_SPARE_CORES else 0.0003
+
+# A master that waits for a worker of its own stands in for a program that waits for its GPU. After
+# this long, a wake-up is about a percent of the wait.
+AWAKE_FOR_LOCAL_SECONDS = 0.006 if HAS_SPARE_CORES else AWAKE_SECONDS
 
 # While a window of data is on its way, a late wake-up delays nothing, and libzmq's threads at both
 # ends need a core each.
@@ -31,11 +35,11 @@ _give_way = getattr(os, "sched_yield", lambda: None)
 _crowded_until = 0.0
 
 
-def poll(watched: Watched, seconds: float, *, eager: bool) -> Sequence[tuple[object, int]]:
-    """Returns those that are ready."""
+def poll(watched: Watched, seconds: float, *, awake: float) -> Sequence[tuple[object, int]]:
+    """Returns those that are ready. It sleeps only after `awake` seconds."""
     global _crowded_until
-    if eager and cores.COUNT > 1 and (now := time.perf_counter()) >= _crowded_until:
-        deadline = now + _EAGER_SECONDS
+    if awake and cores.COUNT > 1 and (now := time.perf_counter()) >= _crowded_until:
+        deadline = now + awake
         while now < deadline:
             if ready := zmq.zmq_poll(watched, 0):
                 return ready

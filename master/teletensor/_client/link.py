@@ -239,11 +239,12 @@ class Link:
         if self.needed:
             self._send_needed()
         channel, waker = self.channel, own_waker()
+        usual = polling.AWAKE_FOR_LOCAL_SECONDS if channel.lane else polling.AWAKE_SECONDS
         try:
             self._waiters.add(waker)
             while not self._is_ready(session, started, ready, waker):
-                eager = polls and channel.clock <= started + TICK
-                waker.sleep(channel.connection.fd, TICK, channel.lane_fds, eager=eager)
+                awake = usual if polls and channel.clock <= started + TICK else 0
+                waker.sleep(channel.connection.fd, TICK, channel.lane_fds, awake=awake)
         finally:
             self._waiters.discard(waker)
 

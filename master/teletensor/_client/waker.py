@@ -31,15 +31,13 @@ class Waker:
         with contextlib.suppress(OSError, ValueError):  # It is closed.
             self._ends[0].write(_RING)
 
-    def sleep(
-        self, fd: int, seconds: float, also: Sequence[int] = (), *, eager: bool = False
-    ) -> bool:
+    def sleep(self, fd: int, seconds: float, also: Sequence[int] = (), *, awake: float = 0) -> bool:
         """Returns whether `fd` has stirred. It wakes for `also` too."""
         watched: polling.Watched = [(fd, POLLIN), (self._ear, POLLIN)]
         for other in also:
             watched.append((other, POLLIN))
         stirred = False
-        for ready, _ in polling.poll(watched, seconds, eager=eager):
+        for ready, _ in polling.poll(watched, seconds, awake=awake):
             stirred |= ready == fd
             if ready == self._ear:
                 self._ends[-1].read(4096)

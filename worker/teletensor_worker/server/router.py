@@ -71,7 +71,7 @@ class Router:
             watched.append((lane.fd, POLLIN))
         if self._peers:
             watched += self._watched()
-        ready = polling.poll(watched, seconds, eager=eager)
+        ready = polling.poll(watched, seconds, awake=polling.AWAKE_SECONDS if eager else 0)
         return bool(ready), bool(ready) and ready[0][0] is self._socket
 
     def dial(self, source: m.Source) -> Peer | None:
