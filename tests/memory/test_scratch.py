@@ -9,10 +9,16 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from teletensor.nn import functional
+from teletensor.nn import functional, grad
 
 LIMIT = 256 << 20
 COUNT = 1 << 23
+
+
+def views(x):
+    """Images that take eight times as much as `x` once they are packed."""
+    return x.view(32, 1, 512, -1).expand(-1, 8, -1, -1)
+
 
 # What each is given is `COUNT` float32.
 OPS = {
@@ -43,6 +49,15 @@ OPS = {
     "lgamma": lambda x: x.lgamma(),
     "pool": lambda x: tt.max_pool2d(x.view(1, 1, 4096, -1), 3, 1, 1, return_indices=True),
     "conv": lambda x: functional.conv2d(x.view(1, 1, 4096, -1), tt.ones(1, 1, 3, 3)),
+    "conv of one row": lambda x: functional.conv2d(x.view(1, 1, 1, -1), tt.ones(1, 1, 1, 9)),
+    "conv of a view": lambda x: functional.conv2d(views(x), tt.ones(1, 8, 3, 3)),
+    "conv of a view of one image": lambda x: functional.conv2d(
+        x.view(1, 1, 4096, -1).expand(1, 8, -1, -1), tt.ones(1, 8, 3, 3)
+    ),
+    "transposed conv of a view": lambda x: functional.conv_transpose2d(
+        views(x), tt.ones(8, 1, 3, 3)
+    ),
+    "gradient of filters": lambda x: grad.conv2d_weight(views(x), (8, 8, 1, 1), views(x)),
     "quantile": lambda x: x.view(-1, 4).nanquantile([0.1, 0.5], 0),
     "mode": lambda x: x.view(64, -1).mode(),
     "unique": lambda x: x.mul_(1000).round_().unique(return_counts=True),
@@ -117,6 +132,28 @@ def test_ops_work_in_tiles(workers, backend, tmp_path):
             excesses[name] = peak.read() - LIMIT >> 20
             del x, ballast
     assert max(excesses.values()) <= 64, excesses
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_earlier_transforms_keep_no_work_areas(workers, tmp_path):
+    peak = PoolPeak(tmp_path / "peak")
+    worker = workers.start("--memory-limit", LIMIT, backend="cupy", launcher=peak.launcher)
+    with worker.connect(timeout=60):
+        for length in range(1 << 20, (1 << 20) + 6):
+            assert tt.fft.fft(tt.ones(length))[0].item() == pytest.approx(length, 1e-4)
+        peak.reset()
+        assert tt.ones(LIMIT, dtype=tt.uint8)[-1].item() == 1
+        assert peak.read() <= LIMIT + (1 << 20)
+
+
+@pytest.mark.slow
+def test_a_convolution_is_the_same_with_no_room_to_pack_its_input(workers, backend):
+    worker = workers.start("--memory-limit", "48MiB", "--strict-memory", backend=backend)
+    with worker.connect(timeout=60):
+        x = tt.randint(9, (31, 1, 256, 256)).float()
+        found = functional.conv2d(x.expand(-1, 16, -1, -1), tt.ones(1, 16, 1, 1))
+        assert tt.equal(found, x * 16)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from teletensor.nn import functional, grad
 from teletensor_protocol.ops import TABLE, Family
 from tests.ops import harness
 from tests.ops.cases import CASES
@@ -119,3 +120,16 @@ def test_a_plane_too_large_to_pool_at_once(compare, shape):
         return [best, where, back, mean, tt.avg_pool2d_backward(mean, x.shape, 2, 3)]
 
     compare(pool, values(shape))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_convolution_of_a_few_windows_at_a_time(compare, dtype):
+    def passes(x, weight):
+        x = x.mT
+        y = functional.conv2d(x, weight, stride=(1, 2), padding=1)
+        to_input = grad.conv2d_input(x.shape, weight, y.mT.contiguous().mT, (1, 2), 1)
+        return [y, to_input, grad.conv2d_weight(x, weight.shape, y, (1, 2), 1)]
+
+    whole_numbers = np.random.default_rng(0).integers
+    shapes = (3, 2, 30, 4), (2, 2, 2, 3)
+    compare(passes, *(whole_numbers(-1, 2, shape).astype(dtype) for shape in shapes))

@@ -88,11 +88,11 @@ def _shift(encoded: bytes, shifts: tuple[int, ...]) -> bytes:
 
 
 class Planner:
-    def __init__(self, backend: Backend, *, strict_memory: bool = False) -> None:
+    def __init__(self, backend: Backend) -> None:
         if backend.gpu is not None:
             ops.register_all()
         self.backend = backend
-        self.tiler = Tiler(backend, strict_memory)
+        self.tiler = Tiler(backend)
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
         self._cached_shift = functools.lru_cache(CACHED_PLANS)(_shift)
         self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)

@@ -1,16 +1,19 @@
-"""Fourier transforms, on `numpy.fft` or `cupy.fft`."""
+"""Fourier transforms, on `numpy.fft` or cuFFT."""
 
-import contextlib
+import math
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.ops import fourier as rows
 from teletensor_protocol.ops.fourier import Norm
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import cufft
+from teletensor_worker.ops import scratch
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.registry import implements
 
-_PLAN_BYTES_KEPT = 256 << 20
+_MOST_TABLE_BYTES = 640 << 20  # That plans keep between calls, however much room there is.
+_UNCOUNTED_TABLE_BYTES = 4 << 20  # So that short transforms stay fast on a worker that is full.
 
 
 def _signals(backend: Backend, x: Array, dim: int, length: int, dtype: DType) -> Array:
@@ -22,20 +25,35 @@ def _signals(backend: Backend, x: Array, dim: int, length: int, dtype: DType) ->
     return signals
 
 
+def _count_tables() -> None:
+    budget, held = scratch.room.budget, cufft.held_bytes()
+    if held > _MOST_TABLE_BYTES:
+        cufft.plan.cache_clear()
+        held = 0
+    budget.cached = max(held - _UNCOUNTED_TABLE_BYTES, 0)
+    budget.clear_cache = cufft.plan.cache_clear if budget.cached else None
+    budget.make_way(0)
+
+
 def _transform(
     backend: Backend, function: str, signals: Array, out: Array, dim: int, n: int, norm: Norm
 ) -> None:
-    fft, gpu = backend.xp.fft, backend.gpu
+    gpu, out, inverse = backend.gpu, out.swapaxes(dim, -1), function.startswith("i")
+    if gpu is None:
+        store(backend, out, getattr(backend.xp.fft, function)(signals, n, norm=norm))
+        return
+    transformed = backend.xp.empty(out.shape, out.dtype)
+    plan = cufft.plan(gpu, signals.dtype, out.dtype, n, math.prod(out.shape[:-1]))
     try:
-        with gpu.aside_at_first((function, signals.dtype, n)) if gpu else contextlib.nullcontext():
-            transformed = getattr(fft, function)(signals, n, norm=norm)
-        store(backend, out.swapaxes(dim, -1), transformed)
+        plan(signals, transformed, inverse=inverse)
     finally:
-        # CuPy keeps its latest plans, and each may hold a work area as large as its data.
-        if backend.gpu is not None:
-            plans = fft.config.get_plan_cache()
-            if plans.get_curr_memsize() > _PLAN_BYTES_KEPT:
-                plans.clear()
+        if plan.table_bytes:
+            _count_tables()
+    if norm == "ortho":
+        transformed /= math.sqrt(n)
+    elif norm == ("backward" if inverse else "forward"):
+        transformed /= n
+    store(backend, out, transformed)
 
 
 @implements(rows.fft)

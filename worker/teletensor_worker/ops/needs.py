@@ -15,7 +15,6 @@ from teletensor_protocol.ops import (
     Attrs,
     Family,
     Op,
-    convolution,
     elementwise,
     fourier,
     indexing,
@@ -27,6 +26,7 @@ from teletensor_protocol.ops import (
     selection,
 )
 from teletensor_worker.backends.base import Array, Backend
+from teletensor_worker.backends.cuda import cufft
 from teletensor_worker.ops.keys import sorting_bytes
 
 POOLING_BYTES = 64  # For each cell of a plane.
@@ -112,6 +112,11 @@ def _lapack(backend: Backend, work: Work) -> int:
     return need
 
 
+def _fourier(backend: Backend, work: Work) -> int:
+    tables = cufft.table_bytes(work.attrs["n"], work.outputs[0].dtype) if backend.gpu else 0
+    return _copies(8)(backend, work) + tables
+
+
 def _topk(backend: Backend, work: Work) -> int:
     (values, _, x), length = work.arrays, work.arrays[-1].shape[work.attrs["dim"]]
     width = 2 * (x.dtype.itemsize + 4) if backend.gpu else 5 * x.dtype.itemsize + 16
@@ -143,11 +148,6 @@ def _pooling(backend: Backend, work: Work) -> int:
     return 0 if backend.gpu else POOLING_BYTES * int(plane)
 
 
-def _one_image(backend: Backend, work: Work) -> int:
-    (out,) = work.outputs
-    return 0 if backend.gpu else math.prod(out.shape[1:]) * dtypes.widen_half(out.dtype).itemsize
-
-
 def _sampling(backend: Backend, work: Work) -> int:
     """The CPU takes a block of rows at a time."""
     return 72 * max(int(x.size if backend.gpu else x.shape[-1]) for x in work.arrays)
@@ -168,7 +168,7 @@ _BY_FAMILY: dict[Family, Estimate] = {
 _BY_OP: dict[Op, Estimate] = {
     **dict.fromkeys((reduction.norm, reduction.logsumexp), _copies(3)),
     **dict.fromkeys((scan.softmax, scan.log_softmax), _copies(3)),
-    **dict.fromkeys((fourier.fft, fourier.rfft, fourier.irfft), _copies(8)),
+    **dict.fromkeys((fourier.fft, fourier.rfft, fourier.irfft), _fourier),
     **dict.fromkeys((linalg.matmul, linalg.affine), _product),
     **dict.fromkeys((selection.sort_values, selection.mode), _one_line),
     **dict.fromkeys((indexing.index, indexing.index_select), _picking),
@@ -176,7 +176,6 @@ _BY_OP: dict[Op, Estimate] = {
     random.multinomial: _sampling,
     linalg.cross: _copies(4),
     linalg.cdist: _none,
-    convolution.convolution_backward_input: _one_image,
     order.topk: _topk,
     order.searchsorted: _searching,
 }

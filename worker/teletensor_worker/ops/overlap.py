@@ -28,7 +28,7 @@ def run_overlapping(tiler: Tiler, work: Work, kernel: Kernel, clashing: Sequence
     nbytes = sum(cast(Array, inputs[at]).nbytes for at in clashing)
     if nbytes > room // 2 and _run_in_blocks(tiler, work, clashing):
         return
-    tiler.claim(nbytes)
+    scratch.room.claim(nbytes)
     try:
         copies = _with_copies(inputs, clashing)
     except MemoryError:  # Nothing has been written, which only a refusal can say.

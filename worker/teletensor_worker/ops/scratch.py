@@ -7,8 +7,10 @@ from contextvars import ContextVar
 
 from teletensor_protocol.blocks import Block, blocks, runs
 from teletensor_protocol.layout import Shape
+from teletensor_protocol.limits import format_size
 from teletensor_protocol.ops.rules import resized
 from teletensor_worker.backends.base import Backend
+from teletensor_worker.errors import NoRoomError
 from teletensor_worker.runtime.memory import Budget
 
 # What an op may plan to take beyond the limit. The promise is 64 MiB, and its plans are rough.
@@ -22,6 +24,7 @@ class Room:
 
     def __init__(self) -> None:
         self.budget = Budget("the worker", 0)
+        self.is_strict = False
         self._share: ContextVar[int | None] = ContextVar("share", default=None)
 
     def get(self) -> int:
@@ -29,7 +32,18 @@ class Room:
         return self._share.get() or self.unused() + ALLOWANCE
 
     def unused(self) -> int:
-        return max(self.budget.limit - self.budget.used, 0)
+        return max(self.budget.limit - self.budget.used - self.budget.cached, 0)
+
+    def claim(self, nbytes: int) -> None:
+        """For scratch memory that cannot be made smaller."""
+        if self.budget.cached and nbytes > self.get():
+            self.budget.make_way(nbytes)
+        if self.is_strict and nbytes > self.get():
+            raise NoRoomError(
+                f"out of memory: this cannot work in tiles and needs about {format_size(nbytes)} "
+                f"of scratch memory, and --strict-memory leaves {format_size(self.get())}, since "
+                f"the worker uses {self.budget.used} of the {self.budget.limit} bytes allowed"
+            )
 
     @contextlib.contextmanager
     def shrunk_to(self, nbytes: int) -> Iterator[None]:

@@ -11,45 +11,32 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from teletensor_protocol.dtypes import Number
-from teletensor_protocol.limits import format_size
 from teletensor_protocol.ops import Attrs, Family, Op, Spec, axes
 from teletensor_protocol.ops.rules import resized
 from teletensor_worker.backends.aside import undivided
 from teletensor_worker.backends.base import Array, Backend
-from teletensor_worker.errors import NoRoomError
 from teletensor_worker.ops import scratch
 from teletensor_worker.ops.needs import Work, estimator
 from teletensor_worker.ops.registry import Allocate, Kernel, prepare
 
-_WORTHWHILE = 0.9  # Halving must leave no more than this share of the need.
+WORTHWHILE = 0.9  # Halving must leave no more than this share of the need.
 
 
 class Tiler(NamedTuple):
     backend: Backend
-    is_strict: bool
 
     def bound(self, op: Op, attrs: Attrs, kernel: Kernel) -> Kernel:
         """Gives a kernel that runs on arrays a `run` that keeps to the room there is then."""
 
         def run(outputs: list[Array] | Allocate, inputs: list[Array | Number]) -> None:
             if callable(outputs):  # The data decides the size, and so no tile can be cut.
-                self.claim(estimator(op)(self.backend, Work(op, [], inputs, attrs)))
+                scratch.room.claim(estimator(op)(self.backend, Work(op, [], inputs, attrs)))
                 kernel.run(outputs, inputs)
             else:
                 self.run(Work(op, outputs, inputs, attrs), kernel)
 
         # If other clients ran in its middle, they could take the room that it has planned with.
-        return kernel._replace(run=undivided()(run) if self.is_strict else run)
-
-    def claim(self, nbytes: int) -> None:
-        """For scratch memory that cannot be made smaller."""
-        if self.is_strict and nbytes > (room := scratch.room.get()):
-            budget = scratch.room.budget
-            raise NoRoomError(
-                f"out of memory: this cannot work in tiles and needs about {format_size(nbytes)} "
-                f"of scratch memory, and --strict-memory leaves {format_size(room)}, since the "
-                f"worker uses {budget.used} of the {budget.limit} bytes allowed"
-            )
+        return kernel._replace(run=undivided()(run) if scratch.room.is_strict else run)
 
     def run(self, work: Work, kernel: Kernel | None = None) -> None:
         need, room = estimator(work.op)(self.backend, work), scratch.room.get()
@@ -60,7 +47,7 @@ class Tiler(NamedTuple):
         in_parts = IN_PARTS.get(work.op)
         if in_parts is not None and in_parts(self, work, need > room):
             return
-        self.claim(need)
+        scratch.room.claim(need)
         self.run_whole(work, kernel)
 
     def run_whole(self, work: Work, kernel: Kernel | None = None) -> None:
@@ -77,7 +64,7 @@ class Tiler(NamedTuple):
         for dim in sorted(dims, key=lambda dim: -abs(work.outputs[0].strides[dim])):
             middle = (shape[dim] + 1) // 2
             halves = [_part(work, labels, dim, s) for s in (slice(middle), slice(middle, None))]
-            if estimator(work.op)(self.backend, halves[0]) <= _WORTHWHILE * need:
+            if estimator(work.op)(self.backend, halves[0]) <= WORTHWHILE * need:
                 return halves
         return None
 

@@ -7,6 +7,7 @@ counts the storages that it made, whether or not they are shared, and none that 
 import contextlib
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -27,6 +28,15 @@ class Budget:
     used: int = 0
     peak: int = 0  # Kept for a client's alone.
     charges: int = 0  # How often it has grown. Kept for the worker's alone.
+    # What the worker keeps only for speed. It is not `used`, since it goes when that needs room.
+    cached: int = 0
+    clear_cache: Callable[[], None] | None = None
+
+    def make_way(self, nbytes: int) -> None:
+        """Clears the cache if it would be over half of what is unused after `nbytes` more."""
+        if self.clear_cache and self.used + nbytes + 2 * self.cached > self.limit:
+            self.clear_cache()
+            self.cached, self.clear_cache = 0, None
 
 
 @dataclass(slots=True, eq=False)
@@ -88,6 +98,7 @@ class Allocator:
         for budget in self._budgets:
             if budget.used + nbytes > budget.limit:
                 raise NoRoomError(self._shortage(f"{nbytes} bytes", budget))
+        self.worker.make_way(nbytes)
         self._charge(nbytes)
         return Storage(NO_BUFFER, nbytes)
 
@@ -181,6 +192,8 @@ class Allocator:
         for budget in budgets:
             if budget.used + charge > budget.limit:
                 raise NoRoomError(self._shortage(f"{charge} bytes", budget))
+        if self.worker.cached:
+            self.worker.make_way(charge)
         try:
             return self._backend.allocate(nbytes, zeroed=zeroed)
         except MemoryError:

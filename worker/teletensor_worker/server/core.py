@@ -77,7 +77,8 @@ class Core:
         self.is_due_to_rest = False  # `tidy` should be called even if messages keep coming.
         self._rest_at, self._usage = 0.0, (0, 0)
         self._budget = scratch.room.budget = Budget("the worker", policy.memory_limit)
-        self._planner = Planner(backend, strict_memory=policy.strict_memory)
+        scratch.room.is_strict = policy.strict_memory
+        self._planner = Planner(backend)
         self._compiler = Compiler(self._planner)
         self._recipes = Recipes(self._planner)
         self._incarnation = secrets.token_bytes(16)

@@ -37,6 +37,31 @@ def _describe(
     return [(graph.conv_fprop if written == "y" else graph.conv_dgrad)(*inputs, **options)]
 
 
+class Pass:
+    """Takes a row's two inputs and its output. Those that are not packed go through copies."""
+
+    def __init__(self, gpu: Gpu, plan: cudnn.Plan, layouts: Sequence[Layout]) -> None:
+        self._gpu, self._plan, self._layouts = gpu, plan, layouts
+        self._is_packed = [_packing_test(gpu, layout) for layout in layouts]
+        self.most_scratch = plan.workspace_bytes + sum(layout.nbytes for layout in layouts)
+
+    def scratch(self, arrays: Sequence[Array]) -> int:
+        """In bytes."""
+        copied = (x for x, test in zip(arrays, self._is_packed, strict=True) if not test(x))
+        return self._plan.workspace_bytes + sum(int(x.nbytes) for x in copied)
+
+    def __call__(self, arrays: Sequence[Array]) -> None:
+        packed = list(arrays)
+        for at, array in enumerate(arrays):
+            if not self._is_packed[at](array):
+                packed[at] = _scratch(self._gpu, self._layouts[at])
+                if at < 2:
+                    packed[at][...] = array
+        self._plan(map(self._gpu.address, packed))
+        if packed[2] is not arrays[2]:
+            arrays[2][...] = packed[2]
+
+
 @functools.lru_cache(cudnn.CACHED_PLANS)
 def prepare(
     gpu: Gpu,
@@ -46,8 +71,8 @@ def prepare(
     geometry: Geometry,
     channels_last: bool,
     tf32: bool,
-) -> Callable[[Sequence[Array]], None] | None:
-    """A function of a row's two inputs and its output, which have `shapes`, if cuDNN has one."""
+) -> Pass | None:
+    """For operands of these `shapes`, if cuDNN has a way."""
     # The frontend gives cuDNN its scaling factors as floats, which in float64 it reads as doubles.
     if dtypes.widen_half(dtype) != dtypes.float32 or not (library := cudnn.library(gpu)):
         return None
@@ -60,22 +85,7 @@ def prepare(
     describe = functools.partial(_describe, written, geometry)
     exact = dtype == dtypes.float32 and not tf32
     plan = library.plan(described[:2], described[2:], describe, tensor_cores=not exact)
-    if plan is None:
-        return None
-    is_packed = [_packing_test(gpu, layout) for layout in layouts]
-
-    def run(arrays: Sequence[Array]) -> None:
-        packed = list(arrays)
-        for at, array in enumerate(arrays):
-            if not is_packed[at](array):
-                packed[at] = _scratch(gpu, layouts[at])
-                if at < 2:
-                    packed[at][...] = array
-        plan(map(gpu.address, packed))
-        if packed[2] is not arrays[2]:
-            arrays[2][...] = packed[2]
-
-    return run
+    return None if plan is None else Pass(gpu, plan, layouts)
 
 
 def _scratch(gpu: Gpu, layout: Layout) -> Array:
