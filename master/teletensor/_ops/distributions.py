@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,11 +20,16 @@ from teletensor._ops.creation import tensor
 from teletensor._ops.order import searchsorted
 from teletensor._ops.ranges import shrinkage, shrinkage_along
 from teletensor._ops.running import diff
+from teletensor._sharded.cuts import UNSHARDED_ELEMENTS
+from teletensor._sharded.joining import balanced, stretches
 from teletensor_protocol import dtypes
 from teletensor_protocol.ops import selection as rows
 from teletensor_protocol.ops.rules import require
 
 __all__ = ["bucketize", "corrcoef", "cov", "histogram"]
+
+_STRETCHES = 4
+_LONG_ROWS = 16  # With so many observations for each variable, the result is small beside them.
 
 
 class Histogram(NamedTuple):
@@ -95,34 +103,70 @@ def histogram(
     return Histogram(*deliver([totals.to(input.dtype), edges], out))
 
 
-def _weights(weights: Tensor, name: str, count: int, allowed: tuple[dtypes.DType, ...]) -> Tensor:
+def _weights(weights: Tensor, name: str, x: Tensor, allowed: tuple[dtypes.DType, ...]) -> Tensor:
+    count = x.shape[1]
     require(weights._data.layout.dtype, allowed, name)
     if weights.size != count or weights.ndim > 1:
         raise ValueError(f"{name} must have one weight for each of {count} observations")
     if count and float(weights.amin()) < 0:
         raise ValueError(f"{name} cannot be negative")
-    return weights.reshape(-1).double()
+    weights = weights.reshape(-1)
+    return (balanced(weights.to(x.device), 0) if _has_rows_apart(x) else weights).double()
+
+
+def _has_long_rows(x: Tensor) -> bool:
+    return len(x) * _LONG_ROWS <= x.shape[1]
+
+
+def _has_rows_apart(x: Tensor) -> bool:
+    """Whether it is a few long rows on several workers, so that its weights rival a shard."""
+    return x.sharded_dim == 0 and _has_long_rows(x) and x.size > UNSHARDED_ELEMENTS
 
 
 @composite
 def _products(x: Tensor) -> tuple[Tensor, Tensor]:
     """Of the rows' deviations, in a copy that is scaled to about 1, and each row's factor."""
-    x = x if x.dtype in dtypes.INEXACT else x.float()
-    spread, mean = x.std_mean(1, keepdim=True, correction=0, dtype=dtypes.widen_half(x.dtype))
-    factors = shrinkage(spread.maximum(mean.abs()))
-    centred = (x * factors).sub_(mean * factors)
-    return centred @ centred.mH, factors
+    if x.dtype in dtypes.INTEGER and x.dtype.itemsize < 4:  # Sums are exact, and squares in range.
+        mean = (x.sum(1, keepdim=True).double() / x.shape[1]).float()
+        factors = mean.new_ones(mean.shape)
+    else:
+        x = x if x.dtype in dtypes.INEXACT else x.float()
+        spread, mean = x.std_mean(1, keepdim=True, correction=0, dtype=dtypes.widen_half(x.dtype))
+        factors = shrinkage(spread.maximum(mean.abs()))
+    # In a wider dtype, a copy of all the data would be most of what a worker needs.
+    is_widened = x.dtype != mean.dtype and _has_long_rows(x)
+    parts = stretches(x, 1, _STRETCHES) if is_widened else [x]
+    products = (_gram((part * factors).sub_(mean * factors)) for part in parts)
+    return functools.reduce(operator.add, products), factors
+
+
+def _gram(x: Tensor) -> Tensor:
+    return x @ x.mH
 
 
 def _weighted_products(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """As `_products`, for weights that add up to 1."""
     dtype = dtypes.widen_half(x.dtype) if x.dtype in dtypes.INEXACT else dtypes.float32
     real = dtypes.real_part(dtype)
-    mean = (x * weights.to(real)).sum(1, keepdim=True, dtype=dtype)
-    centred = (x * weights.new_full((1,), 0.5, dtype=real)).sub_(mean * 0.5)
-    centred *= weights.sqrt().to(real)
-    centred *= (factors := shrinkage_along(centred, (1,)))
-    return centred @ centred.mH * 4, factors
+    count = _STRETCHES if _has_rows_apart(x) else 1
+    pairs = list(zip(x.tensor_split(count, 1), weights.tensor_split(count), strict=True))
+    sums = ((part * own.to(real)).sum(1, keepdim=True, dtype=dtype) for part, own in pairs)
+    mean = functools.reduce(operator.add, sums)
+
+    def products(part: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        centred = (part * own.new_full((1,), 0.5, dtype=real)).sub_(mean * 0.5)
+        centred *= own.sqrt().to(real)
+        centred *= (factors := shrinkage_along(centred, (1,)))
+        return _gram(centred) * 4, factors
+
+    return functools.reduce(_joined, itertools.starmap(products, pairs))
+
+
+def _joined(*parts: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Adds two sets of products, under the lesser of their factors."""
+    factors = parts[0][1].minimum(parts[1][1])
+    first, second = (moments * (factors / own) * (factors / own).mT for moments, own in parts)
+    return first + second, factors
 
 
 def _variables(input: Tensor) -> Tensor:
@@ -136,9 +180,9 @@ def _scaled_covariance(
     x: Tensor, correction: float, fweights: Tensor | None, aweights: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     count = x.shape[1]
-    weights = None if fweights is None else _weights(fweights, "fweights", count, dtypes.INTEGER)
+    weights = None if fweights is None else _weights(fweights, "fweights", x, dtypes.INTEGER)
     if aweights is not None:
-        aweights = _weights(aweights, "aweights", count, dtypes.FLOATING)
+        aweights = _weights(aweights, "aweights", x, dtypes.FLOATING)
         aweights = aweights * shrinkage_along(aweights, (0,))
         weights = aweights if weights is None else weights * aweights
     if weights is None:

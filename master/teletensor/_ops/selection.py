@@ -13,8 +13,10 @@ from teletensor._core.tensor import Tensor
 from teletensor._ops.creation import arange, full, tensor
 from teletensor._ops.indexing import with_dim
 from teletensor._ops.order import Selection, searchsorted, sort, topk
+from teletensor._sharded import whole_lines
 from teletensor._sharded.joining import in_any_order
 from teletensor_protocol import dtypes
+from teletensor_protocol.codec import HostArray
 from teletensor_protocol.ops import selection as rows
 from teletensor_protocol.ops.rules import require
 
@@ -101,7 +103,8 @@ def _median(
 ) -> Tensor | Selection:
     if dim is not None:
         lines, dim = _lines(input, dim)
-        return _selection(input, dim, _middle(lines, skip_nans), keepdim, out)
+        found = whole_lines.select(lambda band: _middle(band, skip_nans), lines, 1)
+        return _selection(input, dim, found, keepdim, out)
     if out is not None or keepdim:
         raise TypeError("keepdim and out go with a dim")
     flat = in_any_order(input)
@@ -146,8 +149,7 @@ def nanmedian(
     return _median(input, dim, keepdim, out, skip_nans=True)
 
 
-def _places(q: Value, last: Tensor | int, lines: Tensor) -> tuple[Tensor, int]:
-    """Where each of `q` lies from 0 to `last`, in float64, and the rank of `q`."""
+def _shares(q: Value) -> HostArray:
     shares = np.asarray(q)
     if shares.dtype not in dtypes.REAL:
         raise TypeError(f"q must be real, not {shares.dtype}")
@@ -155,12 +157,17 @@ def _places(q: Value, last: Tensor | int, lines: Tensor) -> tuple[Tensor, int]:
         raise ValueError(f"q must be a number or a vector, not of shape {shares.shape}")
     if not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(f"q must be from 0 to 1, not {shares}")
+    return shares
+
+
+def _places(shares: HostArray, last: Tensor | int, lines: Tensor) -> Tensor:
+    """Where each of `shares` lies from 0 to `last`, in float64."""
     places = tensor(shares.reshape(-1), dtypes.float64, lines.device) * last
     if shares.dtype in dtypes.FLOATING and shares.dtype != dtypes.float64:
         # A float32 0.3 of 10 means place 3, and not a little more.
         rounded = places.to(shares.dtype).double()
         places = rounded.where((rounded - places).abs() < _MAX_ROUNDING_SHIFT, places)
-    return places, shares.ndim
+    return places
 
 
 def _interpolated(lines: Tensor, places: Tensor, how: Interpolation) -> Tensor:
@@ -185,15 +192,20 @@ def _quantile(
 ) -> Tensor:
     require(input._data.layout.dtype, dtypes.FLOATING)
     lines, at = _lines(in_any_order(input), 0) if dim is None else _lines(input, dim)
-    last = (_numbers_in(lines) - 1).clamp_min(0) if skip_nans else lines.shape[-1] - 1
-    places, rank = _places(q, last, lines)
-    found = _interpolated(lines, places, how)
-    if not skip_nans:
-        found = found.masked_fill(lines.amax(-1, keepdim=True).isnan(), math.nan)
-    found = found.movedim(-1, 0)
+    shares = _shares(q)
+
+    def of_band(band: Tensor) -> list[Tensor]:
+        last = (_numbers_in(band) - 1).clamp_min(0) if skip_nans else band.shape[-1] - 1
+        found = _interpolated(band, _places(shares, last, band), how)
+        if not skip_nans:
+            found = found.masked_fill(band.amax(-1, keepdim=True).isnan(), math.nan)
+        return [found]
+
+    ranks = shares.size * (2 if how in ("linear", "midpoint") else 1)
+    found = whole_lines.select(of_band, lines, ranks)[0].movedim(-1, 0)
     if as_bool(keepdim, "keepdim") and input.ndim:
         found = found.reshape(-1, *[1] * input.ndim) if dim is None else found.unsqueeze(at + 1)
-    return (found if rank else found[0]).contiguous()
+    return (found if shares.ndim else found[0]).contiguous()
 
 
 @public

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from teletensor._core.dispatch import call
 from teletensor._core.tensor import Tensor
-from teletensor._sharded import cuts, moving
+from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.aligning import keep_failures
 from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
@@ -141,13 +141,24 @@ def _pinv(job: Job) -> list[Pieces] | None:
     return [Pieces(a.ndim - 1, [shards.pop(0).mH.contiguous() for _ in tall.cut])]
 
 
+def _short_problem(job: Job, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    tall = _Shortened(job, a, keep_q=True)
+    return tall.short, tall.lowered(b)
+
+
 @across(lapack.lstsq)
 def _lstsq(job: Job) -> list[Pieces] | None:
     a, b = (x.to(job.outputs[0].dtype) for x in job.inputs)
     if not _is_tall(job, a) or b.shape[:-2] != a.shape[:-2]:
         return None
-    tall = _Shortened(job, a, keep_q=True)
-    solution, _, rank, values = call(job.op, [tall.short, tall.lowered(b)], job.attrs)
-    del tall
+    # A copy that is cut along the rows, and its Q, would both be as large as the matrix.
+    dim, (height, width) = a.ndim - 2, a.shape[-2:]
+    moves = a.sharded_dim != dim
+    count = 2 if moves and height >= _PARTS**2 * len(job.workers) * width else 1
+    halves = zip(a.tensor_split(count, dim), b.tensor_split(count, dim), strict=True)
+    shorts = zip(*(_short_problem(job, *half) for half in halves), strict=True)
+    solution, _, rank, values = call(job.op, [moving.cat(x, dim) for x in shorts], job.attrs)
+    if moves:
+        a = merging.joined(job, dim, cuts.recut(a, dim, cuts.even_cut(job.helpers, height)))
     misses = (a @ solution).sub_(b).abs()
     return cuts.pieces_of(solution, misses.mul_(misses).sum(-2), rank, values)

@@ -7,36 +7,44 @@ Partial results that are large are dealt out instead, and each worker merges its
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from typing import TYPE_CHECKING, Any
 
 from teletensor._base import sites
 from teletensor._core.composite import composite
 from teletensor._core.dispatch import call, is_offered
 from teletensor._sharded import cuts, merging, moving
-from teletensor._sharded.cuts import Pieces
+from teletensor._sharded.cuts import Partition, Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Shape
-from teletensor_protocol.ops import Op, linalg, reduction
+from teletensor_protocol.ops import Attrs, Op, Spec, linalg, reduction
 
 if TYPE_CHECKING:
     from teletensor._core.tensor import Tensor
 
 _TILE = 1 << 22  # Elements.
+_TURNS = 4
 
 
 def _wide(dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
 
 
+def _are_lines_short(job: Job, op: Op, attrs: Attrs, shards: int) -> bool:
+    """If so, each worker is better given whole ones."""
+    shape, x = job.outputs[0].shape, job.inputs[0]
+    if (partials := shards * math.prod(shape)) <= cuts.UNSHARDED_ELEMENTS or max(shape) < shards:
+        return False
+    specs = op.infer([Spec(x.shape, x.dtype)], attrs)
+    return cuts.are_bulky(partials, sum(spec.dtype.itemsize for spec in specs), x)
+
+
 def _partials(job: Job, op: Op, **attrs: Any) -> tuple[Shape, list[Tensor]] | None:
     """The shards' lengths, and each result of `op` on them, stacked."""
     filled, attrs = cuts.filled(job.inputs[0]), {**job.attrs, **attrs}
-    if len(filled) < 2:
+    if len(filled) < 2 or _are_lines_short(job, op, attrs, len(filled)):
         return None
     site = sites.current(1)
     rows = [call(op, [shard], attrs, site=site) for _, shard in filled]
@@ -124,7 +132,7 @@ def _moments_of_whole_lines(job: Job, wide: DType) -> list[Pieces] | None:
 def _moments(job: Job) -> list[Pieces] | None:
     attrs, is_widest, x = job.attrs, _is_widest(job), job.inputs[0]
     wide, partials = _wide(attrs["dtype"]), len(job.workers) * math.prod(job.outputs[0].shape)
-    if partials > cuts.UNSHARDED_ELEMENTS and 4 * partials * wide.itemsize > x.nbytes:
+    if cuts.are_bulky(partials, 2 * wide.itemsize, x):
         return _moments_of_whole_lines(job, wide)
     found = _partials(job, reduction.var_mean, dtype=wide, correction=0.0, root=is_widest)
     if found is None:
@@ -207,8 +215,7 @@ def _inner_product(job: Job) -> list[Pieces] | None:
     if len(cut := tuple(span for span in spans if span.length)) < 2:
         return None
     home = max(cut, key=lambda span: span.length).device
-    shares = zip(cuts.recut(a, inner[0], cut), cuts.recut(b, inner[1], cut), strict=True)
-    first, *rest = products = [_wide_product(*share, inner, spec.dtype) for share in shares]
+    first, *rest = products = _products(job, inner, cut)
     if first.size * len(products) <= cuts.UNSHARDED_ELEMENTS:
         return cuts.whole(
             moving.stacked_on(products, home).sum(0, dtype=first.dtype).to(spec.dtype)
@@ -219,15 +226,27 @@ def _inner_product(job: Job) -> list[Pieces] | None:
     return cuts.whole(total.to(spec.dtype))
 
 
-def _wide_product(a: Tensor, b: Tensor, inner: tuple[int, int], dtype: DType) -> Tensor:
-    """In half precision, a share could overflow, or round away what is left when others cancel it.
+def _products(job: Job, inner: tuple[int, int], cut: Partition) -> list[Tensor]:
+    """One for each span. Operands that must be moved or converted go a part at a time."""
+    (a, b), dtype = job.inputs, job.outputs[0].dtype
+    pairs, is_half = zip((a, b), inner, strict=True), dtype in dtypes.HALF
+    copied = max(x.size if is_half or x.sharded_dim != dim else 0 for x, dim in pairs)
+    # A turn also takes a product more, for each worker.
+    least = max(cuts.UNSHARDED_ELEMENTS, len(cut) * math.prod(job.outputs[0].shape))
+    turns = max(_TURNS if copied > least else 1, is_half * math.ceil(copied / len(cut) / _TILE))
+    totals: list[Tensor] = []
+    for spans in zip(*(span.split(turns) for span in cut), strict=True):
+        lefts, rights = cuts.recut(a, inner[0], spans), cuts.recut(b, inner[1], spans)
+        for at in range(len(cut)):
+            product = _wide_product(lefts.pop(0), rights.pop(0), dtype)
+            if at < len(totals):
+                totals[at] += product
+            else:
+                totals.append(product)
+    return totals
 
-    So such operands are converted, a tile at a time.
-    """
+
+def _wide_product(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
+    """In halves, a share could overflow, or round away what is left when others cancel it."""
     wide = dtypes.widen_half(dtype)
-    if wide == dtype:
-        return a @ b
-    step = max(_TILE * a.shape[inner[0]] // max(a.size, b.size, 1), 1)
-    tiles = zip(a.split(step, inner[0]), b.split(step, inner[1]), strict=True)
-    products = (left.to(dtype).to(wide) @ right.to(dtype).to(wide) for left, right in tiles)
-    return functools.reduce(operator.iadd, products)
+    return a @ b if wide == dtype else a.to(dtype).to(wide) @ b.to(dtype).to(wide)

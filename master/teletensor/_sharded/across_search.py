@@ -9,6 +9,8 @@ from teletensor._sharded.cuts import Pieces
 from teletensor._sharded.job import Job, across
 from teletensor_protocol.ops import order, selection
 
+_ANSWER_BYTES = 8
+
 
 @across(order.searchsorted, selection.isin)
 def _look_up(job: Job) -> list[Pieces] | None:
@@ -17,6 +19,9 @@ def _look_up(job: Job) -> list[Pieces] | None:
     sequence, values = job.inputs if is_search else job.inputs[::-1]
     last = sequence.ndim - 1
     if sequence.sharded_dim != last or len(shards := [x for _, x in cuts.filled(sequence)]) < 2:
+        return None
+    has_many_lines = max(sequence.shape[:-1], default=1) >= cuts.SLICES_FOR_EACH * len(shards)
+    if has_many_lines and cuts.are_bulky(values.size * len(shards), _ANSWER_BYTES, sequence):
         return None
     if values.size <= cuts.UNSHARDED_ELEMENTS // len(shards):
         values = moving.on(values, cuts.home_of(values))

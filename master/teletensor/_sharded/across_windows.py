@@ -23,26 +23,38 @@ _CONVOLUTIONS = (convolution.convolution, convolution.convolution_backward_input
 _PARTS = 4  # A shard's indices are renumbered in so many steps, and so need little room.
 
 
-def _windows(job: Job, whole: Shape) -> tuple[int, int, int, Windows] | None:
-    """The sharded dimension: in the first input, in the results, and among those with windows.
+def _windows(job: Job, whole: Shape) -> tuple[int, int, int, Windows, list[Span]] | None:
+    """The dimension to cut: in the first input, in the results, and among those with windows.
 
-    Then those windows. `whole` ends with the sizes of the dimensions that have them.
+    Then those windows, and the input's spans. `whole` ends with the sizes that have windows.
     """
     x, dim = job.inputs[0], job.inputs[0].sharded_dim
     kernel = job.inputs[1].shape[2:] if job.op in _CONVOLUTIONS else job.attrs["kernel"]
     if dim is None or len(cuts.filled(x)) < 2 or x.size <= cuts.GATHERED_ELEMENTS:
         return None
-    if (at := dim - x.ndim + len(kernel)) < 0:
+    if dim < (first := x.ndim - len(kernel)):
         return None
-    result_dim = dim - job.attrs.get("channels_last", False)
-    return dim, result_dim, at, Windows.of(whole[at - len(kernel)], kernel, job.attrs, at)
+
+    def along(dim: int) -> Windows:
+        return Windows.of(whole[dim - x.ndim], kernel, job.attrs, dim - first)
+
+    windows, spans = along(dim), [span for span, _ in cuts.filled(x)]
+    if windows.size < windows.reach * len(spans) and x.size > cuts.UNSHARDED_ELEMENTS:
+        # The rows at the cuts outnumber the shards' own, so another dimension may serve better.
+        count, longest = len(job.helpers), max(range(first, x.ndim), key=x.shape.__getitem__)
+        if (other := along(longest)).size >= cuts.SLICES_FOR_EACH * other.reach * count:
+            dim, windows = longest, other
+            spans = [span for span in cuts.even_cut(job.helpers, x.shape[dim]) if span.length]
+        elif max(x.shape[: 1 if job.op in _CONVOLUTIONS else first], default=1) >= count:
+            return None
+    return dim, dim - job.attrs.get("channels_last", False), dim - first, windows, spans
 
 
-def _kept(x: Tensor, bounds: list[int], length: int) -> list[tuple[Device, range]]:
-    """The result's cut, given where each shard of `x` after the first would have it start."""
+def _kept(spans: list[Span], bounds: list[int], length: int) -> list[tuple[Device, range]]:
+    """The result's cut, given where each of `spans` after the first would have it start."""
     ends = [0, *(min(max(bound, 0), length) for bound in bounds), length]
-    spans = zip(cuts.filled(x), ends, ends[1:], strict=False)
-    return [(own.device, range(start, stop)) for (own, _), start, stop in spans if start < stop]
+    triples = zip(spans, ends, ends[1:], strict=False)
+    return [(own.device, range(start, stop)) for own, start, stop in triples if start < stop]
 
 
 def _calls(
@@ -74,9 +86,9 @@ def _forward(job: Job) -> list[Pieces] | None:
     x = job.inputs[0]
     if (found := _windows(job, x.shape)) is None:
         return None
-    dim, result_dim, at, windows = found
-    bounds = [windows.first_from(own.start - windows.reach // 2) for own, _ in cuts.filled(x)[1:]]
-    devices, kept = zip(*_kept(x, bounds, job.outputs[0].shape[result_dim]), strict=True)
+    dim, result_dim, at, windows, spans = found
+    bounds = [windows.first_from(own.start - windows.reach // 2) for own in spans[1:]]
+    devices, kept = zip(*_kept(spans, bounds, job.outputs[0].shape[result_dim]), strict=True)
     cells = [windows.cells_for_windows(each) for each in kept]
     made, rows = [windows.made_of(each) for each in cells], []
     calls = _calls(job, dim, devices, cells, made)
@@ -100,9 +112,9 @@ def _backward(job: Job) -> list[Pieces] | None:
     whole = job.attrs[name]
     if (found := _windows(job, whole)) is None:
         return None
-    dim, result_dim, at, windows = found
-    bounds = [own.start * windows.stride for own, _ in cuts.filled(grad)[1:]]
-    devices, kept = zip(*_kept(grad, bounds, windows.size), strict=True)
+    dim, result_dim, at, windows, spans = found
+    bounds = [own.start * windows.stride for own in spans[1:]]
+    devices, kept = zip(*_kept(spans, bounds, windows.size), strict=True)
     cells = [windows.cells_for_gradients(each) for each in kept]
     made, shards = [windows.made_of(each) for each in cells], []
     calls = _calls(job, dim, devices, made, made)

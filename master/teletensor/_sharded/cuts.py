@@ -85,6 +85,11 @@ def is_stubby(shape: Shape, dim: int, count: int) -> bool:
     return is_few and not divides_evenly(shape[leading_dim(shape)], count)
 
 
+def are_bulky(partials: int, bytes_for_each: int, x: Tensor) -> bool:
+    """Whether so many partial results are over half the size of `x`, which had better move."""
+    return partials > UNSHARDED_ELEMENTS and 2 * partials * bytes_for_each > x.nbytes
+
+
 def index_dtype(length: int) -> DType:
     """The narrower, if it will do for temporaries that count up to `length`."""
     return dtypes.int32 if length < 1 << 31 else dtypes.int64

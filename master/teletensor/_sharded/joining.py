@@ -99,6 +99,13 @@ def parts_of_shards(x: Tensor, count: int) -> list[Tensor]:
     return [joined_like(x, row) for row in rows]
 
 
+def stretches(x: Tensor, dim: int, count: int) -> list[Tensor]:
+    """Views that divide `dim`, and with it each shard. A small or dense `x` stays whole."""
+    if x.sharded_dim is None or x.size <= cuts.UNSHARDED_ELEMENTS:
+        return [x]
+    return parts_of_shards(x, count) if dim == x.sharded_dim else [*x.tensor_split(count, dim)]
+
+
 def turns_to_permute(vector: Tensor) -> int:
     """So many that the workers have room to route each element of a sharded vector. It may wait."""
     share = cuts.largest_share(vector)
@@ -106,9 +113,9 @@ def turns_to_permute(vector: Tensor) -> int:
     return room.turns(map(cuts.device_of, vector.shards), nbytes)
 
 
-def balanced(x: Tensor) -> Tensor:
-    """`x`, cut evenly if it is sharded."""
-    data, dim = x._data.plain, x.sharded_dim
+def balanced(x: Tensor, dim: int | None = None) -> Tensor:
+    """`x`, cut evenly if it is sharded: along `dim`, or else where it is cut."""
+    data, dim = x._data.plain, x.sharded_dim if dim is None else dim
     if not isinstance(data, Sharded) or dim is None:
         return x
     cut = cuts.even_cut(cuts.reachable(data.workers), x.shape[dim])

@@ -135,6 +135,7 @@ def adaptive_maxima(x: Tensor, counts: Shape, indices: bool) -> list[Tensor]:
             return _cut_windows.along(x, dim, counts[dim], _maxima_of, _maximum)
         return _maxima_of(x, dim, adaptive_windows(x, x.shape[dim], counts[dim])[0])
 
+    x = _cut_windows.well_cut(x, len(counts)) if is_cut else x
     return _greatest(x, len(counts), along)[: 1 + indices]
 
 

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from teletensor._core.tensor import Tensor
 from teletensor._ops.indexing import cat
 from teletensor._sharded import cuts, moving
-from teletensor._sharded.joining import joined_like
+from teletensor._sharded.joining import balanced, joined_like
 from teletensor.nn._resizing import adaptive_windows
 from teletensor_protocol.layout import Shape
 
@@ -36,8 +36,16 @@ def _are_long(x: Tensor, count: int) -> bool:
     return count < _PARTS * len({shard.device for shard in x.shards})
 
 
+def well_cut(x: Tensor, rank: int) -> Tensor:
+    """A few long rows are cut along their length, since a window's result goes to one worker."""
+    longest, dim = max(range(x.ndim - rank, x.ndim), key=x.shape.__getitem__), x.sharded_dim or 0
+    is_short = x.shape[dim] < _PARTS * len(x.shards) <= x.shape[longest]
+    return balanced(x, longest) if is_short and x.size > cuts.UNSHARDED_ELEMENTS else x
+
+
 def pooled(x: Tensor, counts: Shape, pool: Pool, reduce: Reduce) -> Tensor:
     """The values alone. The sharded dimension goes first, so that the others meet fewer."""
+    x = well_cut(x, len(counts))
     own = x.sharded_dim
     for dim in sorted(range(-len(counts), 0), key=lambda dim: dim + x.ndim != own):
         x = along(x, dim, counts[dim], pool, reduce)[0]
