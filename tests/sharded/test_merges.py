@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from teletensor._client.channel import BATCH_COMMANDS
+from teletensor_protocol import messages as m
 from tests.support.arrays import assert_same
 from tests.support.proxy import Proxy
-from tests.support.workers import TOKEN
+from tests.support.workers import TOKEN, eventually
 
 POINTS = np.random.default_rng(0).permutation(600).reshape(200, 3).astype(np.float64)
 QUERY = np.array([[1.0, -2.0, 3.0]])
@@ -100,3 +102,18 @@ def test_ctrl_c_leaves_no_worker_waiting_for_a_copy(group):
         if left:
             break
     assert count > 20
+
+
+def test_one_thread_sends_the_batches_that_nothing_follows(group, monkeypatch):
+    links, woken = [device._link for device in group(3).devices], []
+    courier = links[0].courier
+    eventually(lambda: courier.link is None and not courier.due)
+    for link in links:
+        wake = link._background_waker.wake
+        monkeypatch.setattr(link._background_waker, "wake", lambda w=wake: woken.append(w()))
+    with links[0]._lock:  # So that the courier cannot finish before all have called it.
+        for link in links:
+            link.channel._batch_limit = BATCH_COMMANDS
+            link.try_submit_all(link.channel.session, [m.Noop()])
+    assert len(woken) <= 1
+    eventually(lambda: not any(link.channel.batch for link in links) and courier.link is None)

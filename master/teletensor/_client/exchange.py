@@ -21,7 +21,7 @@ from teletensor._base import sites
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
 from teletensor._client.channel import BATCH_COMMANDS
-from teletensor._client.link import REENTERED, Link
+from teletensor._client.link import REENTERED, Courier, Link
 from teletensor._client.passage import Negotiation
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
@@ -54,8 +54,9 @@ class Exchange:
         self.devices = tuple(devices)
         links = [device._link for device in devices]
         needed: set[Link] = set()
+        courier = Courier()
         for link in links:
-            link.needed = needed
+            link.needed, link.courier = needed, courier
             link.neighbours = [other.channel for other in links if other is not link]
         # Workers rely on tickets rising, and on each offer being followed at once by its take.
         # Nobody holds this while waiting. It is an RLock only because that knows its owner.

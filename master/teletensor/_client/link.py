@@ -8,6 +8,7 @@ Invariants:
   while others wait also reads it empty, and wakes them if anything came.
 - The background thread does what no caller is there to do. It maintains the channel and its
   clock, sends a batch that nothing has followed, and receives for asyncio tasks.
+- Between ticks, one of a cluster's background threads sends all of its batches: see `Courier`.
 """
 
 import contextlib
@@ -36,6 +37,18 @@ REENTERED = (
 )
 
 
+class Courier:
+    """Which of a cluster's links have a batch, and whose background thread is to send them.
+
+    If each napped for its own, waking them and passing the GIL round would cost a caller with many
+    workers more than its calls do. Each still sends its own at every tick, so no race loses one.
+    """
+
+    def __init__(self) -> None:
+        self.due: set[Link] = set()
+        self.link: Link | None = None
+
+
 class Link:
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -46,10 +59,10 @@ class Link:
         self.neighbours: Sequence[Channel] = ()  # Those of the cluster's other workers.
         # The cluster's links whose batch another worker needs. Whoever waits sends those first.
         self.needed: set[Link] = set()
+        self.courier = Courier()  # The cluster's, once it joins one.
         self._make_lock()
         self._waiters: set[Waker | TaskWaker] = set()
         self._tasks: set[TaskWaker] = set()
-        self._short_naps = 0  # How many more the background thread is to take, for a batch's sake.
         self._background = threading.Thread(
             target=self._run_in_background, name="teletensor-link", daemon=True
         )
@@ -121,10 +134,8 @@ class Link:
             posted = channel.post(request, attachment, reply)
             if not (batched and posted):
                 channel.flush()
-            elif channel.batch:
-                if not self._short_naps:
-                    self._background_waker.wake()
-                self._short_naps = 2  # One for this batch, and one in case more follow.
+            elif channel.batch and self not in self.courier.due:
+                self._call_courier()
             if self._waiters:
                 self._pump()
             channel.in_use = False
@@ -143,10 +154,8 @@ class Link:
                 channel.begin()
             channel.in_use = True
             posted = channel.post_all(requests)
-            if channel.batch:
-                if not self._short_naps:
-                    self._background_waker.wake()
-                self._short_naps = 2
+            if channel.batch and self not in self.courier.due:
+                self._call_courier()
             if self._waiters:
                 self._pump()
             channel.in_use = False
@@ -251,12 +260,34 @@ class Link:
     def _send_needed(self) -> None:
         for link in tuple(self.needed):
             self.needed.discard(link)
-            if link.channel.batch and not link.is_locked_by_us():
-                with link._lock:
-                    if not link.channel.closed:
-                        link.channel.begin()
-                        link.channel.flush()
-                        link.channel.in_use = False
+            link._send_batch()
+
+    def _send_batch(self) -> None:
+        channel = self.channel
+        if channel.batch and not self.is_locked_by_us():
+            with self._lock:
+                if not channel.closed:
+                    channel.begin()
+                    channel.flush()
+                    if self._waiters:
+                        self._pump()
+                    channel.in_use = False
+
+    def _call_courier(self) -> None:
+        courier = self.courier
+        courier.due.add(self)
+        if courier.link is None:
+            courier.link = self
+            self._background_waker.wake()
+
+    def _send_due(self, courier: Courier) -> None:
+        """The courier stays on for one more nap, in case more batches follow."""
+        if not courier.due:
+            courier.link = None
+        for link in tuple(courier.due):
+            courier.due.discard(link)
+            with contextlib.suppress(MemoryError, OSError, zmq.ZMQError):
+                link._send_batch()
 
     def _is_ready(
         self,
@@ -297,16 +328,17 @@ class Link:
     def _run_in_background(self) -> None:
         channel, last, due = self.channel, time.monotonic(), 0.0
         while not channel.closed:
+            if (courier := self.courier).due and courier.link is None:
+                courier.link = self
             stirred = self._background_waker.sleep(
                 channel.connection.monitor_fd,
-                _BATCH_SECONDS if self._short_naps else TICK,
+                _BATCH_SECONDS if courier.link is self else TICK,
                 (channel.connection.fd, *channel.lane_fds) if self._tasks else (),
             )
             with self._lock:
                 now = time.monotonic()
                 channel.clock += min(now - last, _LONGEST_TICK)
                 last = now
-                self._short_naps = max(self._short_naps - 1, 0)
                 # Out of memory or of files, we stay in_use and try again. Every timeout needs us.
                 with contextlib.suppress(MemoryError, OSError, zmq.ZMQError):
                     if channel.closed:
@@ -323,6 +355,10 @@ class Link:
                     if self._waiters:
                         self._pump()
                     channel.in_use = False
+            if (courier := self.courier).link is self:
+                self._send_due(courier)
+        if self.courier.link is self:
+            self.courier.link = None
         with contextlib.suppress(MemoryError, OSError, zmq.ZMQError):
             channel.hang_up(lambda fd: self._background_waker.sleep(fd, TICK))
         channel.release()
