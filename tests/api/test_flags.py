@@ -49,6 +49,14 @@ def test_an_op_with_one_bad_index_writes_nothing(cluster, method, count, dtype):
     assert not x.any().item()
 
 
+@pytest.mark.parametrize("method", ["index_add", "index_add_"])
+def test_no_slice_is_added_if_one_index_is_bad(cluster, method):
+    x, source = tt.zeros(5, 40, dtype=tt.float16), tt.ones(60, 40, dtype=tt.float16)
+    raises_once(getattr(x, method)(0, tt.tensor([1] * 59 + [7]), source))
+    raises_once(getattr(x, method)(0, tt.arange(3), bad_rows(source[:3])))
+    assert not x.any().item()
+
+
 def test_what_follows_from_a_failure_is_no_new_failure(cluster):
     ones = tt.ones(3)
     index = bad_rows(tt.arange(3)) + 50

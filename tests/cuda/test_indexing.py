@@ -149,3 +149,66 @@ def test_lines_of_every_length_are_summed_by_a_team_that_suits(gpu, lines, lengt
     index, attrs = rng.integers(0, length, length), {"combine": "add", "dim": 1, "from_end": False}
     got = run(gpu, rows.index_put, x, source, index, **attrs)
     assert_equal(got, put(x, (slice(None), index), source, "add"))
+
+
+def skewed(size, count):
+    """Indices of which two are so common that their lists overflow, and one just does not."""
+    index = rng.integers(3, size, count)
+    index[: 32 + 33 + 70] = np.repeat([0, 1, 2], [32, 33, 70])
+    return rng.permutation(index)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.slow
+def test_slices_are_summed_from_lists(gpu, dtype, dim):
+    index, attrs = skewed(90, 601), {"combine": "add", "dim": dim, "from_end": True}
+    index[::2] -= 90
+    key = (*[slice(None)] * dim, index)
+    for width in (9, 72, 131):
+        shapes = [(width, size) if dim else (size, width) for size in (90, 601)]
+        targets, sources = (list(views(dtype, *shape)) for shape in shapes)
+        for x, source in [*zip(targets, sources, strict=True), (targets[0], sources[2])]:
+            got = run(gpu, rows.index_put, x, source, index, in_place=True, **attrs)
+            assert_equal(got, put(x, key, source, "add"))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16"])
+def test_lists_of_slices_with_several_axes(gpu, dtype):
+    x, source = values(dtype, 5, 40, 12), values(dtype, 12, 200, 5).T
+    index, attrs = skewed(40, 200).astype("u1"), {"combine": "add", "dim": 1, "from_end": False}
+    got = run(gpu, rows.index_put, x, source, index, **attrs)
+    assert_equal(got, put(x, (slice(None), index), source, "add"))
+
+
+def test_a_list_and_its_overflow_are_rounded_once(gpu):
+    x, source = np.full((100, 40), 256, dtypes.bfloat16), np.ones((1002, 40), dtypes.bfloat16)
+    index, attrs = np.repeat([1, 2], [2, 1000]), {"combine": "add", "dim": 0, "from_end": False}
+    got = run(gpu, rows.index_put, x, source, index, **attrs)
+    assert (got[:4].T == [256, 258, 1256, 256]).all()
+
+
+def test_a_bad_index_joins_no_list(gpu):
+    x, source = values("f2", 9, 40), values("f2", 6, 40)
+    index, attrs = np.array([1, 2**40, -(2**62), 9, -1, 1]), {"dim": 0, "from_end": False}
+    got = run(gpu, rows.index_put, x, source, index, combine="add", **attrs)
+    assert_equal(got, put(x, index[::5], source[::5], "add"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("shape", [(611, 1003), (6007, 101), (90_001, 3)])
+@pytest.mark.slow
+def test_large_reads_share_indices_among_elements(gpu, dtype, shape):
+    for x in views(dtype, *shape):
+        for dim, size in enumerate(shape):
+            index = rng.integers(0, size, size)
+            wanted = x.take(index, dim)
+            index[1], wanted.swapaxes(0, dim)[1] = size, 0
+            assert_equal(run(gpu, rows.index_select, x, index, dim=dim), wanted)
+
+
+def test_large_reads_with_several_arrays(gpu):
+    x = values("f2", 70, 9, 8, 131)
+    i, j = rng.integers(-9, 9, (5, 1)).astype("i1"), rng.integers(0, 8, 7).astype("u8")
+    for view in (x, np.asfortranarray(x)):
+        assert_equal(run(gpu, rows.index, view, i, j, dim=1), x[:, i, j])

@@ -127,16 +127,17 @@ def _write(
     if len(arrays) > indices.MAX_INDICES or dtype != x.dtype:
         return None
     if access.items and 0 not in out.shape:
-        check, is_lone = scatter.prepare_check(gpu, access), access.is_lone
+        check = scatter.prepare_check(gpu, access)
         write = scatter.prepare_write(gpu, out, access, attrs["combine"])
+        checks_first = scatter.checks_first(write, access)
     else:
         check = _prepare_checks(gpu, x, arrays, attrs["dim"], attrs.get("from_end", False))
-        is_lone, write = False, lambda *nothing: None
+        checks_first, write = False, lambda *nothing: None
     start = _Start(gpu, out, x)
 
     def launch(target: int, of_x: int, value: Number, *of_indices: int) -> None:
         in_place = start.is_in_place(target, of_x)
-        if not (in_place and is_lone):
+        if not (in_place and checks_first):
             check(of_indices)
         if not in_place:
             start.copy(target, of_x)

@@ -62,15 +62,20 @@ class Access(NamedTuple):
         """Whether one index is used, once."""
         return all(x.strides[0] and not any(x.strides[2:]) for x in self.axes if x.size > 1)
 
+    @property
+    def reach(self) -> int:
+        """What the indices may add to an offset."""
+        return sum(size * abs(stride) for _, size, stride in self.indices)
+
+    @property
+    def indices_type(self) -> str:
+        return f"Indices<{', '.join(c_type(index.dtype) for index in self.indices)}>"
+
     def arguments(self) -> Arguments:
-        reach = sum(size * abs(stride) for _, size, stride in self.indices)
-        packed = space.pack(self.axes, 2 + len(self.indices), reach)
-        types = ", ".join(c_type(index.dtype) for index in self.indices)
+        packed = space.pack(self.axes, 2 + len(self.indices), self.reach)
         fields = [self.from_end, *(field for index in self.indices for field in index[1:])]
-        data = Late(f"{len(self.indices)}Q")
-        return Arguments(
-            f"{packed.type}, Indices<{types}>", data, packed.argument, struct(fields, 64)
-        )
+        types, data = f"{packed.type}, {self.indices_type}", Late(f"{len(self.indices)}Q")
+        return Arguments(types, data, packed.argument, struct(fields, 64))
 
     def grid(self, item_bytes: int) -> tuple[int, int]:
         """How many items a thread takes at once, and how many blocks that makes."""
@@ -96,6 +101,12 @@ class Access(NamedTuple):
     def named(self) -> Self:
         """Only the axes along which an index changes."""
         return self._replace(axes=[axis for axis in self.axes if any(axis.strides[2:])])
+
+    def parted(self) -> tuple[list[Axis], list[Axis]]:
+        """The axes along which no index changes, and the rest. None has a size of 1."""
+        axes = [axis for axis in space.merged(self.axes, 2 + len(self.indices)) if axis.size > 1]
+        named = [axis for axis in axes if any(axis.strides[2:])]
+        return [axis for axis in axes if axis not in named], named
 
     def restrided(self, indexed: Layout, strides: Shape) -> Self:
         """The same into an aligned tensor with other strides. Neither may overlap itself."""

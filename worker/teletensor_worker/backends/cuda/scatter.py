@@ -7,6 +7,8 @@
 - Halves that are added to a large target are summed in float32 beside each place's last write.
   Products of halves are always formed there.
 - Where writes meet only along the fastest axis, `scatter_lines.py` may do without all that.
+- So may `scatter_lists.py` for sums of whole slices. It takes those whose elements are too narrow
+  for an atomic sum, and those whose source is transposed.
 
 Scratch memory is bounded by taking the writes in pieces, in order.
 """
@@ -25,7 +27,7 @@ from teletensor_protocol.blocks import blocks, shape_of
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, contiguous_strides
 from teletensor_protocol.ops.indexing import Combine
-from teletensor_worker.backends.cuda import scatter_lines, space
+from teletensor_worker.backends.cuda import scatter_lines, scatter_lists, space
 from teletensor_worker.backends.cuda.indices import (
     THREADS,
     Access,
@@ -86,8 +88,14 @@ def prepare_write(
     """It skips a write whose index is bad. If there is only one index it also reports that."""
     dtype, size = target.dtype, math.prod(target.shape)
     meeting = [axis for axis in access.axes if axis.size > 1 and not axis.strides[0]]
+    is_sum = combine == "add" and dtype not in dtypes.COMPLEX
+    lists = scatter_lists.plan(access, dtype, 4 * limit) if is_sum else None
+    if lists and lists.is_transposed:
+        return scatter_lists.Sums(gpu, lists)
     if meeting and (write := scatter_lines.prepare(gpu, access, dtype, combine)):
         return write
+    if lists and dtype.itemsize < 4:
+        return scatter_lists.Sums(gpu, lists)
     if combine == "replace":
         if any(axis.strides[1] for axis in meeting):
             return _in_pieces(gpu, access, dtype, min(limit, MAX_CLAIMS), combine)
@@ -109,6 +117,11 @@ def prepare_write(
     if is_half:
         return _in_pieces(gpu, access, dtype, limit, combine)
     return _add(gpu, access, dtype, dtype)
+
+
+def checks_first(write: Write, access: Access) -> bool:
+    """Whether it finds any bad index by itself before it writes."""
+    return access.is_lone or isinstance(write, scatter_lists.Sums)
 
 
 def _launch(
