@@ -283,7 +283,9 @@ def _by_rows(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     lanes = power_of_two(max(ceil_div(length, depth), 2 * width if lead else 1))
     stored = width * min((value.dtype.itemsize for value, _ in operands.stores), default=32)
     while lanes < length and (
-        alone.groups * lanes < busy // 2 or lanes * stored < _MIN_STORED_BYTES
+        alone.groups * lanes < busy // 2
+        # Lanes with fewer elements would lose more in merging than whole sectors gain.
+        or (lanes * stored < _MIN_STORED_BYTES and lanes * _MIN_ELEMENTS < length * width)
     ):
         lanes *= 2
     lanes = min(lanes, MAX_THREADS if is_whole else THREADS)
@@ -302,7 +304,7 @@ def _by_columns(operands: _Operands, busy: int, is_whole: bool) -> Geometry:
     alone = Geometry(operands.loop, width, depth)
     across = min(power_of_two(alone.groups), WARP)
     lanes = min(power_of_two(ceil_div(alone.length, depth)), THREADS // across)
-    if not is_whole and alone.groups >= 2 * busy:
-        lanes = 1
+    if not is_whole:  # Lanes cost a merge, so there are only as many as keep the card busy.
+        lanes = min(lanes, power_of_two(ceil_div(busy, alone.groups)))
     depth = min(depth, ceil_div(alone.length, lanes))
     return alone._replace(depth=depth, lanes=lanes, across=across)

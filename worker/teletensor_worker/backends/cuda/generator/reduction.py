@@ -121,8 +121,9 @@ class _Groups:
             stores, uses = (self._by_element, last_uses) if phase == final else ([], {})
             self._pass(accumulators, stores, uses, resident, ends)
             self._merge(accumulators, for_all=phase < final)
-            self._compute_shared(phase)
-        self._own.compute(self._names, self._by_group, {})
+            if phase < final:
+                self._compute_shared(phase)
+        self._store_groups(final)
 
     def leave_states(self, scratch: int) -> None:
         accumulators = self._accumulators(1)
@@ -142,8 +143,13 @@ class _Groups:
             self._for_columns(f"{a}[v].merge({states}[part].{a}[v]);" for a in accumulators)
         self._merge(accumulators)
         self._compute_shared(0)
-        self._compute_shared(1)
-        self._own.compute(self._names, self._by_group, {})
+        self._store_groups(1)
+
+    def _store_groups(self, phase: int) -> None:
+        """The other lanes skip the last steps, which are often in float64."""
+        with self._source.scope("if (lane == 0)"):
+            self._compute_shared(phase)
+            self._own.compute(self._names, self._by_group, {})
 
     def _states(self, accumulators: Accumulators, scratch: int, parts: int) -> str:
         """Where the parts of the thread's groups leave their accumulators."""
