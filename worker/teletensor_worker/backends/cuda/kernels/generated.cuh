@@ -88,12 +88,22 @@ __device__ Loose<T, N> random_bits(u64 seed, u64 start) {
   return from_blocks<T, N>(seed, start, [](RandomBits bits) { return reinterpret<Block>(bits); });
 }
 
+// `__logf` and `rsqrt` to the bit, without their steps for subnormal numbers.
+__device__ inline float log_of_normal(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x * 0x1.62e43p-1f;
+}
+__device__ inline float rsqrt_of_normal(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Minus the logarithm of a fraction that is neither 0 nor 1. Near 1 the quick logarithm has too
 // few digits, and a series takes over.
 __device__ inline float exponential_variate(u32 bits) {
   const float rest = ~bits * 0x1p-32f + 0x1p-33f;
   const float series = rest * (1 + rest * (0.5f + rest * (1 / 3.f + rest * 0.25f)));
-  return rest < 1 / 32.f ? series : -__logf(bits * 0x1p-32f + 0x1p-33f);
+  return rest < 1 / 32.f ? series : -log_of_normal(bits * 0x1p-32f + 0x1p-33f);
 }
 
 // Box and Muller's transform.
@@ -105,7 +115,7 @@ __device__ Loose<T, N> random_normal(u64 seed, u64 start) {
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const float squared = 2 * exponential_variate(bits.at[i]);
-        const float radius = squared * rsqrt(squared);
+        const float radius = squared * rsqrt_of_normal(squared);
         const float angle = i32(bits.at[i + 1]) * 0x1.921fb6p-30f;  // From -pi to pi.
         block.at[i] = radius * __sinf(angle);
         block.at[i + 1] = radius * __cosf(angle);
