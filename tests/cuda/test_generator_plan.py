@@ -5,6 +5,7 @@ import pytest
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout
+from teletensor_protocol.ops import TABLE
 from tests.cuda.generated_samples import call
 
 LARGE = 1 << 20
@@ -50,3 +51,14 @@ def test_cats_of_parts_of_any_length_share_a_few_kernels():
     lengths = np.random.default_rng(0).integers(2, 1000, (20, 11)).tolist()
     kernels = {kernel for each in lengths for kernel in call("cat", *map(tensor, each), dim=0)}
     assert len(kernels) == 2
+
+
+@pytest.mark.parametrize(("length", "lanes"), [(3, 1), (7, 2), (16, 2), (33, 8)])
+def test_a_lane_takes_several_elements_of_a_short_row(length, lanes):
+    text = source("softmax", tensor(LARGE, length), dim=1, dtype=dtypes.float32)
+    assert f"merge_lanes<256, {lanes}, 1," in text
+
+
+@pytest.mark.parametrize("name", ["digamma", "zeta", "igamma", "igammac", "j0", "y1"])
+def test_special_functions_of_float32_use_no_doubles(name):
+    assert "double" not in source(name, *[tensor(LARGE)] * TABLE[name].rule.arity)

@@ -276,8 +276,12 @@ def xlog1py(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
 
 @widened
 def _polygamma(x: Tensor, n: int) -> Tensor:
+    if n == 1:
+        return zeta(2, x)
     factor = math.factorial(n) if n <= 170 else math.inf
-    return zeta(n + 1, x.double()) * (float(factor) if n % 2 else -float(factor))
+    if n > 3:  # The factor is then so large that `zeta` would underflow well before the result.
+        x = x.double()
+    return zeta(n + 1, x) * (float(factor) if n % 2 else -float(factor))
 
 
 @public

@@ -1,7 +1,9 @@
-"""Loops in formulas. Written out term by term, a long series would take seconds to compile."""
+"""Loops and branches in formulas. Term by term, a long series would take seconds to compile."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, cast
+
+import numpy as np
 
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
@@ -10,7 +12,7 @@ from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.expression import Expr
 from teletensor_worker.backends.symbols import Symbol
 
-_VARIABLE = "variable"  # Its number is its `detail`. It occurs only inside a `Repetition`.
+_VARIABLE = "variable"  # Its `detail` tells it from others. It occurs only inside a `Repetition`.
 
 
 class Repetition(NamedTuple):
@@ -38,7 +40,7 @@ def repeat(
 ) -> Array:
     """Makes `step(*state, *row)` the state for each row in turn, and returns `finish(*state)`.
 
-    The state is float64, and may start as numbers. `like` is any of the formula's arrays. The
+    The state has the dtype of `like`, one of the formula's arrays, and may start as numbers. The
     result counts only `where` that holds, so elsewhere a kernel skips the loop.
     """
     if not isinstance(like, Symbol):
@@ -47,18 +49,34 @@ def repeat(
         return finish(*state)
 
     table = tuple(tuple(map(float, row)) for row in rows)
-    own = [Expr(_VARIABLE, dtypes.float64, detail=n) for n in range(len(state) + len(table[0]))]
+    dtype, name = like.dtype, object()  # A loop inside another must have variables of its own.
+    own = [Expr(_VARIABLE, dtype, detail=(name, n)) for n in range(len(state) + len(table[0]))]
     symbols = [*map(Symbol, own)]
     roots = [cast(Symbol, x).expr for x in (*step(*symbols), finish(*symbols[: len(state)]))]
-    changing, outer = set(own), dict[Expr, Expr]()
+    changing, used = set(own), roots.copy()
     for node in ex.walk(roots):
         if not changing.isdisjoint(node.args):
             changing.add(node)
-            for arg in node.args:
-                if arg not in changing and arg.op != ex.LITERAL and arg not in outer:
-                    outer[arg] = Expr(_VARIABLE, arg.dtype, detail=len(own) + len(outer))
+            used += node.args
+    fixed = dict.fromkeys(x for x in used if x not in changing and x.op != ex.LITERAL)
+    outer = {x: Expr(_VARIABLE, x.dtype, detail=(name, n)) for n, x in enumerate(fixed, len(own))}
     *updates, result = ex.rewrite(roots, lambda node, access: node, outer)
     variables = tuple(own[: len(state)]), tuple(outer.values()), tuple(own[len(state) :])
-    starts = _node(where, dtypes.bool_), *(_node(x, dtypes.float64) for x in state)
+    starts = _node(where, dtypes.bool_), *(_node(x, dtype) for x in state)
     detail = Repetition(*variables, table, tuple(updates), result)
     return cast(Array, Symbol(Expr(ex.REPEAT, result.dtype, *starts, *outer, detail=detail)))
+
+
+def only_where(condition: Array, function: Callable[..., Array], *operands: Array) -> Array:
+    """`function(*operands)`, which counts only where the condition holds and is skipped elsewhere.
+
+    The operands and the result have one dtype.
+    """
+    first = operands[0]
+    if not isinstance(first, Symbol):
+        return function(*operands) if np.any(condition) else first
+
+    def once(*state: Array) -> list[Array]:
+        return [function(*state), *state[1:]]
+
+    return repeat(first, once, [()], *operands, where=condition)

@@ -79,7 +79,7 @@ def rsqrt(xp: Namespace, x: Array) -> Array:
 
 
 @formula(cuda="moderate_quotient")
-def _moderate_quotient(xp: Namespace, a: Array, b: Array) -> Array:
+def moderate_quotient(xp: Namespace, a: Array, b: Array) -> Array:
     return a / b
 
 
@@ -87,7 +87,7 @@ def _moderate_quotient(xp: Namespace, a: Array, b: Array) -> Array:
 def sigmoid(xp: Namespace, x: Array) -> Array:
     """The exponential is never above 1, so it cannot overflow where the result is only tiny."""
     small = xp.exp(-xp.abs(x))
-    return _moderate_quotient(xp, xp.where(x < 0, small, 1), 1 + small)
+    return moderate_quotient(xp, xp.where(x < 0, small, 1), 1 + small)
 
 
 # Division. CuPy floors the rounded quotient of floats, so that 1 // 0.1 is 10, and takes the fmod

@@ -1,7 +1,6 @@
 """Bessel's and Airy's functions: power series near 0, and fits far from it.
 
-I and K keep their operand's precision. The others take double precision, since they wave, and near
-their zeros the terms cancel.
+All keep their operand's precision but Airy's, whose phase is a power that float32 would blur.
 """
 
 import cmath
@@ -11,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from teletensor_protocol import dtypes
 from teletensor_protocol.ops import special as rows
 from teletensor_worker.backends.base import Array
 from teletensor_worker.backends.namespace import Namespace
@@ -18,7 +18,8 @@ from teletensor_worker.ops.formulas import formula
 from teletensor_worker.ops.special.series import Fit, horner
 
 # Where each kind turns from its series to its fit.
-_GROWING, _DECAYING, _WAVING = 8, 2, 5
+_GROWING, _DECAYING = 8, 2
+_WAVING = {dtypes.float32: 2, dtypes.float64: 5}  # The further a series goes, the more it cancels.
 _TERMS = 24
 
 
@@ -39,10 +40,10 @@ def _decay(order: float) -> Fit:
 
 
 @functools.cache
-def _wave(order: float) -> tuple[Fit, Fit]:
+def _wave(order: float, start: float) -> tuple[Fit, Fit]:
     return (
-        Fit(lambda u: _hankel(order, -1j * _WAVING / u).real),
-        Fit(lambda u: _hankel(order, -1j * _WAVING / u).imag),
+        Fit(lambda u: _hankel(order, -1j * start / u).real),
+        Fit(lambda u: _hankel(order, -1j * start / u).imag),
     )
 
 
@@ -62,7 +63,8 @@ def _growth(order: int) -> Fit:
 
 def _far_wave(xp: Namespace, order: float, x: Array, phase: float) -> Array:
     """The real part of Hankel's function, with `phase` for its usual one, times sqrt(pi x / 2)."""
-    real, imaginary = (fit(_WAVING / x) for fit in _wave(order))
+    start = _WAVING[x.dtype]
+    real, imaginary = (fit(start / x) for fit in _wave(order, start))
     turn = cmath.exp(-1j * phase)  # Taking the phase from a large x would round it.
     along, across = (
         real * turn.real - imaginary * turn.imag,
@@ -103,17 +105,16 @@ def _scaled_k(xp: Namespace, x: Array, *, order: int) -> Array:
 
 
 def _j(xp: Namespace, x: Array, *, order: int) -> Array:
-    size = xp.abs(x).astype(np.float64)
+    size = xp.abs(x)
     far = _far_wave(xp, order, size, (2 * order + 1) * math.pi / 4) * xp.sqrt(2 / math.pi / size)
-    value = xp.where(size <= _WAVING, _series(order, size, -1), far)
+    value = xp.where(size <= _WAVING[x.dtype], _series(order, size, -1), far)
     return xp.where(x < 0, -value, value) if order else value
 
 
 def _y(xp: Namespace, x: Array, *, order: int) -> Array:
-    x = x.astype(np.float64)
     near = _second_kind(xp, order, x, -1) * (2 / math.pi)
     far = _far_wave(xp, order, x, (2 * order + 3) * math.pi / 4) * xp.sqrt(2 / math.pi / x)
-    return xp.where(x == 0, -math.inf, xp.where(x <= _WAVING, near, far))
+    return xp.where(x == 0, -math.inf, xp.where(x <= _WAVING[x.dtype], near, far))
 
 
 # CUDA has J and Y too, but beyond 8 they are good only to 5e-12.
@@ -143,5 +144,6 @@ def airy_ai(xp: Namespace, x: Array) -> Array:
     )
     near = even - x * odd
     right = xp.where(z <= _DECAYING, near, _decay(1 / 3)(_DECAYING / z) * xp.exp(-z) * scale / 2)
-    left = xp.where(z <= _WAVING, near, _far_wave(xp, 1 / 3, z, math.pi / 4) * scale)
+    wave = _far_wave(xp, 1 / 3, z, math.pi / 4) * scale
+    left = xp.where(z <= _WAVING[x.dtype], near, wave)
     return xp.where(x < 0, left, right)

@@ -17,6 +17,7 @@ from teletensor_worker.backends.repetition import Repetition
 
 _NUMBER_CODES = {dtypes.bool_: "?", dtypes.int64: "q", dtypes.uint64: "Q", dtypes.float64: "d"}
 _NUMBER_CODES[dtypes.complex128] = "16s"  # `struct` has no code for it, so it goes as its bytes.
+_MAX_UNROLLED_LOOP = 320  # Instructions.
 
 # For each slot, in the order in which a call supplies them: a number's dtype, or None.
 Slots: TypeAlias = Mapping[int, DType | None]
@@ -114,16 +115,18 @@ class Source:
 
     def _repeat(self, loop: Repetition, is_needed: str, *args: str) -> str:
         names = dict(zip(loop.state + loop.fixed, args, strict=True))
-        names |= {node: self.let("r", names[node], "double") for node in loop.state}
+        kind, body = c_type(loop.state[0].dtype), ex.walk(loop.updates)
+        names |= {node: self.let("r", names[node], kind) for node in loop.state}
         table, turn = self.name("rows"), self.name("turn")
-        numbers = ", ".join(number.hex() for row in loop.rows for number in row)
-        self.line(f"static constexpr double {table}[][{len(loop.row)}] = {{{numbers}}};")
-        self.line("#pragma unroll 1")
+        if numbers := ", ".join(f"{kind}({number.hex()})" for row in loop.rows for number in row):
+            self.line(f"static constexpr {kind} {table}[][{len(loop.row)}] = {{{numbers}}};")
+        is_short = len(loop.rows) * sum(node.cost for node in body) <= _MAX_UNROLLED_LOOP
+        self.line("#pragma unroll" if is_short else "#pragma unroll 1")
         goes_on = f"{is_needed} && {turn} < {len(loop.rows)}"
         with self.scope(f"for (int {turn} = 0; {goes_on}; ++{turn})"):
             inner = names | {node: f"{table}[{turn}][{at}]" for at, node in enumerate(loop.row)}
-            self.compute(ex.walk(loop.updates), inner)
-            following = [self.let("r", inner[update], "double") for update in loop.updates]
+            self.compute(body, inner)
+            following = [self.let("r", inner[update], kind) for update in loop.updates]
             for node, value in zip(loop.state, following, strict=True):
                 self.line(f"{names[node]} = {value};")
         self.compute(ex.walk([loop.result]), names)
