@@ -14,6 +14,8 @@ from teletensor_worker.backends.aside import aside
 from teletensor_worker.backends.cuda import disk_cache
 from teletensor_worker.backends.cuda.kernel import Kernel
 
+_FIRST_WITH_MINIMAL = (12, 4)
+
 
 class CompileError(Exception):
     """NVRTC refused a kernel. The message is its log."""
@@ -41,7 +43,7 @@ def _options(capability: int) -> list[str]:
     return [
         "--std=c++17",
         f"--gpu-architecture=sm_{capability}{'a' * (capability == 90)}",  # With Hopper's own.
-        "--generate-line-info",
+        *["--minimal"] * (nvrtc.getVersion() >= _FIRST_WITH_MINIMAL),  # Less to parse each time.
         "--device-as-default-execution-space",  # NVRTC 13.0 takes generic lambdas for host code.
     ]
 
