@@ -160,7 +160,7 @@ __global__ void __launch_bounds__(32 * GROUPS * SIDE, RESIDENT)
       }
       Piece* to = ring + filling * STAGE + place(copy_row, copy_piece);
       const int left = row_bytes - 16 * (next_line * LINE + copy_piece);
-      start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left, corpus);
+      start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left);
 #pragma unroll
       for (int part = 0; part < PARTS; ++part)
 #pragma unroll

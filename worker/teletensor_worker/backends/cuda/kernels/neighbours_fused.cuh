@@ -38,15 +38,13 @@ __device__ void start_copy(Piece* to, const void* from, int bytes = 16) {
 }
 
 // Starts to copy one piece from every SWEEP-th of ROWS rows. Only `rows` of them exist, and each has
-// `bytes` from that piece on. `anywhere` is an address that exists.
+// `bytes` from that piece on.
 template <int GRAIN, int ROWS, int SWEEP>
-__device__ void start_column(Piece* to, const u8* from, i64 pitch, int rows, int bytes,
-                             const u8* anywhere) {
+__device__ void start_column(Piece* to, const u8* from, i64 pitch, int rows, int bytes) {
   rows = bytes > 0 ? rows : 0, bytes = min(bytes, 16);
 #pragma unroll
-  for (int down = 0; down < ROWS; down += SWEEP)
-    start_copy<GRAIN>(to + down * LINE, down < rows ? from + down * pitch : anywhere,
-                      down < rows ? bytes : 0);
+  for (int down = 0; down < ROWS; down += SWEEP, from += SWEEP * pitch)
+    start_copy<GRAIN>(to + down * LINE, from, down < rows ? bytes : 0);
 }
 
 __device__ void close_batch() { SM80_ASM("cp.async.commit_group;" ::: "memory"); }

@@ -58,30 +58,26 @@ __device__ u64 describe(const Piece* rows) {
 #define SUMS_16(n) SUMS_4(n), SUMS_4(n + 4), SUMS_4(n + 8), SUMS_4(n + 12)
 #define SUMS_64(n) SUMS_16(n), SUMS_16(n + 16), SUMS_16(n + 32), SUMS_16(n + 48)
 
-// Starts the products of 64 queries with 256 rows, over two pieces. Lane i of warp w gets those of
-// queries 16 w + i / 4 and 8 more, with rows i % 4 * 2 and the next of every 8.
-#define MULTIPLY(T, KIND, OPTIONS)                                                              \
-  __device__ void multiply(T, float (&sums)[SUMS], u64 queries, u64 rows, bool adds) {          \
-    SM90_ASM("{ .reg .pred p; setp.ne.u32 p, %130, 0; wgmma.mma_async.sync.aligned." KIND       \
-             " {" SUM_NAMES "}, %128, %129, p, " OPTIONS "; }"                                  \
-             : SUMS_64(0), SUMS_64(64)                                                          \
-             : "l"(queries), "l"(rows), "r"(u32(adds))                                          \
-             : "memory");                                                                       \
+// The products of 64 queries with 256 rows, over one line, two pieces a step. Lane i of warp w gets
+// those of queries 16 w + i / 4 and 8 more, with rows i % 4 * 2 and the next of every 8. It is one
+// statement, since each with so many operands is slow to compile.
+#define STEP(KIND, ADDS, OPTIONS)                                                          \
+  "wgmma.mma_async.sync.aligned." KIND " {" SUM_NAMES "}, a, b, " ADDS ", " OPTIONS "; " \
+  "add.u64 a, a, 2; add.u64 b, b, 2;"
+#define MULTIPLY(T, KIND, OPTIONS)                                                            \
+  __device__ void multiply(T, float (&sums)[SUMS], u64 queries, u64 rows, bool adds) {        \
+    SM90_ASM("{ .reg .pred p; .reg .u64 a, b; setp.ne.u32 p, %130, 0;"                        \
+             "mov.u64 a, %128; mov.u64 b, %129; wgmma.fence.sync.aligned;"                    \
+             STEP(KIND, "p", OPTIONS) STEP(KIND, "1", OPTIONS)                                \
+             STEP(KIND, "1", OPTIONS) STEP(KIND, "1", OPTIONS)                                \
+             "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; }"            \
+             : SUMS_64(0), SUMS_64(64)                                                        \
+             : "l"(queries), "l"(rows), "r"(u32(adds))                                        \
+             : "memory");                                                                     \
   }
 MULTIPLY(f16, "m64n256k16.f32.f16.f16", "1, 1, 0, 0")
 MULTIPLY(bf16, "m64n256k16.f32.bf16.bf16", "1, 1, 0, 0")
 MULTIPLY(float, "m64n256k8.f32.tf32.tf32", "1, 1")
-
-// Of its first 4 DISTANCE sums, a lane keeps half, and hands half to the lane that far away.
-template <int DISTANCE, int N>
-__device__ void halve(float (&sums)[N]) {
-  const bool is_upper = threadIdx.x & DISTANCE;
-#pragma unroll
-  for (int i = 0; i < 2 * DISTANCE; ++i) {
-    const float low = sums[i], high = sums[2 * DISTANCE + i];
-    sums[i] = (is_upper ? high : low) + __shfl_xor_sync(FULL_WARP, is_upper ? low : high, DISTANCE);
-  }
-}
 
 // The arguments are those of fused_ceilings.
 template <class T, int METRIC, bool HAS_BITS, int GRAIN, int GROUP>
@@ -121,7 +117,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
         emptied[next_turn % STAGES].await(~next_turn / STAGES & 1);
         Piece* to = own + next_turn++ % STAGES * STAGE;
         const int left = row_bytes - 16 * (next_line * LINE + copy_piece);
-        start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left, corpus);
+        start_column<GRAIN, ROWS, SWEEP>(to, next_rows, pitch, rows_left, left);
 #pragma unroll
         for (int down = 0; down < QUERIES; down += SWEEP)
           start_copy(to + (ROWS + down) * LINE, next_units + down * lines * LINE);
@@ -130,35 +126,40 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
       }
       close_batch();
     };
-#pragma unroll 1
-    for (int i = 0; i < AHEAD; ++i) fetch();
 
     for (u32 task = blockIdx.x; task < tasks; task += gridDim.x, slot = (slot + 1) % (STAGES + 1)) {
-      // The 8 lanes that share 16 rows end up with two of them each.
+      // The 8 lanes that copy 16 rows find the norms of two of them each.
       const int first = 2 * copy_piece * SWEEP + copy_row;
       const i64 row = i64(task / shares) * ROWS + first;
       const bool allowed[2] = {row < rows && mask.may_allow(row),
                                row + SWEEP < rows && mask.may_allow(row + SWEEP)};
-      float squares[ROWS / SWEEP] = {};
-      for (int line = 0; line < lines; ++line, ++turn) {
+      float squares[2] = {};
+      // The first task starts with turns that only fetch, so that `fetch` is compiled once.
+#pragma unroll 1
+      for (int line = task == blockIdx.x ? -AHEAD : 0; line < lines; ++line, fetch()) {
+        if (line < 0) continue;
         await_batches<AHEAD - 1>();
         SM90_ASM("fence.proxy.async.shared::cta;" ::: "memory");
         if (line < lines - 1) filled[turn % STAGES].arrive();
+        __syncwarp();
+#pragma unroll 2
+        for (int at = 0; at < LINE; ++at) {  // Each lane in another order, and so in other banks.
+          const Piece* pieces = ring + turn % STAGES * STAGE + first * LINE + (at ^ copy_piece);
 #pragma unroll
-        for (int i = 0; i < ROWS / SWEEP; ++i) {
-          const Piece piece = own[turn % STAGES * STAGE + i * SWEEP * LINE];
-          const auto& x = reinterpret_cast<const Vector<T, 16 / sizeof(T)>&>(piece);
+          for (int i = 0; i < 2; ++i) {
+            const Piece piece = pieces[i * SWEEP * LINE];
+            const auto& x = reinterpret_cast<const Vector<T, 16 / sizeof(T)>&>(piece);
 #pragma unroll
-          for (const float value : x.at) squares[i] = fmaf(value, value, squares[i]);
+            for (const float value : x.at) squares[i] = fmaf(value, value, squares[i]);
+          }
         }
         if (line == lines - 1) {
-          halve<4>(squares), halve<2>(squares), halve<1>(squares);
 #pragma unroll
           for (int i = 0; i < 2; ++i)
             terms[slot][first + i * SWEEP] = row_terms(squares[i], allowed[i], METRIC, relative, min_norm);
           filled[turn % STAGES].arrive();
         }
-        fetch();
+        ++turn;
       }
     }
     return;
@@ -171,15 +172,12 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1)
     const int query = task % shares * QUERIES + threadIdx.x / 32 * 16 + lane / 4;
     const QueryTerms own[2] = {query_terms[query], query_terms[query + 8]};
     const float lift = query_terms[query + lane % 2 * 8].lift;
+#pragma unroll 1
     for (int line = 0; line < lines; ++line, ++turn) {
       const Piece* stage = ring + turn % STAGES * STAGE;
       const u64 left = describe(stage + (ROWS + 64 * warpgroup) * LINE), right = describe(stage);
       filled[turn % STAGES].await(turn / STAGES & 1);
-      SM90_ASM("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-      for (int at = 0; at < LINE; at += 2) multiply(T(), sums, left + at, right + at, line || at);
-      SM90_ASM("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-               : SUMS_64(0), SUMS_64(64)::"memory");
+      multiply(T(), sums, left, right, line);
       if (lane == 0) emptied[turn % STAGES].arrive();  // The wait was for the whole warp.
     }
 

@@ -77,8 +77,19 @@ __device__ bool could_reach(const Problem& p, i64 query, double ceiling, Key bar
   return !(fabs(hope) < infinity) || key_of(p, hope) >= bar;
 }
 
-// A team makes the sums for AT_ONCE rows, of which those below 0 are left out. The whole warp must
-// call this. The order of the sum depends on neither the row's place nor its alignment.
+// A team's lanes 2 r and 2 r + 1 get the total of its sums for row r. The whole warp must call this.
+__device__ double own_total(const double (&sums)[AT_ONCE]) {
+  static_assert(TEAM == 8 && AT_ONCE == 4);
+  const auto keep_one = [](double low, double high, int distance) {
+    const bool is_upper = threadIdx.x & distance;
+    return (is_upper ? high : low) + __shfl_xor_sync(FULL_WARP, is_upper ? low : high, distance);
+  };
+  const double half = keep_one(keep_one(sums[0], sums[2], 4), keep_one(sums[1], sums[3], 4), 2);
+  return half + __shfl_xor_sync(FULL_WARP, half, 1);
+}
+
+// A lane's share of its team's sums for AT_ONCE rows, of which those below 0 are left out.
+// The order of the sum depends on neither the row's place nor its alignment.
 template <class T, int METRIC>
 __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONCE],
                            double (&sums)[AT_ONCE], double (&squares)[AT_ONCE]) {
@@ -92,6 +103,7 @@ __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONC
     sums[r] = METRIC == L2 ? fma(q - c, q - c, sums[r]) : fma(q, c, sums[r]);
     if (METRIC == COSINE) squares[r] = fma(c, c, squares[r]);
   };
+#pragma unroll 1
   for (i64 at = threadIdx.x % TEAM * N; is_wanted && at < p.width; at += TEAM * N) {
     if (p.is_in_vectors) {
       Vector<T, N> x[AT_ONCE] = {};
@@ -112,32 +124,24 @@ __device__ void score_rows(const Problem& p, i64 query, const i64 (&rows)[AT_ONC
           if (rows[r] >= 0) add(r, point[i], corpus[rows[r] * p.pitch + i * p.step]);
     }
   }
-#pragma unroll
-  for (int r = 0; r < AT_ONCE; ++r) {
-    sums[r] = team_sum(sums[r]);
-    if (METRIC == COSINE) squares[r] = team_sum(squares[r]);
-  }
 }
 
 // The block scores one round. `row_of` gives the row for each of its places, or -1, and one thread
 // calls `take` for each row.
 template <class T, int METRIC, class RowOf, class Take>
 __device__ void score_round(const Problem& p, i64 query, RowOf row_of, Take take) {
-  const int first = threadIdx.x / TEAM * AT_ONCE;
+  const int place = threadIdx.x / 2;
+  const i64 row = row_of(place);
   i64 rows[AT_ONCE];
-  double scores[AT_ONCE], squares[AT_ONCE];
+  double sums[AT_ONCE], squares[AT_ONCE];
 #pragma unroll
-  for (int r = 0; r < AT_ONCE; ++r) rows[r] = row_of(first + r);
-  score_rows<T, METRIC>(p, query, rows, scores, squares);
-  const int member = threadIdx.x % TEAM;
-  i64 row = -1;
-  double score = 0, square = 0;
-#pragma unroll
-  for (int r = 0; r < AT_ONCE; ++r)
-    if (member == r) row = rows[r], score = scores[r], square = squares[r];
-  if (row < 0) return;
+  for (int r = 0; r < AT_ONCE; ++r) rows[r] = __shfl_sync(FULL_WARP, row, 2 * r, TEAM);
+  score_rows<T, METRIC>(p, query, rows, sums, squares);
+  double score = own_total(sums);
+  const double square = METRIC == COSINE ? own_total(squares) : 0;
+  if (row < 0 || threadIdx.x % 2) return;
   if (METRIC == COSINE) score /= p.norms[query] * at_least(sqrt(square), p.min_norm);
-  take(first + member, row, score);
+  take(place, row, score);
 }
 
 // The best that a block has seen. It lives in shared memory, and the whole block calls all but `add`.
@@ -255,7 +259,7 @@ __global__ void __launch_bounds__(THREADS, 3)
   __shared__ Leaders highest;
   __shared__ Key best[CAPACITY / 2];
   const int k = p.k, group = c.group;
-  for (i64 task = blockIdx.x; task < p.queries * parts; task += gridDim.x) {
+  for (u32 task = blockIdx.x; task < u32(p.queries) * parts; task += gridDim.x) {
     const i64 query = task / parts;
     const int part = task % parts, own = (k - part + parts - 1) / parts;
     highest.reset(BLANK);
@@ -265,6 +269,7 @@ __global__ void __launch_bounds__(THREADS, 3)
 #pragma unroll 1
     for (int at = threadIdx.x; at < own; at += THREADS) best[at] = BLANK;
     highest.keep(k);
+#pragma unroll 1
     for (int first = 0; highest.count == k && first < own * group; first += ROUND)
       score_round<T, METRIC>(
           p, query,
@@ -294,7 +299,7 @@ __global__ void __launch_bounds__(THREADS, 3)
   const auto* values = static_cast<const typename CeilingOf<T>::Type*>(c.values);
   const int k = p.k, group = c.group;
   const u32 depth = (c.groups + c.slices - 1) / c.slices;
-  for (i64 task = blockIdx.x; task < p.queries * parts; task += gridDim.x) {
+  for (u32 task = blockIdx.x; task < u32(p.queries) * parts; task += gridDim.x) {
     const i64 query = task / parts;
     __syncthreads();
     if (threadIdx.x == 0) slice_count = group_count = 0;
