@@ -41,6 +41,9 @@ struct Problem {
   double scale, survival;
 };
 
+// Out of line, since each division of 64 bits would add to the time that compiling takes.
+__device__ __noinline__ u64 quotient(u64 a, u64 b) { return a / b; }
+
 template <class W>
 __device__ W minus_infinity() {
   return __uint_as_float(0xff800000u);
@@ -52,10 +55,9 @@ __device__ W shift_for(W peak) {
   return peak == minus_infinity<W>() ? W(0) : peak;
 }
 
-// From a product to a score. Queries and keys past the end are hidden.
+// From a product to a score. The query must exist, and see the key.
 template <class T, class W>
 __device__ W score_of(W dot, const Problem& p, i64 entry, i64 head, i64 query, i64 key) {
-  if (query >= p.queries || key >= p.keys || (p.causal && key > query)) return minus_infinity<W>();
   W score = dot * W(p.scale);
   return p.mask.data ? score + W(p.mask.at<T>(entry, head)(query, key)) : score;
 }

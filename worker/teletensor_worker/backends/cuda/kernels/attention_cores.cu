@@ -131,7 +131,8 @@ __global__ void __launch_bounds__(WARPS * 32, BANDS == 1 ? 2 : 1)
       EACH(w, WARPS) highest = fmax(highest, peaks[w][at]);
       EACH(w, WARPS) decays[w] = __expf(peaks[w][at] - shift_for(highest));
       EACH(w, WARPS) whole += totals[w][at] * decays[w];
-      EACH(n, BAND / 16) {
+#pragma unroll 1
+      for (int n = 0; n < BAND / 16; n++) {
         const int within = threadIdx.x % 16 + 16 * n, column = BAND * band + within;
         float mixed = 0;
         EACH(w, WARPS) mixed += sums[w][at][within] * decays[w];

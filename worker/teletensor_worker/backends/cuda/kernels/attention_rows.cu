@@ -7,10 +7,9 @@ constexpr int THREADS = 256;
 constexpr int IN_FLIGHT = 4;  // Keys that a team loads before it uses any.
 
 template <class W>
-__device__ void finish(const Problem& p, i64 row, W peak, W total) {
+__device__ void finish(const Problem& p, i64 entry, i64 head, i64 query, W peak, W total) {
   if (!p.logsumexp.data) return;
-  i64 head = row / p.queries;
-  p.logsumexp.at<W>(head / p.heads, head % p.heads)(row % p.queries, 0) = peak + log(total);
+  p.logsumexp.at<W>(entry, head)(query, 0) = peak + log(total);
 }
 
 // Calls `step` with each distance at which lanes of one team, or else of different ones, pair up.
@@ -28,9 +27,9 @@ __global__ void __launch_bounds__(THREADS)
   const int teams = THREADS / lanes, team = threadIdx.x / lanes, column = threadIdx.x % lanes * V;
 
   for (u64 job = blockIdx.x; job < p.batch * p.heads * p.queries * parts; job += gridDim.x) {
-    const u64 row = job / parts, heads = row / p.queries;
-    const i64 query = row - heads * p.queries, entry = heads / p.heads;
-    const i64 head = heads - entry * p.heads, shared = u64(head) / p.group;
+    const u64 row = quotient(job, parts), heads = quotient(row, p.queries);
+    const i64 query = row - heads * p.queries, entry = quotient(heads, p.heads);
+    const i64 head = heads - entry * p.heads, shared = quotient(head, p.group);
     const i64 begin = (job - row * parts) * part_keys;
     const i64 end = min(begin + part_keys, p.causal ? min(query + 1, p.keys) : p.keys);
     const Matrix<T> keys = p.key.at<T>(entry, shared), values = p.value.at<T>(entry, shared);
@@ -98,7 +97,7 @@ __global__ void __launch_bounds__(THREADS)
         p.out.at<T>(entry, head)(query, c) = T(total == 0 ? mixed : mixed / total);
     }
     if (threadIdx.x == 0 && parts > 1) partial[0] = top, partial[1] = total;
-    if (threadIdx.x == 0 && parts == 1) finish(p, row, top, total);
+    if (threadIdx.x == 0 && parts == 1) finish(p, entry, head, query, top, total);
   }
 }
 
@@ -107,7 +106,8 @@ __global__ void join_parts(Problem p, i64 parts, const W* partials) {
   const i64 size = 2 + p.value_width;
   for (i64 row = blockIdx.x; row < p.batch * p.heads * p.queries; row += gridDim.x) {
     const W* own = partials + row * parts * size;
-    const i64 head = row / p.queries;
+    const i64 heads = row / p.queries, entry = heads / p.heads;
+    const i64 head = heads - entry * p.heads, query = row - heads * p.queries;
     W top = minus_infinity<W>();
 #pragma unroll 8
     for (i64 part = 0; part < parts; part++) top = fmax(top, own[part * size]);
@@ -119,9 +119,8 @@ __global__ void join_parts(Problem p, i64 parts, const W* partials) {
         total += own[part * size + 1] * decay;
         mixed += own[part * size + 2 + c] * decay;
       }
-      p.out.at<T>(head / p.heads, head % p.heads)(row % p.queries, c) =
-          T(total == 0 ? mixed : mixed / total);
-      if (c == 0) finish(p, row, top, total);
+      p.out.at<T>(entry, head)(query, c) = T(total == 0 ? mixed : mixed / total);
+      if (c == 0) finish(p, entry, head, query, top, total);
     }
   }
 }

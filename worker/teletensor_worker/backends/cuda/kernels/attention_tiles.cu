@@ -43,8 +43,8 @@ struct Tiles {
     const int rows = side + column < from.columns ? min(from.rows - first, i64(ROWS)) : 0;
     const T* source = &from.matrix(first, side + column);
     EACH(n, ROWS / STEP) {
-      W x = n * STEP < rows ? W(source[n * STEP * from.matrix.row_step]) : W(0);
-      to[(row + n * STEP) * PITCH + column] = x;
+      to[(row + n * STEP) * PITCH + column] = n * STEP < rows ? W(*source) : W(0);
+      source += STEP * from.matrix.row_step;
     }
   }
 
@@ -116,8 +116,9 @@ template <int BANDS, class Work>
 __device__ void for_each_job(i64 batch, i64 heads, i64 rows, i64 columns, Work work) {
   const i64 down = (rows + TILE - 1) / TILE, across = max((columns - 1) / (BANDS * TILE), 0ll) + 1;
   for (i64 job = blockIdx.x; job < batch * heads * down * across; job += gridDim.x) {
-    const i64 tile = job / across, head = tile / down;
-    work(Job{head / heads, head % heads, tile % down * TILE, job % across * BANDS * TILE});
+    const i64 tile = quotient(job, across), head = quotient(tile, down), entry = quotient(head, heads);
+    work(Job{entry, head - entry * heads, (tile - head * down) * TILE,
+             (job - tile * across) * BANDS * TILE});
   }
 }
 
@@ -132,12 +133,17 @@ __device__ i64 keys_seen(const Problem& p, i64 first_query) {
   return p.causal ? min(first_query + TILE, p.keys) : p.keys;
 }
 
+// How many of the tile of keys that starts at `first` the query sees. It may be below 0.
+__device__ int keys_from(i64 first, const Problem& p, i64 query) {
+  return query < p.queries ? min((p.causal ? min(query + 1, p.keys) : p.keys) - first, i64(TILE)) : 0;
+}
+
 template <class T, int BANDS, bool MASKS, bool DROPS, class W = typename Arithmetic<T>::type>
 __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(Problem p) {
   __shared__ Tiles<W> tiles;
   leave_out<MASKS, DROPS>(p);
   for_each_job<BANDS>(p.batch, p.heads, p.queries, p.value_width, [&](Job job) {
-    const i64 entry = job.entry, head = job.head, shared = head / p.group;
+    const i64 entry = job.entry, head = job.head, shared = quotient(head, p.group);
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
     W sums[BANDS][4][4] = {}, tile[4][4], peak[4], total[4] = {};
     EACH(i, 4) peak[i] = minus_infinity<W>();
@@ -145,9 +151,12 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(
       tiles.dots(tile, queries, {p.key.at<T>(entry, shared), first, p.keys, p.width});
       EACH(i, 4) {
         const i64 query = job.first + own_row(i);
+        const int seen = keys_from(first, p, query);
         W higher = peak[i];
         EACH(j, 4) {
-          tile[i][j] = score_of<T>(tile[i][j], p, entry, head, query, first + own_score(j));
+          tile[i][j] = own_score(j) < seen
+                           ? score_of<T>(tile[i][j], p, entry, head, query, first + own_score(j))
+                           : minus_infinity<W>();
           higher = fmax(higher, tile[i][j]);
         }
         higher = across_row(higher, [](W a, W b) { return fmax(a, b); });
@@ -164,14 +173,19 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) == 4 ? 2 : 1) attend_tiles(
       const Window<T> values = {p.value.at<T>(entry, shared), first, p.keys, p.value_width};
       tiles.mix(sums, tile, values, job.side);
     }
+    // Thread i of those that share rows finishes row i, so that this is compiled once.
+    W whole = 1, top = 0;
     EACH(i, 4) {
-      W whole = across_row(total[i], [](W a, W b) { return a + b; });
-      if (whole == 0) whole = 1;
-      const W share = 1 / whole;
+      const W sum = across_row(total[i], [](W a, W b) { return a + b; });
+      if (own_score(0) == i) whole = sum == 0 ? 1 : sum, top = peak[i];
+    }
+    const i64 query = job.first + own_row(own_score(0));
+    if (p.logsumexp.data && job.side == 0 && own_score(0) < 4 && query < p.queries)
+      p.logsumexp.at<W>(entry, head)(query, 0) = top + log(whole);
+    const W own_share = 1 / whole;
+    EACH(i, 4) {
+      const W share = __shfl_sync(FULL_WARP, own_share, i, 16);
       EACH(band, BANDS) EACH(j, 4) sums[band][i][j] *= share;
-      const i64 query = job.first + own_row(i);
-      if (p.logsumexp.data && job.side + own_score(0) == 0 && query < p.queries)
-        p.logsumexp.at<W>(entry, head)(query, 0) = peak[i] + log(whole);
     }
     write<T>({p.out.at<T>(entry, head), job.first, p.queries, p.value_width}, job.side, sums);
   });
@@ -186,7 +200,9 @@ struct Gradients {
 template <class T, class W>
 __device__ void differentiate(W& dot, W& to_dot, W pull, W logsumexp, const Problem& p, i64 entry,
                               i64 head, i64 query, i64 key) {
-  const W weight = exp(score_of<T>(dot, p, entry, head, query, key) - logsumexp);
+  const bool is_hidden = query >= p.queries || key >= p.keys || (p.causal && key > query);
+  const W score = is_hidden ? minus_infinity<W>() : score_of<T>(dot, p, entry, head, query, key);
+  const W weight = exp(score - logsumexp);
   const W survival = survival_of<W>(p, entry, head, query, key);
   dot = weight * survival;
   to_dot = weight * (to_dot * survival - pull) * W(p.scale);
@@ -199,7 +215,7 @@ __global__ void __launch_bounds__(THREADS, sizeof(W) * BANDS == 4 ? 2 : 1)
   __shared__ Tiles<W> tiles;
   leave_out<MASKS, DROPS>(p);
   for_each_job<BANDS>(p.batch, p.heads, p.queries, p.width, [&](Job job) {
-    const i64 entry = job.entry, head = job.head, shared = head / p.group;
+    const i64 entry = job.entry, head = job.head, shared = quotient(head, p.group);
     const Window<T> queries = {p.query.at<T>(entry, head), job.first, p.queries, p.width};
     const Window<T> grads = {g.out.at<T>(entry, head), job.first, p.queries, p.value_width};
     W sums[BANDS][4][4] = {}, tile[4][4], to_tile[4][4], pull[4] = {}, logsumexp[4];
