@@ -28,6 +28,15 @@ __device__ bool is_trusted(V sum) {
   return sizeof(C) == 4 ? sum > V(1e-28) && sum < V(1e37) : sum > 1e-280 && sum < 1e300;
 }
 
+// The steps of `sqrt`, without the branch to those for the ends of the range. They are slow to
+// compile, and a tile does its untrusted sums again.
+__device__ inline float root_of_trusted(float x) {
+  float inverse;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  const float guess = __fmul_rn(x, inverse);
+  return fmaf(fmaf(-guess, guess, x), inverse / 2, guess);
+}
+
 template <Norm NORM, class C>
 struct Metric {
   C p;
@@ -222,7 +231,8 @@ struct Tile {
     each([&](int i, int j) {
       const C sum = sums[i][j];
       doubts |= metric.doubts(sum) << (i * EACH + j);
-      distances[i][j] = metric.root(sum);
+      if constexpr (NORM == EUCLIDEAN && sizeof(C) == 4) distances[i][j] = root_of_trusted(sum);
+      else distances[i][j] = metric.root(sum);
     });
     doubts &= existing();
   }

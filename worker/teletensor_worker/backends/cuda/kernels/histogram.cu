@@ -35,7 +35,14 @@ struct Extremes {
   }
 };
 
-// The binners. Each has a `run` that calls `pass` with a function from an element to its bin.
+// The most loads that a thread is to have in flight.
+template <int N = 8>
+struct Loads {
+  static constexpr int MOST = N;
+};
+
+// The binners. Each has a `run` that calls `pass` with a function from an element to its bin, and
+// with its `Loads`.
 
 // For bincount. It finds the extremes as it goes, and leaves out what lies beyond the bins.
 template <class T>
@@ -46,7 +53,7 @@ struct ByValue {
     pass([&](T x) {
       least = x < least ? x : least, most = x > most ? x : most;
       return u64(i64(x)) < u64(bins) ? i64(x) : NO_BIN;
-    });
+    }, Loads<>());
     constexpr u64 FLIP = T(-1) < 0 ? TOP_BIT : 0;
     extremes->include(u64(i64(least)) ^ FLIP, u64(i64(most)) ^ FLIP);
   }
@@ -62,7 +69,7 @@ struct Measure {
       const W x = element;
       least = x < least || x != x ? x : least, most = x > most || x != x ? x : most;
       return NO_BIN;
-    });
+    }, Loads<>());
     extremes->include(key_of(least), key_of(most));
   }
 };
@@ -72,16 +79,16 @@ template <class T, bool NARROW>
 struct ByRange {
   double low, high;
 
-  template <class W, class Bin, class Pass>
-  __device__ static void run_as(W start, W stop, i64 bins, Pass pass) {
+  template <class W, class Bin>
+  __device__ static auto binning(W start, W stop, i64 bins) {
     const W shrink = isfinite((stop - start) * W(bins)) ? 1 : 0x1p-64f;
     const W count = bins * shrink, width = (stop - start) * shrink;
     const Bin last = bins - 1;
-    pass([&](T element) {
+    return [=](T element) {
       const W x = element;
       const Bin bin = min(Bin((x - start) * count / width), last);
       return x >= start && x <= stop ? i64(bin) : NO_BIN;
-    });
+    };
   }
 
   __device__ static double margin(double x) { return max(1.0, fabs(x) - nextafter(fabs(x), 0.0)); }
@@ -98,10 +105,12 @@ struct ByRange {
     }
     if (start == stop) start -= margin(start), stop += margin(stop);
     const double scaled = double(float(stop) - float(start)) * bins;
-    if (NARROW && 1e-30 < scaled && scaled < 1e38 && bins < 1 << 30) {
-      run_as<float, i32>(start, stop, bins, pass);
-    } else {
-      run_as<double, i64>(start, stop, bins, pass);
+    if constexpr (!NARROW) {
+      pass(binning<double, i64>(start, stop, bins), Loads<>());
+    } else if (1e-30 < scaled && scaled < 1e38 && bins < 1 << 30) {
+      pass(binning<float, i32>(start, stop, bins), Loads<>());
+    } else {  // Rare, and divisions of doubles are slow to compile.
+      pass(binning<double, i64>(start, stop, bins), Loads<1>());
     }
   }
 };
@@ -119,10 +128,10 @@ __global__ void __launch_bounds__(THREADS, 2)
     tally(Total* totals, Extremes* extremes, const T* __restrict__ x,
           const Weight* __restrict__ weights, const Watch watch, const S space, const Bins bins,
           const Binner binner) {
-  constexpr int DEPTH = sizeof(T) * N == 16 ? 4 : 8;
   constexpr bool WEIGHTED = Local(0.5) != 0;
   const u32 local_bins = bins.local, copies = WEIGHTED ? bins.copies : 1;
   Local* local = reinterpret_cast<Local*>(workspace);
+#pragma unroll 1
   for (u32 at = threadIdx.x; at < local_bins * copies; at += THREADS) local[at] = 0;
   __syncthreads();
 
@@ -132,7 +141,8 @@ __global__ void __launch_bounds__(THREADS, 2)
     else if (bin != NO_BIN)
       atomicAdd(totals + bin, Total(amount));
   };
-  binner.run(x[0], bins.count, extremes, watch, [&](auto bin_of) {
+  binner.run(x[0], bins.count, extremes, watch, [&](auto bin_of, auto loads) {
+    constexpr int MOST = decltype(loads)::MOST, DEPTH = sizeof(T) * N == 16 && MOST > 4 ? 4 : MOST;
     const auto* vectors = reinterpret_cast<const Vector<T, N>*>(x + bins.before);
 #pragma unroll 1
     for (i64 first = i64(blockIdx.x) * (DEPTH * THREADS) + threadIdx.x; first < space.count;
@@ -158,6 +168,7 @@ __global__ void __launch_bounds__(THREADS, 2)
   });
 
   __syncthreads();
+#pragma unroll 1
   for (u32 bin = threadIdx.x; bin < local_bins; bin += THREADS) {
     Local sum = 0;
     for (u32 copy = 0; copy < copies; ++copy) sum += local[bin * copies + copy];

@@ -134,6 +134,7 @@ struct LatestExtreme {
 
 // Most cards are slow at float64. So within a thread the sum is a float and, if COMPENSATED, what
 // rounding has added to it. Stretches that a float cannot hold go by the plain sum.
+// Unrolling the loops in full would only add to the time that compiling takes.
 template <bool COMPENSATED>
 struct FloatSum : Sum<float, double> {
   static constexpr float SAFE = 1e36f;  // Some dozens of these add up to less than a float's range.
@@ -150,7 +151,7 @@ struct FloatSum : Sum<float, double> {
   template <int N>
   __device__ static double total(const float* cells, Stretch& stretch) {
     float sum = -0.0f, excess = 0, largest = 0;
-#pragma unroll
+#pragma unroll 16
     for (int i = 0; i < N; ++i)
       add(sum, excess, cells[i]), largest = fmaxf(largest, fabsf(cells[i]));
     stretch.is_tame = largest < SAFE;
@@ -163,7 +164,7 @@ struct FloatSum : Sum<float, double> {
     float sum = before;
     if (!(stretch.is_tame && fabsf(sum) < SAFE)) return Sum::run<N>(before, cells, stretch);
     float excess = COMPENSATED ? float(sum - before) : 0;
-#pragma unroll
+#pragma unroll 16
     for (int i = 0; i < N; ++i) {
       add(sum, excess, cells[i]);
       cells[i] = sum - excess;

@@ -203,16 +203,22 @@ __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 
     Bits* const to_values = (to_spare ? spare_values : values) + row;
     Index* const to_origins = (to_spare ? spare_origins : result_origins) + row;
-#pragma unroll 4
-    for (int i = 0; i < ITEMS; ++i) {
-      const i32 place = i * THREADS + threadIdx.x;
-      const Bits value = sorted_bits[place];
-      const Index origin = sorted_origins[place];
-      const Index at = moves[digit_of(value, order, shift)] + place;
-      if (place >= count) continue;
-      to_values[at] = value;
-      if (is_last) indices[row + at] = origin;
-      else to_origins[at] = origin;
+    // A loop over ITEMS would be unrolled in full, and twice, which is slow to compile.
+    constexpr int AT_ONCE = ITEMS % 6 ? 4 : 6;
+    static_assert(ITEMS % AT_ONCE == 0);
+#pragma unroll 1
+    for (i32 first = threadIdx.x; first < count; first += AT_ONCE * THREADS) {
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; ++i) {
+        const i32 place = first + i * THREADS;
+        const Bits value = sorted_bits[place];
+        const Index origin = sorted_origins[place];
+        const Index at = moves[digit_of(value, order, shift)] + place;
+        if (place >= count) continue;
+        to_values[at] = value;
+        if (is_last) indices[row + at] = origin;
+        else to_origins[at] = origin;
+      }
     }
   }
 }
