@@ -5,14 +5,13 @@ Everything public is in this namespace. Modules that start with an underscore ar
 
 # ruff: noqa: F403
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from teletensor_protocol import imports as _imports
 from teletensor_protocol import startup as _startup
 
 _startup.exit_on_interrupt({"teletensor": 130})
 
 with _startup.collector_paused():
+    from typing import TYPE_CHECKING as _TYPE_CHECKING
+
     from teletensor._base.errors import AuthenticationError as AuthenticationError
     from teletensor._base.errors import ConnectError as ConnectError
     from teletensor._base.errors import DownloadWarning as DownloadWarning
@@ -34,6 +33,7 @@ with _startup.collector_paused():
     from teletensor._core.fetch import fetch as fetch
     from teletensor._core.fetch import fetch_async as fetch_async
     from teletensor._sharded.joining import from_shards as from_shards
+    from teletensor_protocol import imports as _imports
 
 if _TYPE_CHECKING:
     from teletensor import array_api as array_api

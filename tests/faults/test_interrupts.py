@@ -95,8 +95,12 @@ def test_exiting_while_an_interrupted_upload_is_still_being_sent(proxy):
     ("command", "status"),
     [("teletensor", 130), ("teletensor_worker", 0), ("teletensor_worker.health", 130)],
 )
-def test_ctrl_c_in_a_command_that_is_still_importing_prints_nothing(tmp_path, command, status):
-    (tmp_path / "zmq.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+@pytest.mark.parametrize("slow", [["zmq"], ["logging", "typing"]], ids=["late", "early"])
+def test_ctrl_c_in_a_command_that_is_still_importing_prints_nothing(
+    tmp_path, command, status, slow
+):
+    for module in slow:
+        (tmp_path / f"{module}.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
     script = tmp_path / command.replace("_", "-")
     script.write_text(f"import {command.partition('.')[0]}, zmq")
     for start in [["-m", command], [f"-m{command}"], [script]][: 2 if "." in command else 3]:
