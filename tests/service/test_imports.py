@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import teletensor as tt
+
 MASTER = """
 import gc, sys
 import teletensor as tt
@@ -39,6 +41,13 @@ assert all(before.get(op) == formulas.FORMULAS.get(op) for op in preparers)
 
 def test_the_master_has_every_name_however_it_is_asked_for():
     subprocess.run([sys.executable, "-c", MASTER], check=True)
+
+
+def test_a_star_import_does_not_put_the_pytorch_device_in_place_of_pytorch(monkeypatch):
+    monkeypatch.setattr(tt, "torch", tt.linalg, raising=False)  # As importing a submodule does.
+    names = {}
+    exec("from teletensor import *", names)
+    assert "linalg" in names and "torch" not in names
 
 
 @pytest.mark.parametrize("code", FIRST_USES)

@@ -47,7 +47,8 @@ def deferring(
         if name in submodules:
             return imports.load(f"{own}.{name}")
         if name == "__all__":
-            return [each for each in every_name() if not each.startswith("_")]
+            # Once imported, our `torch` is a name here, and `import *` would hide PyTorch with it.
+            return [each for each in every_name() if not each.startswith("_") and each != "torch"]
         for part in () if name.startswith("_") else parts:
             take_names(part)
             if name in package:
