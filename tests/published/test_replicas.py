@@ -88,6 +88,19 @@ def test_a_table_that_is_held_outlives_a_worker(fleet, fault):
     assert cluster.devices[0]._link.channel.session.cost_in_flight <= sent + 1000
 
 
+def test_a_rebalance_waits_only_once_for_the_worker_that_keeps_the_writers_queue(fleet):
+    members = fleet.start(2)
+    cluster = fleet.connect(timeout=TIMEOUT)
+    publish(cluster)
+    victim = members[np.argmin([device._welcome.incarnation.hex() for device in cluster.devices])]
+    victim.freeze()
+    start = cluster.stats().round_trips
+    with pytest.raises(tt.WorkerLostError, match=victim.address):
+        cluster.rebalance("t")
+    assert cluster.stats().round_trips == start + 1
+    victim.thaw()
+
+
 def test_a_worker_is_lost_replaced_and_comes_back_with_old_data(fleet, capsys):
     first, second, third, spare = fleet.start(4)
     old = fleet.connect(first, second, third, timeout=TIMEOUT)

@@ -8,8 +8,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from teletensor._base.errors import WorkerLostError
 from teletensor._published.committing import attempts
-from teletensor._published.workers import ScopedId, Workers
+from teletensor._published.workers import ScopedId, Workers, raise_first
 from teletensor_protocol.messages import published as p
 
 _SECONDS = 2.0  # For so long, a writer that has vanished holds up the others.
@@ -34,6 +35,8 @@ class Turn:
         started = time.monotonic()
         while self._queue_holder:
             (answer,) = self._workers.exchange([(self._queue_holder, self._request())])
+            if isinstance(answer, WorkerLostError) and self._queue_holder in self._workers.sessions:
+                raise_first([answer])  # It is needed, so going on would wait for it a second time.
             if type(answer) is not p.TurnAwaited:
                 break
             pause = max(_POLL_SECONDS * answer.ahead, (time.monotonic() - started) / 20)
