@@ -180,6 +180,34 @@ def test_a_thread_that_waits_for_one_worker_holds_up_no_copy_between_others(trio
         assert flood.result()
 
 
+def test_a_signal_handler_never_waits_for_a_copy_that_the_code_under_it_holds_back(trio):
+    source = """
+        import signal, sys, teletensor as tt
+        cluster = tt.connect(*sys.argv[1:], timeout=300)
+        x, refusals = tt.ones(1), []
+
+        def handler(*_):
+            try:
+                assert moved.item() == 1
+            except RuntimeError as error:
+                refusals.append(str(error)[:16])
+
+        def interrupt(frame, event, _):
+            if event == "call" and frame.f_code.co_name == "post":
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, handler)
+        while not refusals:  # Now and then, the source has already been told of the copy.
+            moved = x.to(cluster.devices[1])
+            sys.setprofile(interrupt)
+            doubled = x + x
+        print(*refusals, moved.item(), doubled.item())
+    """
+    with running(source, trio[0], trio[0].address, trio[1].address) as program:
+        assert program.stdout.readline() == "a signal handler 1.0 2.0\n"
+
+
 def test_a_signal_handler_that_moves_tensors_is_served_or_refused(trio):
     source = """
         import signal, sys, threading, teletensor as tt

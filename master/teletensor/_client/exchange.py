@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import operator
 import secrets
 import threading
 import time
@@ -21,7 +20,7 @@ from teletensor._base import sites
 from teletensor._base.errors import WorkerLostError
 from teletensor._client import recording, transfers
 from teletensor._client.channel import BATCH_COMMANDS
-from teletensor._client.link import REENTERED, Courier, Link
+from teletensor._client.link import Courier, Link
 from teletensor._client.passage import Negotiation
 from teletensor._client.session import Pending
 from teletensor._client.view import StorageView, zero_byte
@@ -55,13 +54,13 @@ class Exchange:
         links = [device._link for device in devices]
         needed: set[Link] = set()
         courier = Courier()
-        for link in links:
-            link.needed, link.courier = needed, courier
-            link.neighbours = [other.channel for other in links if other is not link]
         # Workers rely on tickets rising, and on each offer being followed at once by its take.
         # Nobody holds this while waiting. It is an RLock only because that knows its owner.
         self._lock = threading.RLock()
-        self._owned = [self._lock._is_owned, *(link.is_locked_by_us for link in links)]  # type: ignore[attr-defined]
+        held = [self._lock._is_owned, *(link.is_locked_by_us for link in links)]  # type: ignore[attr-defined]
+        for link in links:
+            link.needed, link.courier, link.held = needed, courier, held
+            link.neighbours = [other.channel for other in links if other is not link]
         self._numbers = itertools.count(1)
         # By the receiver's session, and the key of the sender's.
         self._sources: weakref.WeakKeyDictionary[Session, dict[bytes, m.Source | None]]
@@ -147,8 +146,7 @@ class Exchange:
 
     def _begin(self) -> int:
         """Returns the caller's site."""
-        if any(map(operator.call, self._owned)):
-            raise RuntimeError(REENTERED)
+        self.devices[0]._link.refuse_reentry()
         return sites.current(2)
 
     def _negotiation(

@@ -13,6 +13,7 @@ Invariants:
 
 import contextlib
 import copy
+import operator
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -61,6 +62,8 @@ class Link:
         self.needed: set[Link] = set()
         self.courier = Courier()  # The cluster's, once it joins one.
         self._make_lock()
+        # For each of the cluster's locks, whether the calling thread holds it.
+        self.held: Sequence[Callable[[], bool]] = (self.is_locked_by_us,)
         self._waiters: set[Waker | TaskWaker] = set()
         self._tasks: set[TaskWaker] = set()
         self._background = threading.Thread(
@@ -189,6 +192,7 @@ class Link:
         started = reply.since if reply else self.channel.clock
         if ready():
             return
+        self.refuse_reentry()
         self._send_needed()
         waker = TaskWaker(ready)
         try:
@@ -200,6 +204,11 @@ class Link:
         finally:
             self._waiters.discard(waker)
             self._tasks.discard(waker)
+
+    def refuse_reentry(self) -> None:
+        """The code under a signal handler may hold back what one worker needs from another."""
+        if any(map(operator.call, self.held)):
+            raise RuntimeError(REENTERED)
 
     def close(self) -> None:
         """Starts to end the session, so that the worker frees its tensors at once."""
@@ -251,7 +260,11 @@ class Link:
         usual = polling.AWAKE_FOR_LOCAL_SECONDS if channel.lane else polling.AWAKE_SECONDS
         try:
             self._waiters.add(waker)
+            has_slept = False
             while not self._is_ready(session, started, ready, waker):
+                if has_slept:  # Most waits end sooner, and need not ask every link's lock.
+                    self.refuse_reentry()
+                has_slept = True
                 awake = usual if polls and channel.clock <= started + TICK else 0
                 waker.sleep(channel.connection.fd, TICK, channel.lane_fds, awake=awake)
         finally:
