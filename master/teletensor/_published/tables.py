@@ -85,6 +85,7 @@ def _change(
             return None
         raise_first([held.shortage])
         if held.survey.doubtful:
+            turn.leave()
             await_certainty(workers, name)
             return None
         check_version(workers, name, held.committed.version.number, wanted)

@@ -57,6 +57,7 @@ class Workers:
         self.sessions: dict[Device, Session] = {}
         self.loss: WorkerLostError | None = None
         self.before_asking: Callable[[], None] | None = None
+        self.before_waiting: Callable[[], None] | None = None  # For those that were skipped.
         self._all_needed = all_needed
         self._lost: dict[Device, Session] = {}
         self._skipped = [] if all_needed else _out_of_reach(devices)
@@ -67,6 +68,8 @@ class Workers:
     def wait_for_skipped(self) -> bool:
         """Gives them their whole timeout to answer. Returns whether there were any."""
         skipped, self._skipped = self._skipped, []
+        if skipped and self.before_waiting:
+            self.before_waiting()
         self._join(skipped)
         return bool(skipped)
 
