@@ -120,6 +120,7 @@ class Recorder:
         self.written: set[int] = set()
         self.assumed: dict[tuple[Callable[..., bool], tuple[Any, ...]], bool] = {}
         self.broken: Break | None = None
+        self.is_sent = False  # It broke, and has nothing left for the workers.
         self._send = send
         self._options = options
         self._lock = threading.RLock()  # Since other threads may interrupt.
@@ -146,6 +147,7 @@ class Recorder:
                 self.tape.is_open = False
                 with recording.using(None):
                     self._send(self)
+                self.is_sent = True
 
     def notice_stranger(self, operands: Iterable[object]) -> None:
         """Another thread is about to use these, and we will not hear what it makes of them."""

@@ -49,6 +49,18 @@ def trace_fully(
     if recording.active:
         recording.meet([part for tensor in tensors for part in tensor._data.stored])
     recorder = Recorder(_stop if is_rehearsal else _send_alive, options)
+    return recording.guarded(
+        recorder, lambda: _record_and_send(recorder, function, tensors, numbers, is_rehearsal)
+    )
+
+
+def _record_and_send(
+    recorder: Recorder,
+    function: Function,
+    tensors: Sequence[Tensor],
+    numbers: Sequence[Real],
+    is_rehearsal: bool,
+) -> Traced:
     try:
         results, located = _record(recorder, function, tensors, numbers, is_rehearsal)
     except _Stop:
