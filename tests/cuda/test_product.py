@@ -10,7 +10,7 @@ from tests.cuda.support import Placed, poisoned
 pytestmark = pytest.mark.gpu
 cupy = pytest.importorskip("cupy")
 
-from teletensor_worker.backends.cuda.product import Product  # noqa: E402
+from teletensor_worker.backends.cuda.product import prepare_product  # noqa: E402
 
 rng = np.random.default_rng(0)
 
@@ -30,7 +30,7 @@ def multiply(gpu, a, b, *addends, dtype=None, **settings):
     out = poisoned(gpu, shape, dtype or a.dtype)
     placed = [out, *(Placed(gpu, x) for x in (a, b, *addends))]
     layouts = [x.layout for x in placed]
-    Product(gpu, *layouts[:3], layouts[3:], **settings)(*(x.address for x in placed))
+    prepare_product(gpu, *layouts[:3], layouts[3:], **settings)(*(x.address for x in placed))
     return out.get()
 
 
@@ -101,7 +101,7 @@ def test_a_graph_replays_a_product(gpu):
     make = small_integers(dtypes.bfloat16)
     hosts = make(64, 32), make(32, 48), make(48)
     placed = [poisoned(gpu, (64, 48), dtypes.bfloat16), *(Placed(gpu, x) for x in hosts)]
-    product = Product(gpu, *(x.layout for x in placed[:3]), [placed[3].layout])
+    product = prepare_product(gpu, *(x.layout for x in placed[:3]), [placed[3].layout])
     gpu.capture(lambda: product(*(x.address for x in placed)))()
     a, b, bias = map(wide, hosts)
     np.testing.assert_array_equal(wide(placed[0].get()), a @ b + bias)

@@ -24,7 +24,7 @@ _LONG_ELEMENTS = 1 << 24  # With fewer, a kernel takes longer to compile than it
 def _on_gpu(
     op: Op, gpu: "Gpu", outputs: Sequence[Layout], inputs: Sequence[Layout | DType], attrs: Attrs
 ) -> Kernel | None:
-    from teletensor_worker.backends.cuda.product import Product
+    from teletensor_worker.backends.cuda.product import prepare_product
 
     (out,), (a, b, *addends) = outputs, (x for x in inputs if isinstance(x, Layout))
     if out.dtype not in dtypes.INEXACT or 0 in a.shape + b.shape or attrs.get("alpha") == 0:
@@ -35,7 +35,7 @@ def _on_gpu(
         return None
     if _is_generated(out, a, b) and (kernel := single.launcher(op, gpu, outputs, inputs, attrs)):
         return kernel
-    return Kernel(launch=Product(gpu, out, a, b, addends, **attrs), capturable=True)
+    return Kernel(launch=prepare_product(gpu, out, a, b, addends, **attrs), capturable=True)
 
 
 def _is_generated(out: Layout, a: Layout, b: Layout) -> bool:

@@ -147,7 +147,7 @@ def _even(size: int, most: int) -> int:
 
 
 def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
-    from teletensor_worker.backends.cuda.product import Product
+    from teletensor_worker.backends.cuda.product import prepare_product
 
     terms, factor = _factors(problem.dtype)
     working, width, in_place = problem.working, problem.coordinates.size, problem.holds_dots
@@ -185,7 +185,7 @@ def _piece_by_dots(gpu: Gpu, problem: _Problem) -> Distances:
     for first, last in itertools.pairwise(cuts):
         of_a = Layout(factor, 0, (count, m, last - first), (m * length, length, 1))
         of_b = Layout(factor, 0, (count, last - first, columns), (n * length, 1, length))
-        products[first] = Product(gpu, dots, of_a, of_b, [dots] * bool(first))
+        products[first] = prepare_product(gpu, dots, of_a, of_b, [dots] * bool(first))
 
     def distances(out: int, a: int, b: int) -> None:
         scratch = gpu.empty(starts[-1], np.uint8)

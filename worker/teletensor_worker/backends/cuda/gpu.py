@@ -232,6 +232,13 @@ class Gpu:
             graph = self.stream.end_capture()
         return functools.partial(graph.launch, self.stream)
 
+    def scratch(self, nbytes: int, *, zeroed: bool = False) -> cupy.cuda.MemoryPointer:
+        """`empty` or `zeros` in less time, for those that need only an address."""
+        memory = cupy.cuda.alloc(nbytes)
+        if zeroed:
+            memory.memset_async(0, nbytes, self.stream)
+        return memory
+
     def empty(self, count: int, dtype: npt.DTypeLike) -> Array:
         """Scratch memory holding old data. It may be dropped as soon as its kernels are queued."""
         array: Array = cupy.empty(count, dtype)

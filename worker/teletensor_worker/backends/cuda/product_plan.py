@@ -12,10 +12,11 @@ from typing import NamedTuple, Self
 from teletensor_protocol import dtypes
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, contiguous_strides
+from teletensor_worker.backends.cuda import chain
 from teletensor_worker.backends.cuda.space import Axis, broadcast_strides, ceil_div
 
 OUT, A, B = 0, 1, 2  # The operands' slots. Those of the addends follow.
-SCRATCH = -1
+SCRATCH = chain.EMPTY
 
 SCRATCH_BYTES = 60 << 20
 MAX_SIZE = 2**31 - 1  # cuBLAS's kernels count in 32 bits.

@@ -17,6 +17,7 @@ import numpy.typing as npt
 from teletensor_protocol.dtypes import DType
 from teletensor_protocol.layout import Layout, Shape
 from teletensor_worker.backends.base import Array
+from teletensor_worker.backends.cuda.chain import EMPTY, ZEROS, chain
 from teletensor_worker.backends.cuda.kernel import ADDRESS, Kernel
 from teletensor_worker.backends.cuda.kernel import Launch as Launches
 from teletensor_worker.backends.cuda.space import ceil_div
@@ -31,7 +32,6 @@ OpOnArrays: TypeAlias = (
     Callable[["Gpu", Array, Array], None] | Callable[["Gpu", Array, Array, Array], None]
 )
 
-_EMPTY, _ZEROS = -2, -1  # The slots of the scratch. The operands' count from 0.
 _ALIGNMENT = 256
 
 
@@ -64,16 +64,16 @@ class _Stage:
     def __init__(self, gpu: Gpu) -> None:
         self.multiprocessors, self.max_shared_bytes = gpu.multiprocessors, gpu.max_shared_bytes
         self.steps: list[tuple[Launch, list[tuple[int, int]]]] = []
-        self.scratch_bytes = {_EMPTY: 0, _ZEROS: 0}
+        self.scratch_bytes = {EMPTY: 0, ZEROS: 0}
         self._gpu = gpu
 
-    def empty(self, count: int, dtype: npt.DTypeLike, slot: int = _EMPTY) -> _StandIn:
+    def empty(self, count: int, dtype: npt.DTypeLike, slot: int = EMPTY) -> _StandIn:
         dtype, start = np.dtype(dtype), self.scratch_bytes[slot]
         self.scratch_bytes[slot] += ceil_div(count * dtype.itemsize, _ALIGNMENT) * _ALIGNMENT
         return _StandIn(slot, start, 0, dtype, (count,), (dtype.itemsize,))
 
     def zeros(self, count: int, dtype: npt.DTypeLike) -> _StandIn:
-        return self.empty(count, dtype, _ZEROS)
+        return self.empty(count, dtype, ZEROS)
 
     def address(self, array: _StandIn) -> int:
         return array.lead + array.start
@@ -97,12 +97,4 @@ def rehearse(gpu: Gpu, op: OpOnArrays, *operands: Layout) -> Launches | None:
     steps, (empty_bytes, zero_bytes) = stage.steps, stage.scratch_bytes.values()
     if empty_bytes + zero_bytes > MAX_SCRATCH_BYTES:
         return None
-
-    def run(*addresses: int) -> None:
-        empty = gpu.empty(empty_bytes, np.uint8) if empty_bytes else None
-        zeros = gpu.zeros(zero_bytes, np.uint8) if zero_bytes else None
-        bases = (*addresses, *(0 if x is None else gpu.address(x) for x in (empty, zeros)))
-        for launch, places in steps:
-            launch(*[bases[slot] + start for slot, start in places])
-
-    return run
+    return chain(gpu, steps, empty_bytes, zero_bytes)

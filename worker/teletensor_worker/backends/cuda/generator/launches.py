@@ -141,8 +141,8 @@ class Launches:
         steps, scratch_sizes = list(zip(launches, picks, strict=True)), list(sizes.values())
 
         def launch(*values: Number) -> None:
-            scratch = [gpu.empty(nbytes, np.uint8) for nbytes in scratch_sizes]
-            known = (*values, *map(gpu.address, scratch), gpu.watch)
+            scratch = [*map(gpu.scratch, scratch_sizes)]
+            known = (*values, *[each.ptr for each in scratch], gpu.watch)
             for start, wanted in steps:
                 start(*[known[at] for at in wanted])
 
