@@ -122,8 +122,10 @@ class Express:
                     short = self._call(header, request, ())
                 elif request[0] == "shiftedcall" and not wants_reply:
                     short = self._call(header, request[:-1], request[-1]) if request[-1] else None
+                elif request[0] == "read":
+                    short = self._read(request)
                 else:
-                    short = self._read(request) if request[0] == "read" else None
+                    short = self._workspace.synchronize() if request == ("synchronize",) else None
             except DeviceLostError:
                 raise
             except Exception:  # Nothing is checked beforehand that would raise by itself.

@@ -106,6 +106,14 @@ class Workspace:
                     self.storages.spoil(number, failure, intact=False)
             return Outcome(failure)
 
+    def synchronize(self) -> Outcome:
+        """Waits for the device. The outcome is the oldest failure that is not yet dismissed."""
+        self._backend.synchronize()
+        self.storages.doubts.settle()
+        for failure in self._unreported.values():
+            return Outcome(failure)
+        return DONE
+
     def dismiss(self, origin: int) -> None:
         self._unreported.pop(origin, None)
         self.storages.dismiss(origin)
@@ -154,10 +162,7 @@ class Workspace:
                 self._allocator.grow(storage, nbytes)
                 return Outcome(m.Scalar.of(np.int64(storage.nbytes)))
             case m.Synchronize():
-                self._backend.synchronize()
-                storages.doubts.settle()
-                for failure in self._unreported.values():
-                    return Outcome(failure)
+                return self.synchronize()
             case m.Dismiss(origin):
                 self.dismiss(origin)
             case m.Memory():

@@ -26,12 +26,7 @@ def chain(
     def run(*addresses: int) -> None:
         zeros = gpu.scratch(zero_bytes, zeroed=True) if zero_bytes else None
         empty = gpu.scratch(empty_bytes) if empty_bytes else None
-        bases = (
-            *addresses,
-            0,
-            0 if zeros is None else zeros.ptr,
-            0 if empty is None else empty.ptr,
-        )
+        bases = (*addresses, 0, getattr(zeros, "ptr", 0), getattr(empty, "ptr", 0))
         for launch, pick in bound:
             launch(*pick(bases))
 
