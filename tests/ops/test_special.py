@@ -58,6 +58,12 @@ def test_a_small_part_of_the_gamma_integral_keeps_its_digits(cluster, name):
     check(name, getattr(scipy.special, name), a, x, ulps=64)
 
 
+def test_the_gamma_integral_beyond_a_tiny_shape_keeps_its_digits_in_float64(cluster):
+    a, x = np.meshgrid(np.geomspace(1e-40, 0.999, 60), np.geomspace(1e-40, 3, 60))
+    found = tt.igammac(tt.tensor(a), tt.tensor(x)).numpy()
+    np.testing.assert_allclose(found, scipy.special.gammaincc(a, x), rtol=2e-13)
+
+
 def test_half_of_the_gamma_integral_lies_below_a_huge_shape(cluster):
     a = tt.tensor([1e20, 1e30, 3e38])
     assert_same(tt.igamma(a, a), np.float32([0.5] * 3), ulps=8)

@@ -33,7 +33,19 @@ _EFFORTS = {
     dtypes.float64: _Effort(12, _BERNOULLI, large_shape=25, samples=32, decay=40, terms=64),
 }
 _OVER_FACTORIAL = Fit(lambda a: 1 / np.vectorize(math.gamma)(1 + a))
-_LOG_FACTORIAL_OVER = Fit(lambda a: np.vectorize(math.lgamma)(1 + a) / a)
+
+
+@Fit
+def _log_factorial_over(a: Array) -> Array:
+    """`lgamma(1 + a) / a`, by Stirling's series further up, since `1 + a` would round a small a."""
+    z = _EFFORTS[dtypes.float64].shift
+    step = np.log1p(a / z)
+    rest = sum(
+        b / (2 * n * (2 * n - 1)) * z ** (1 - 2 * n) * np.expm1((1 - 2 * n) * step)
+        for n, b in enumerate(_BERNOULLI, 1)
+    )
+    below = sum(np.log1p(a / n) for n in range(1, z))
+    return ((z - 0.5) * step + rest - below) / a + np.log(z + a) - 1
 
 
 def _lgamma(x: float) -> float:
@@ -197,13 +209,14 @@ def _near_side(xp: Namespace, a: Array, x: Array) -> Array:
 
 
 def _beyond_a_small_shape(xp: Namespace, a: Array, x: Array) -> Array:
-    """For a < 1 and x < 2. The other part is so near 1 that float32 has no digits left for this."""
+    """For a < 1 and x < 2. The other part is so near 1 that it has no digits left for this."""
 
     def add_term(total: Array, n: float, factor: Array) -> list[Array]:
         return [(total + moderate_quotient(xp, factor, a + n)) * -x]
 
-    series = repeat(x, add_term, ((n, 1 / math.factorial(n)) for n in range(13, 0, -1)), 0.0)
-    exponent = a * (xp.log(x) - _LOG_FACTORIAL_OVER(a))
+    counts = range(2 * np.finfo(x.dtype).precision + 1, 0, -1)
+    series = repeat(x, add_term, ((n, 1 / math.factorial(n)) for n in counts), 0.0)
+    exponent = a * (xp.log(x) - _log_factorial_over(a))
     return -xp.expm1(exponent) - xp.exp(exponent) * a * series
 
 
@@ -216,7 +229,7 @@ def _incomplete(xp: Namespace, a: Array, x: Array, *, of_upper: bool) -> Array:
     is_empty = (x == 0) | (a == 0) | xp.isinf(x) | xp.isinf(a)
     part = xp.where(is_empty, 0, xp.where(is_small, near, far))
     value = xp.where((upper | (a == 0)) == of_upper, xp.minimum(part, 1), xp.maximum(1 - part, 0))
-    if of_upper and a.dtype == dtypes.float32:
+    if of_upper:
         cancels = (a < 1) & ~upper & ~is_empty
         direct = only_where(cancels, functools.partial(_beyond_a_small_shape, xp), a, x)
         value = xp.where(cancels, direct, value)
