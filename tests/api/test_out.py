@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import teletensor as tt
+from teletensor._core import outputs
+from teletensor._core.tracing.cache import TraceCache
 from teletensor_protocol import messages as m
 from tests.support.arrays import LAYOUTS, Maker, assert_same, place
 
@@ -28,6 +30,12 @@ READS = {
     "index_select": lambda x, index, **out: tt.index_select(x, 0, index[0], **out),
     "gather": lambda x, index, **out: tt.gather(x, 1, index, **out),
 }
+
+
+@pytest.fixture(autouse=True)
+def room_for_traces(monkeypatch):
+    """Other tests may have filled the process's cache, which then turns a first call away."""
+    monkeypatch.setattr(outputs, "_cache", TraceCache(outputs._SIGNATURES))
 
 
 def extra_bytes(devices, call):
@@ -63,6 +71,15 @@ def test_a_result_takes_no_memory(cluster, call):
         assert extra_bytes(cluster.devices, lambda o=outs: call(*given, out=as_out(o))) == 0
         for out, each in zip(outs, wanted, strict=True):
             assert_same(out, each.numpy())
+
+
+def test_among_many_signatures_one_that_returns_takes_no_memory(cluster):
+    x, out = tt.ones(outputs._SIGNATURES + 1, SIDE), tt.zeros(SIDE)
+    for rows in range(1, len(x)):
+        tt.sum(x[:rows], 0, out=out)
+    extra = [extra_bytes(cluster.devices, lambda: tt.sum(x, 0, out=out)) for _ in range(2)]
+    assert extra == [4 * SIDE, 0]
+    assert out.tolist() == [len(x)] * SIDE
 
 
 @pytest.mark.parametrize("name", ["where", "cat", "sum", "matmul", "topk"])

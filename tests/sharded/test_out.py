@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import teletensor as tt
-from tests.api.test_out import extra_bytes
+from tests.api.test_out import extra_bytes, room_for_traces  # noqa: F401 (a fixture)
 from tests.support.arrays import assert_same
 
 CALLS = {
