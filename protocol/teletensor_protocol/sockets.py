@@ -83,7 +83,9 @@ class Monitored:
     def events(self) -> Iterator[tuple[int, int]]:
         """Those since the last call, each with its value."""
         while zmq.zmq_poll([(self.monitor, POLLIN)], 0):
-            yield struct.unpack("=HI", self.monitor.recv_multipart()[0])
+            frame = self.monitor.recv()  # One at a time, since Ctrl-C may come between the two.
+            if self.monitor.get(zmq.RCVMORE):  # The second has only the address.
+                yield struct.unpack("=HI", frame)
 
     def close(self) -> None:
         if not self.socket.closed:

@@ -1,5 +1,6 @@
 """Ctrl-C, and other signals, at any point."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import zmq
 
+from teletensor_protocol import sockets
 from tests.faults.rig import running
-from tests.support.workers import TOKEN, run_program
+from tests.support.workers import TOKEN, eventually, run_program
 
 
 @pytest.mark.slow
@@ -161,3 +164,13 @@ def test_a_signal_handler_that_defines_a_program_while_one_is_being_defined(work
     """
     with running(source, worker) as program:
         assert program.stdout.read() == "a signal handler\n4.0\n"
+
+
+def test_ctrl_c_between_the_two_frames_of_a_socket_s_event(worker):
+    with zmq.Context() as context:
+        watched = sockets.Monitored(
+            context.socket(zmq.DEALER), worker.address, {zmq.LINGER: 0}, zmq.EVENT_ALL
+        )
+        with contextlib.closing(watched):
+            watched.monitor.recv()  # As far as the interrupted call got.
+            eventually(lambda: zmq.EVENT_DISCONNECTED in dict(watched.events()))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from teletensor._base import sites
 from teletensor._base.args import as_float, as_int
 from teletensor._base.errors import AuthenticationError, ConnectError
+from teletensor._client import aside
 from teletensor._client.channel import Target
 from teletensor._cluster.cluster import Cluster
 from teletensor._core.attach import attach
@@ -57,25 +58,34 @@ def connect(
         raise ValueError(f"connect: min_workers must be at least 1, not {min_workers}")
     absent: Absent | None = None if min_workers is None else {}
     tokens = {name: None if insecure else _token_for(name, token) for name in _parse(addresses)}
-    searches = {
-        name: preflight.in_background(
-            partial(
-                preflight.find_workers,
-                name,
-                has_token=secret is not None,
-                timeout=timeout,
-                absent=absent,
-            )
-        )
-        for name, secret in tokens.items()
-    }
+    found = _find_workers(tokens, timeout, absent)
     targets: dict[str, Target] = {}
     for name, secret in tokens.items():
         keys = None if secret is None else auth.derive_keys(secret)
-        for address, endpoint, numeric in _routes(name, searches[name].result()):
+        for address, endpoint, numeric in _routes(name, found[name]):
             target = Target(str(endpoint), keys, timeout, lease, numeric=str(numeric))
             targets.setdefault(str(address), target)
     return attach(targets, partial(_cluster, min_workers or 0, absent, tokens.values()), absent)
+
+
+def _find_workers(
+    tokens: dict[Address, str | None], timeout: float, absent: "Absent | None"
+) -> dict[Address, list[Address]]:
+    """Behind all names at once. It waits aside, since Ctrl-C can jam the lock of a future."""
+    search = partial(preflight.find_workers, timeout=timeout, absent=absent)
+    found: dict[Address, list[Address]] = {}
+
+    def gather() -> Iterator[Address]:
+        searches = {
+            name: preflight.in_background(partial(search, name, has_token=secret is not None))
+            for name, secret in tokens.items()
+        }
+        for name, each in searches.items():
+            found[name] = each.result()
+            yield name
+
+    aside.exhaust(gather())
+    return found
 
 
 def _cluster(
