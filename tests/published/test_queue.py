@@ -9,6 +9,7 @@ import pytest
 import teletensor as tt
 from teletensor._published import turns
 from teletensor._published.workers import ScopedId, Workers
+from tests.faults.rig import raises_within
 from tests.published.fleet import TIMEOUT
 from tests.support.workers import eventually
 
@@ -55,12 +56,25 @@ def test_writers_wait_together_for_a_worker_that_was_already_away(pair, monkeypa
     together, link = threading.Barrier(3, timeout=PATIENCE), cluster.devices[1]._link
     wait = link.live_session
 
-    def wait_together():
+    def wait_together(*started):
         together.wait()
-        return wait()
+        return wait(*started)
 
     monkeypatch.setattr(link, "live_session", wait_together)
     with ThreadPoolExecutor(3) as pool:
         for writer in [pool.submit(cluster.append, "t", ROWS) for _ in range(3)]:
             with pytest.raises(tt.WorkerLostError, match=victim.address):
                 writer.result()
+
+
+def test_the_waits_for_several_absent_workers_overlap(fleet):
+    members = fleet.start(4)
+    cluster = fleet.connect(*members, timeout=TIMEOUT)
+    cluster.publish("t", {"id": tt.tensor(ROWS["id"], device=cluster.sharded())})
+    for member in members[1:]:
+        member.freeze()
+    eventually(lambda: not any(device._is_in_reach() for device in cluster.devices[1:]))
+    with raises_within(TIMEOUT + 2, tt.WorkerLostError, members[1].address):
+        cluster.append("t", ROWS)
+    for member in members[1:]:
+        member.thaw()

@@ -79,11 +79,15 @@ class Link:
     def bytes_received(self) -> int:
         return self.channel.bytes_received
 
-    def live_session(self) -> Session:
-        """The session for new tensors. Waits while we do not know whether the old one survives."""
+    def live_session(self, started: float | None = None) -> Session:
+        """The session for new tensors. Waits while we do not know whether the old one survives.
+
+        The timeout counts from `started` on the channel's clock, so that waits for many overlap.
+        """
         channel = self.channel
         if not channel.welcomed or channel.session.lost:
-            self._wait(None, channel.clock, lambda: channel.welcomed and not channel.session.lost)
+            started = channel.clock if started is None else started
+            self._wait(None, started, lambda: channel.welcomed and not channel.session.lost)
         return channel.session
 
     def session_to_synchronize(self) -> Session:

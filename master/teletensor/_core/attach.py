@@ -47,7 +47,7 @@ def attach(
         aside.complete(lambda: links.update((at, Link(target)) for at, target in targets.items()))
         for address, link in links.items():
             try:
-                kept.setdefault(link.live_session().incarnation, address)
+                kept.setdefault(link.live_session(started=0).incarnation, address)
             except ConnectError as error:
                 if absent is None:
                     raise

@@ -147,9 +147,9 @@ class Workers:
         return self.sessions.get(device) or self._lost[device]
 
     def _join(self, devices: Iterable[Device]) -> None:
-        for device in devices:
+        for device, started in [(each, each._link.channel.clock) for each in devices]:
             try:
-                self.sessions[device] = device._link.live_session()
+                self.sessions[device] = device._link.live_session(started)
             except WorkerLostError as error:
                 if self._all_needed:
                     raise _afresh(error) from None
