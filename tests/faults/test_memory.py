@@ -79,3 +79,16 @@ def test_an_idle_worker_gives_back_the_holes_between_its_tensors(workers):
         cluster.synchronize()
         eventually(lambda: process.memory_info().rss < full - 48 * MiB)
         assert all(x.all() for x in tensors)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_an_idle_worker_gives_back_the_end_of_its_heap(workers):
+    worker = workers.start()
+    process = psutil.Process(worker.process.pid)
+    with connect(worker) as cluster:
+        x = tt.ones(24 * MiB, dtype=tt.uint8)
+        cluster.synchronize()
+        full = process.memory_info().rss
+        del x
+        cluster.synchronize()
+        eventually(lambda: process.memory_info().rss < full - 16 * MiB)

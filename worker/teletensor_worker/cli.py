@@ -18,7 +18,7 @@ from teletensor_protocol import auth, copying, limits
 from teletensor_protocol.address import Address
 from teletensor_protocol.lane import Lane
 from teletensor_worker import ops
-from teletensor_worker.backends.choice import open_backend
+from teletensor_worker.backends.choice import open_backend, will_be_the_cpu
 from teletensor_worker.backends.cpu import heap
 from teletensor_worker.errors import StartupError
 from teletensor_worker.server import metrics, stores
@@ -209,6 +209,8 @@ def _end_with_parent(parent: int, socket_file: Path | None) -> NoReturn:
 
 def _serve(args: argparse.Namespace) -> int:
     socket_file = _socket_file(args.bind)
+    if will_be_the_cpu(args.backend):  # A GPU's compilers would queue up for one heap.
+        heap.share_among_threads()
     if args.parent is not None:  # First, since starting CUDA can take seconds.
         watch = (args.parent, socket_file)
         threading.Thread(target=_end_with_parent, args=watch, name="parent", daemon=True).start()

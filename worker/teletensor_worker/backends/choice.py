@@ -44,6 +44,11 @@ def open_backend(name: str, gpu: int | None, warn: Callable[[str], None] = log.w
     return NumpyBackend()
 
 
+def will_be_the_cpu(name: str) -> bool:
+    """As far as can be told without loading CuPy."""
+    return name == "numpy" or (name == "auto" and not _expects_a_gpu())
+
+
 def _expects_a_gpu() -> bool:
     are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not are_hidden and bool(shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl"))

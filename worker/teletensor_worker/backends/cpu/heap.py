@@ -8,7 +8,7 @@ import ctypes
 import functools
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From malloc.h.
 _LARGEST_KEPT = 4 << 20  # The temporaries of an op that works in blocks are smaller.
 
 
@@ -16,6 +16,12 @@ _LARGEST_KEPT = 4 << 20  # The temporaries of an op that works in blocks are sma
 def _glibc() -> ctypes.CDLL | None:
     """Other C libraries are left as they are."""
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def share_among_threads() -> None:
+    """Call it before threads start: `give_back` cannot reach the end of a thread's own heap."""
+    if glibc := _glibc():
+        glibc.mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_little() -> None:
