@@ -4,6 +4,7 @@ import contextlib
 import time
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -30,8 +31,10 @@ class Client:
         rows = int(2 ** self._rng.uniform(3, 14))  # Up to 4 MiB, which takes several chunks.
         data = self._rng.integers(-3, 4, (rows, 64)).astype(np.float32)
         x = tt.tensor(data, device=self._home)
-        self._compute(x, data)
-        self._move(x, data)
+        with ThreadPoolExecutor(1) as thread:  # It overtakes the copies that a cut link holds up.
+            computing = thread.submit(self._compute, x.clone(), data)
+            self._move(x, data)
+            computing.result()
         if self._rng.random() < 0.3:
             self._publish()
         if self._rng.random() < 0.1:

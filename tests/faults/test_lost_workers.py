@@ -12,7 +12,7 @@ import pytest
 
 import teletensor as tt
 from teletensor._cluster import local
-from tests.faults.rig import BOUND, TIMEOUT, MiB, connect, raises_within, start_rigged
+from tests.faults.rig import BOUND, TIMEOUT, MiB, connect, pid_of, raises_within, start_rigged
 from tests.support.proxy import Proxy
 from tests.support.workers import eventually, freeze
 
@@ -21,11 +21,6 @@ OVER_THE_WINDOW = np.broadcast_to(np.int8(7), 48 * MiB)
 
 def lost_within(seconds, device, why=""):
     return raises_within(seconds, tt.WorkerLostError, f"{re.escape(device.address)} .*{why}")
-
-
-def pid_of(local_device):
-    children = psutil.Process().children()
-    return next(child.pid for child in children if local_device.address in child.cmdline())
 
 
 def test_a_worker_killed_during_an_op(workers, worker, gate, threads):

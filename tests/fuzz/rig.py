@@ -20,8 +20,8 @@ from teletensor_protocol.messages import published as p
 from teletensor_protocol.ops import TABLE, Spec
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.cpu.backend import NumpyBackend
+from teletensor_worker.executor.jobs import Streak
 from teletensor_worker.executor.plan import Planner
-from teletensor_worker.executor.session import Streak
 from teletensor_worker.executor.workspace import PAUSED
 from teletensor_worker.runtime import headroom
 from teletensor_worker.server.core import Core, Delivery

@@ -25,7 +25,7 @@ from teletensor._base.errors import (
     ProtocolError,
     WorkerLostError,
 )
-from teletensor._client import contexts
+from teletensor._client import callers, contexts
 from teletensor._client.connection import Connection
 from teletensor._client.lookup import Lookup
 from teletensor._client.session import Attachment, Pending, Session
@@ -127,6 +127,14 @@ class Channel:
                 self.bytes_sent += len(attachment.data)
         return True
 
+    def name_caller(self) -> None:
+        """Goes before each call's commands, in a cluster whose workers may wait for each other."""
+        session, caller = self.session, callers.current()
+        if caller != session.caller and m.Caller not in self.lacks:
+            session.first_caller = first = session.first_caller or caller
+            if not session.caller or self.post(m.Caller(caller - first), None, None):
+                session.caller = caller
+
     def post_all(self, requests: Sequence[m.Request]) -> bool:
         """Adds up to BATCH_COMMANDS short commands to the batch: all of them, or else none."""
         if (packets := self.session.append_all(requests, _BATCH_BYTES)) is None:
@@ -156,7 +164,8 @@ class Channel:
         self._heard_at = self.clock
         self.bytes_received += len(frame)
         self._handle(frame)
-        if self.session.unacknowledged_cost >= self.session.window // 4:
+        session = self.session
+        if session.unacknowledged_cost + session.early_cost >= session.window // 4:
             self._acknowledge()
         return True
 
@@ -192,7 +201,7 @@ class Channel:
 
     def report_absence(self, other: "Channel") -> None:
         """Our worker may be waiting for a chunk whose offer has never reached the other."""
-        if self.welcomed and self.session.cost_in_flight and m.Absent not in self.lacks:
+        if self.welcomed and m.Absent not in self.lacks:
             self._send(codec.encode(m.Absent(auth.public_name(other.session.key))))
 
     def reason_to_give_up(self, started: float) -> Exception | None:
@@ -255,7 +264,7 @@ class Channel:
         self.bytes_sent += len(packet)
 
     def _acknowledge(self) -> None:
-        self._send(codec.encode(m.Ack(self.session.take_ack())))
+        self._send(codec.encode(m.Ack(self.session.take_ack(), self.session.take_early_replies())))
 
     def _connect(self) -> Connection:
         # Pausing keeps us from spinning against a port that accepts and closes at once.

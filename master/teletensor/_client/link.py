@@ -138,6 +138,8 @@ class Link:
             if channel.in_use:
                 channel.begin()
             channel.in_use = True
+            if self.neighbours:
+                channel.name_caller()
             posted = channel.post(request, attachment, reply)
             if not (batched and posted):
                 channel.flush()
@@ -160,6 +162,7 @@ class Link:
             if channel.in_use:
                 channel.begin()
             channel.in_use = True
+            channel.name_caller()
             posted = channel.post_all(requests)
             if channel.batch and self not in self.courier.due:
                 self._call_courier()

@@ -27,7 +27,8 @@ _Entry: TypeAlias = tuple[int, int, Packet, Attachment]
 class Pending:
     """A reply on its way."""
 
-    __slots__ = ("answer", "into", "since")
+    __slots__ = ("answer", "into", "since", "slot")
+    slot: Slot | None  # Set for a read into it, which may run after later commands are done.
 
     def __init__(self, since: float) -> None:
         self.since = since  # The timeout counts from here, so that waits for many workers overlap.
@@ -80,6 +81,9 @@ class Session:
         self.collected: list[_Watch] = []
         self.pending: dict[int, Pending] = {}  # By seq, in order.
         self.unacknowledged_cost = 0  # Of the replies since we last sent an ack.
+        self.early_replies: list[int] = []  # Those ahead of an earlier one, which no ack covers.
+        self.early_cost = 0
+        self.first_caller = self.caller = 0  # See `callers`.
         self.window = limits.WINDOW_BYTES
         self.shared = shared
         # The last command known to have run, then all that may have to be sent again.
@@ -108,6 +112,11 @@ class Session:
         """The number up to which we have every reply. The caller must send it."""
         self.unacknowledged_cost = 0
         return next(iter(self.pending)) - 1 if self.pending else self._log[-1][0]
+
+    def take_early_replies(self) -> tuple[int, ...]:
+        """The caller must send them."""
+        early, self.early_replies, self.early_cost = self.early_replies, [], 0
+        return tuple(early)
 
     def append(
         self, request: m.Request, attachment: Attachment, reply: Pending | None
@@ -181,10 +190,13 @@ class Session:
         log[0] = log[0][0], log[0][1], b"", None
 
     def note_reply(self, reply: m.Reply, payload: Frame) -> None:
-        self.unacknowledged_cost += len(payload) + 2 * limits.FRAME_COST
+        self.unacknowledged_cost += (cost := len(payload) + 2 * limits.FRAME_COST)
         if pending := self.pending.get(reply.seq):
             pending.answer = reply.result, payload
             del self.pending[reply.seq]
+        if self.pending and next(iter(self.pending)) < reply.seq:
+            self.early_replies.append(reply.seq)
+            self.early_cost += cost
         self.note_done(reply.seq)
 
     def raise_if_lost(self) -> None:

@@ -159,6 +159,7 @@ class _Read:
         self.chunk, self.out, self._slot = chunk, out, slot
         link, storage = chunk.device._link, chunk.storage
         self.pending = link.expect()
+        self.pending.slot = slot
         request: m.Request = m.Read(storage.id, chunk.layout)
         if self._slot:
             request = m.SharedRead(storage.id, chunk.layout, self._slot.offset)

@@ -89,6 +89,12 @@ class Noop(NamedTuple):
     pass
 
 
+class Caller(NamedTuple):
+    """Later commands are from another thread or task, and need not wait for the others' copies."""
+
+    number: int  # The first is 0.
+
+
 class Ticket(NamedTuple):
     """Good for one chunk of a copy between workers."""
 
@@ -145,6 +151,7 @@ TensorRequest: TypeAlias = (
     | Memory
     | OwnMemory
     | Noop
+    | Caller
     | Offer
     | Take
     | Unknown
@@ -238,6 +245,7 @@ class Command(NamedTuple):
 
 class Ack(NamedTuple):
     ack: int
+    also: tuple[int, ...] = ()  # Later replies that have come ahead of an earlier one.
 
 
 class Batch(NamedTuple):

@@ -1,65 +1,24 @@
 """One client's place in the order of things: what it has sent, and what it is still owed."""
 
+import bisect
 import contextlib
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
 from teletensor_protocol.codec import Frame, Header, Packet
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.schema import MalformedError
-from teletensor_worker.executor.express import Express, Run
-from teletensor_worker.executor.workspace import Outcome, Payload, Workspace
+from teletensor_worker.executor.express import Express
+from teletensor_worker.executor.jobs import TRANSFERS, Job, Streak, Transfers
+from teletensor_worker.executor.overtaking import Overtaking
+from teletensor_worker.executor.workspace import Outcome, Workspace
 
 _PROGRESS_BYTES = limits.WINDOW_BYTES // 16
 _AWAITED = (m.Offer, m.SharedWrite)  # By another worker, and for its place in the window.
-_TRANSFERS = (m.Offer, m.Take)
 _LONGEST_STREAK = 256
 _NEVER_IN_STREAKS = frozenset(["offer", "take", "sharedwrite", "status"])
-
-
-@dataclass(slots=True)
-class Job:
-    """A command that has been accepted."""
-
-    session: "Session"
-    command: m.Command
-    payload: Payload
-    cost: int
-
-    def run(self) -> Outcome:
-        return self.session.workspace.run(self.command, self.payload)
-
-
-@dataclass(slots=True)
-class Streak:
-    """One message's commands, which are checked as they run. Only the last has a reply."""
-
-    session: "Session"
-    headers: Sequence[Header]
-    cost: int
-
-    def run(self) -> Run:
-        return self.session.express.run(self.headers, True)
-
-
-class Transfers(Protocol):
-    """What a session's order needs of its copies to and from other workers."""
-
-    has_late_takes: bool
-    open_takes: int  # Those that have been accepted, and have not had their turn.
-
-    def expect(self, take: m.Take) -> None:
-        """The command has been accepted."""
-
-    def admit(self, job: Job) -> Job | None:
-        """What to run for an offer or a take, or for any command while takes are late."""
-
-    def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
-        """Turns the outcome of what `admit` chose into that of the offer or the take."""
 
 
 class Session:
@@ -80,9 +39,10 @@ class Session:
         self.lease = 0.0
         self.gone_since: float | None = None
         self.received = 0
-        self.done = 0
+        self.done = 0  # Each command up to here has run, or has been passed.
         self.outbox: deque[Packet] = deque()  # Not yet taken by the current connection.
         self.queue: deque[Job | Streak] = deque()  # The first stays here while it runs.
+        self.overtaking = Overtaking(self.queue, workspace, transfers)
         self._transfers = transfers
         self._awaited = 0
         self._queued_cost = 0
@@ -103,7 +63,7 @@ class Session:
         is_full = self._queued_cost >= limits.WINDOW_BYTES
         for message in messages:
             if self._replies:
-                self.acknowledge(message.ack)
+                self.acknowledge(message.ack, message.also if type(message) is m.Ack else ())
             if type(message) is not m.Command or message.seq != self.received + 1:
                 continue
             if is_full:
@@ -162,7 +122,7 @@ class Session:
         self.done += count
         self._unannounced_cost += nbytes + count * limits.FRAME_COST
         if count == len(headers):
-            return self._answer(headers[-1][3], last)
+            return self._answer(self.done, headers[-1][3], last)
         self.enqueue(headers[count:], 0, is_first=True)
         return None
 
@@ -179,22 +139,44 @@ class Session:
                 return job.command.request
         return None
 
-    def acknowledge(self, ack: int) -> None:
+    def acknowledge(self, ack: int, also: Sequence[int] = ()) -> None:
+        if also:
+            taken = set(also)
+            self._replies = deque(reply for reply in self._replies if reply[0] not in taken)
+            self._replies_cost = sum(len(packet) + limits.FRAME_COST for _, packet in self._replies)
         while self._replies and self._replies[0][0] <= ack:
             self._replies_cost -= len(self._replies.popleft()[1]) + limits.FRAME_COST
 
     def next_job(self) -> Job | Streak | None:
         """None while it waits for data or a compiler, or for replies or offers to be taken."""
-        if not self.queue or self.is_held_back:
+        if not self.has_work or self.is_held_back:
             return None
         if (awaited := self.workspace.programs.awaited) and not awaited.done():
             return None
+        if self.workspace.programs.paused:
+            return self.queue[0]
+        if self.overtaking.passed:
+            return self.overtaking.next_job()
         job = self.queue[0]
         if type(job) is Job and (
-            type(job.command.request) in _TRANSFERS or self._transfers.has_late_takes
+            type(job.command.request) in TRANSFERS or self._transfers.has_late_takes
         ):
-            return self._transfers.admit(job)
+            return self.overtaking.admit(job)
         return job
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.queue or self.overtaking.passed)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.done == self.received and not self.has_work
+
+    @property
+    def settled(self) -> int:
+        """Each command up to here has run."""
+        first = next(iter(self.overtaking.passed or self.queue), None)
+        return first.command.seq - 1 if type(first) is Job and first.passed else self.done
 
     @property
     def awaited(self) -> int:
@@ -205,8 +187,8 @@ class Session:
     def is_vacant(self) -> bool:
         """Its client is gone, and has left neither bytes nor work."""
         held = self.workspace.storages.by_id.values()
-        is_idle = self.gone_since is not None and self.done == self.received
-        return is_idle and not any(storage.nbytes for storage in list(held))
+        is_gone = self.gone_since is not None and self.is_idle
+        return is_gone and not any(storage.nbytes for storage in list(held))
 
     def finish(self, ran: Job, outcome: Outcome) -> Packet | None:
         """Returns the reply, if one is wanted."""
@@ -215,17 +197,20 @@ class Session:
         seq, _, wants_reply, _, request = job.command
         self._queued_cost -= job.cost
         self._unannounced_cost += job.cost
-        self.done = seq
-        if type(request) in _TRANSFERS:
+        self.done = max(self.done, seq)
+        if type(request) in TRANSFERS:
             outcome = self._transfers.finish(job.command, ran, outcome)
         elif type(request) is m.SharedWrite:
             self._unannounced_cost += _PROGRESS_BYTES  # The master wants its memory back.
-        return self._answer(wants_reply, outcome)
+        return self._answer(seq, wants_reply, outcome)
 
-    def _answer(self, wants_reply: bool, outcome: Outcome) -> Packet | None:
+    def _answer(self, seq: int, wants_reply: bool, outcome: Outcome) -> Packet | None:
         if wants_reply:
-            packet = codec.attach(codec.encode_reply(self.done, outcome.result), outcome.payload)
-            self._replies.append((self.done, packet))
+            packet = codec.attach(codec.encode_reply(seq, outcome.result), outcome.payload)
+            if seq == self.done:
+                self._replies.append((seq, packet))
+            else:
+                bisect.insort(self._replies, (seq, packet))
             self._replies_cost += len(packet) + limits.FRAME_COST
             self._unannounced_cost = 0
             return packet

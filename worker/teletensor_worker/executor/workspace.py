@@ -65,6 +65,7 @@ class Workspace:
     ) -> None:
         self.storages = storages
         self.programs = Programs(compiler, storages, self._failure)
+        self.caller = 0  # The client's thread that sent the latest command.
         self._planner = planner
         self._backend = planner.backend
         self._allocator = storages.allocator
@@ -118,6 +119,12 @@ class Workspace:
         self._unreported.pop(origin, None)
         self.storages.dismiss(origin)
 
+    def copy_shared(self, request: m.Request) -> bytes:
+        """The payload for a write from shared memory, if it is to run after that is reused."""
+        if type(request) is not m.SharedWrite or self._shared is None:
+            return b""
+        return bytes(self._shared[request.offset : request.offset + request.layout.nbytes])
+
     def _written(self, request: m.Request) -> tuple[int, ...]:
         if isinstance(request, m.Write | m.SharedWrite | m.Take):
             return (request.storage,)
@@ -156,6 +163,8 @@ class Workspace:
                 return Outcome(m.Data(layout.dtype))
             case m.SharedWrite(number, layout, offset):
                 view, place = self._planner.view(layout), self._shared_part(offset, layout)
+                if payload and type(payload) is bytes:  # From `copy_shared`.
+                    place = codec.decode_array(payload, layout.dtype, layout.shape)
                 self._write(view.over(storages.writable(number, view.needs).buffer), layout, place)
             case m.Resize(number, nbytes):
                 storage = storages.writable(number, 0)
@@ -165,6 +174,8 @@ class Workspace:
                 return self.synchronize()
             case m.Dismiss(origin):
                 self.dismiss(origin)
+            case m.Caller(number):
+                self.caller = number
             case m.Memory():
                 return Outcome(m.Usage(self._allocator.worker.used, self._allocator.worker.limit))
             case m.OwnMemory(reset):

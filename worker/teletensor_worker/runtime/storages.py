@@ -134,6 +134,11 @@ class Storages:
             self._stalled.add(storage)
         storage.failure = storage.failure or failure
 
+    def stalled_by(self, origin: int) -> list[int]:
+        """The ids of those that dismissing the failure would make usable."""
+        stalled = {each for each in self._stalled if each.failure and each.failure.origin == origin}
+        return [number for number, each in self.by_id.items() if each in stalled] if stalled else []
+
     def dismiss(self, origin: int) -> None:
         for storage in list(self._stalled):
             if storage.failure is not None and storage.failure.origin == origin:

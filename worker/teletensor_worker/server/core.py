@@ -19,9 +19,10 @@ from teletensor_protocol.messages.status import Status
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Backend
 from teletensor_worker.executor.express import Express, Recipes, Run
+from teletensor_worker.executor.jobs import Job, Streak
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.programs import Compiler
-from teletensor_worker.executor.session import Job, Session, Streak
+from teletensor_worker.executor.session import Session
 from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
 from teletensor_worker.ops import scratch
 from teletensor_worker.runtime.memory import Allocator, Budget
@@ -245,7 +246,7 @@ class Core:
             self._flush(session)
         if type(outcome.result) is m.Failure:
             self._totals.failures[outcome.result.kind] += 1
-        if session.queue:
+        if session.has_work:
             self._turns[session] = None
 
     def receive_chunks(self) -> None:
@@ -283,7 +284,8 @@ class Core:
             self._usage, self._rest_at = usage, now + _REST_SECONDS
         for session in list(self._by_key.values()):
             transfers = self._transfers[session]
-            transfers.tick(now, session.done, session.awaited)
+            session.overtaking.tick()
+            transfers.tick(now, session.settled, session.done, session.awaited)
             transfers.outlet.tick(now, session.lease, m.Progress(session.done))
             self._note_if_behind(transfers)
             if not session.outbox:
@@ -303,7 +305,7 @@ class Core:
     def _accept(
         self, session: Session, messages: Sequence[m.Command | m.Ack], payload: Frame, nbytes: int
     ) -> None:
-        was_idle = session.done == session.received
+        was_idle = session.is_idle
         session.accept(messages, payload, nbytes)
         if not session.queue:
             return

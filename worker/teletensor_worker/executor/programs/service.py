@@ -54,6 +54,14 @@ class Programs:
             self.paused.close()
         self.by_id.clear()
 
+    def written_inputs(self, request: pm.RunProgram) -> list[int]:
+        """All of them, unless its definition says otherwise."""
+        program = self.by_id.get(request.program)
+        definition = program and program.definition
+        if not isinstance(definition, Definition) or not definition.is_whole:
+            return list(request.inputs)
+        return [number for at, number in enumerate(request.inputs) if at in definition.written]
+
     def serve(self, command: m.Command) -> m.Result | None:
         """None if it has paused: call again when `awaited` is done."""
         turns, self.paused, self.awaited = self.paused, None, None

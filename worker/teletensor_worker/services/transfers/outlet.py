@@ -74,6 +74,7 @@ class Outlet:
     """What one session has offered to other workers, until they have taken it."""
 
     def __init__(self, send: Send, free_slots: list[Slot]) -> None:
+        self.passed: set[int] = set()  # Tickets still to be offered, although later ones may be.
         self._send = send
         self._free_slots = free_slots
         self._cost = 0
@@ -102,7 +103,14 @@ class Outlet:
     def is_behind(self) -> bool:
         return bool(self._behind or self._spent)
 
+    def holds_earlier(self, offer: m.Offer) -> bool:
+        """An offer must not wait for later ones alone, since their takes may be waiting for it."""
+        firsts = (next(iter(each.held)) for each in self._receivers.values() if each.held)
+        number = offer.ticket.number
+        return number not in self.passed or any(first < number for first in firsts)
+
     def hold(self, offer: m.Offer, chunk: HeldVersion) -> None:
+        self.passed.discard(offer.ticket.number)
         self._latest = max(self._latest, offer.ticket.number)
         receiver = self._receiver(offer.receiver, offer.patience)
         is_new = offer.ticket.number > receiver.taken and offer.ticket.number not in receiver.held
@@ -159,7 +167,8 @@ class Outlet:
         """Sends a receiver what it wants and we have. What fails to go is sent on its next pull."""
         receiver = self._receivers[name]
         for ticket in receiver.wanted:
-            if ticket.number > self._latest or ticket.number in receiver.sent:
+            is_to_come = ticket.number > self._latest or ticket.number in self.passed
+            if is_to_come or ticket.number in receiver.sent:
                 continue
             secret, chunk = receiver.held.get(ticket.number, (None, []))
             if secret is None or not hmac.compare_digest(secret, ticket.secret):

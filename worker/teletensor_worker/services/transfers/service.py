@@ -1,5 +1,6 @@
 """Fits one session's offers and takes into the order of its commands."""
 
+import bisect
 from collections import deque
 from dataclasses import replace
 
@@ -10,8 +11,8 @@ from teletensor_protocol.messages.programs import RunProgram
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.passage import Slot
 from teletensor_worker.errors import InvalidError, new_failure
+from teletensor_worker.executor.jobs import Job
 from teletensor_worker.executor.plan import Planner
-from teletensor_worker.executor.session import Job
 from teletensor_worker.executor.workspace import Outcome, Workspace
 from teletensor_worker.services.transfers.inlet import Dial, Inlet
 from teletensor_worker.services.transfers.late import LateTakes
@@ -39,7 +40,8 @@ class SessionTransfers:
         self._late = LateTakes(workspace)
         self._now = 0.0
         self._waits: deque[tuple[int, float]] = deque()  # Who waits for which command, since when.
-        self._blocker: Inlet | None = None  # What the first command waits for.
+        self._passed_waits: deque[tuple[int, float]] = deque()  # Likewise.
+        self._blockers: dict[int, Inlet] = {}  # What commands wait for, by their numbers.
 
     def expect(self, take: m.Take) -> None:
         source = take.source
@@ -51,8 +53,8 @@ class SessionTransfers:
         self.open_takes += 1
 
     def admit(self, job: Job) -> Job | None:
-        command, self._blocker = job.command, None
-        request = command.request
+        command, request = job.command, job.command.request
+        self._blockers.pop(command.seq, None)
         if type(request) is m.Take:
             inlet = self._inlets[request.source]
             chunk = inlet.peek(request.ticket)
@@ -67,15 +69,21 @@ class SessionTransfers:
         if type(request) is m.Offer and request.by_passage:
             if free := self._passages.free_slots:
                 return replace(job, payload=free[-1])
-            if self.outlet.expects_a_slot:
+            if self.outlet.expects_a_slot and self.outlet.holds_earlier(request):
                 return None
-        if type(request) is m.Offer and self.outlet.is_full:
+        if type(request) is m.Offer and self.outlet.is_full and self.outlet.holds_earlier(request):
             if not self.outlet.is_stalled:
                 return None
             # Reading nothing still finds out whether the storage is spoiled.
             nothing = request._replace(layout=Layout.contiguous(request.layout.dtype, (0,)))
             return replace(job, command=command._replace(request=nothing))
         return job
+
+    def note_passed(self, command: m.Command) -> None:
+        if type(command.request) is m.Offer:
+            self.outlet.passed.add(command.request.ticket.number)
+        if command.wants_reply or type(command.request) is m.Offer:
+            self._passed_waits.append((command.seq, self._awaited_since(command) or self._now))
 
     def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
         request, ran, result = command.request, job.command.request, outcome.result
@@ -122,15 +130,17 @@ class SessionTransfers:
         for inlet in self._inlets.values():
             inlet.receive()
 
-    def tick(self, now: float, done: int, awaited: int) -> None:
+    def tick(self, now: float, settled: int, done: int, awaited: int) -> None:
         """Somebody waits for the command numbered `awaited`, unless it is `done`."""
         self._now, waits = now, self._waits
+        while self._passed_waits and self._passed_waits[0][0] <= settled:
+            self._passed_waits.popleft()
         while waits and waits[0][0] <= done:
             waits.popleft()
         if awaited > (waits[-1][0] if waits else done):
             waits.append((awaited, now))
         for source, inlet in list(self._inlets.items()):
-            inlet.is_held_up = self._blocker is not None and self._blocker.is_away
+            inlet.is_held_up = any(blocker.is_away for blocker in self._blockers.values())
             inlet.tick(now)
             if inlet.idle_since is not None and now - inlet.idle_since > _IDLE_INLET_SECONDS:
                 self._inlets.pop(source).close()
@@ -141,11 +151,18 @@ class SessionTransfers:
 
     def _must_wait(self, command: m.Command, inlet: Inlet) -> bool:
         """Going on spoils what depends on the chunk. So a caller must be out of patience."""
-        since = next((since for seq, since in self._waits if seq >= command.seq), None)
+        since = self._awaited_since(command)
         if inlet.is_away and since is not None and self._now - since >= inlet.source.patience:
             return False
-        self._blocker = inlet
+        self._blockers[command.seq] = inlet
         return True
+
+    def _awaited_since(self, command: m.Command) -> float | None:
+        """For how long somebody has waited for it, or for one that is behind it."""
+        passed = self._passed_waits
+        first = bisect.bisect_left(passed, (command.seq,))
+        waits = [passed[first]] if first < len(passed) else self._waits
+        return next((since for seq, since in waits if seq >= command.seq), None)
 
     def _needs_late_takes(self, request: m.Request) -> bool:
         if isinstance(request, m.Call | m.ShiftedCall | RunProgram):
