@@ -101,3 +101,16 @@ def test_column_sums_that_are_fused_with_a_kernel_over_the_rows(cluster, size):
     shares, sums = tt.compile(lambda x: (x / x.amax(1, keepdim=True), x.sum(0)))(x)
     close(shares.amin(), 1)
     np.testing.assert_allclose(sums.numpy(), size, 1e-2)
+
+
+@pytest.mark.parametrize("scale", [2.0**-100, 2.0**100])
+def test_complex_matrices_whose_pivots_have_no_square(cluster, scale):
+    rng = np.random.default_rng(0)
+    plain = rng.normal(size=(3, 4, 4)) + 1j * rng.normal(size=(3, 4, 4)) + 4 * np.eye(4)
+    for scales in (scale, [scale, 1, 1, 1 / scale], [[scale], [1], [1], [1 / scale]]):
+        a = (plain * scales).astype(np.complex64)
+        x, exact = tt.tensor(a), a.astype(np.complex128)
+        for got, expected in zip(tt.linalg.slogdet(x), np.linalg.slogdet(exact), strict=True):
+            np.testing.assert_allclose(got.numpy(), expected, rtol=1e-4)
+        np.testing.assert_allclose(tt.linalg.inv(x).numpy(), np.linalg.inv(exact), rtol=1e-3)
+    np.testing.assert_allclose(tt.linalg.det(x).numpy(), np.linalg.det(exact), rtol=1e-4)

@@ -6,7 +6,7 @@ agree about it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Protocol, SupportsInt, TypeAlias, overload
 
@@ -54,12 +54,14 @@ class Namespace(Protocol):
     exp: Ufunc
     expm1: Ufunc
     floor: Ufunc
+    frexp: Callable[[Array], tuple[Array, Array]]
     fmin: Ufunc
     fmod: Ufunc
     hypot: Ufunc
     isfinite: Ufunc
     isinf: Ufunc
     isnan: Ufunc
+    ldexp: Ufunc
     log: Ufunc
     log1p: Ufunc
     matmul: Ufunc

@@ -21,6 +21,7 @@ from teletensor_protocol.ops import Op
 from teletensor_protocol.ops import lapack as rows
 from teletensor_worker.backends.base import Array, Backend
 from teletensor_worker.errors import BadValueError
+from teletensor_worker.ops import balancing
 from teletensor_worker.ops.convert import store
 from teletensor_worker.ops.reduction import reduced
 from teletensor_worker.ops.registry import implements
@@ -114,7 +115,12 @@ def _same_batch(backend: Backend, *matrices: Array) -> list[Array]:
 @_routine(rows.solve, _SINGULAR)
 def solve(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
-    x = xp.linalg.solve(*_same_batch(backend, _finite(backend, a), b))
+    if balancing.is_needed(backend, _finite(backend, a)) and max(a.ndim, b.ndim) > 2:
+        balanced, of_rows, of_columns = balancing.balance(backend, a)
+        sides = _same_batch(backend, balanced, balancing.shrunk(backend, b, of_rows))
+        x = balancing.shrunk(backend, xp.linalg.solve(*sides), of_columns.swapaxes(-2, -1))
+    else:
+        x = xp.linalg.solve(*_same_batch(backend, a, b))
     # LAPACK notices only a pivot that is exactly zero, and rounding often leaves a speck instead.
     # Then x is so large that b vanishes beside the terms of a @ x. If |a @ x| <= e |a| @ |x| in
     # every row, then changing the entries of `a` by e of themselves makes it singular (Oettli
@@ -152,12 +158,20 @@ def solve_triangular(
 
 @_routine(rows.det)
 def det(backend: Backend, a: Array) -> Array:
+    if balancing.is_needed(backend, a):
+        sign, size = slogdet(backend, a)
+        return sign * backend.xp.exp(size)
     return backend.xp.linalg.det(_finite(backend, a))
 
 
 @_routine(rows.slogdet)
 def slogdet(backend: Backend, a: Array) -> tuple[Array, ...]:
-    return backend.xp.linalg.slogdet(_finite(backend, a))
+    xp = backend.xp
+    if not balancing.is_needed(backend, _finite(backend, a)):
+        return xp.linalg.slogdet(a)
+    balanced, of_rows, of_columns = balancing.balance(backend, a)
+    sign, size = xp.linalg.slogdet(balanced)
+    return sign, size + (of_rows.sum((-2, -1)) + of_columns.sum((-2, -1))) * np.log(2)
 
 
 @_routine(rows.cholesky, "the matrix is not positive-definite")
