@@ -9,6 +9,7 @@ import pytest
 
 import teletensor as tt
 from teletensor._client.channel import BATCH_COMMANDS
+from teletensor._client.session import ProgramId
 from teletensor_protocol import messages as m
 from tests.support.arrays import assert_same
 from tests.support.proxy import Proxy
@@ -117,3 +118,11 @@ def test_one_thread_sends_the_batches_that_nothing_follows(group, monkeypatch):
             link.try_submit_all(link.channel.session, [m.Noop()])
     assert len(woken) <= 1
     eventually(lambda: not any(link.channel.batch for link in links) and courier.link is None)
+
+
+def test_lengths_that_never_return_leave_few_programs():
+    with tt.local(2, backend="numpy") as cluster:
+        for rows in range(4, 60):
+            assert tt.ones(rows, 3, device=cluster.sharded()).var(0).tolist() == [0] * 3
+        watches = cluster.devices[0]._link.channel.session.watches.values()
+        assert sum(type(watch()) is ProgramId for watch in watches) <= 8

@@ -18,15 +18,16 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _SIGNATURES = 256
+_MERGES_ON_TRUST = 8
 
 
-def composite(function: Callable[P, R]) -> Callable[P, R]:
+def composite(function: Callable[P, R], on_trust: int = _SIGNATURES) -> Callable[P, R]:
     """`function` must depend on nothing but its arguments, since it runs once for each signature.
 
     It runs plainly on sharded and sparse tensors, inside a trace, on a worker that has no programs,
     with another library's array, and if it reads or uploads.
     """
-    cache = TraceCache(_SIGNATURES)
+    cache = TraceCache(_SIGNATURES, on_trust)
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -48,3 +49,8 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
         return cast(R, result)
 
     return wrapper
+
+
+def composite_merge(function: Callable[P, R]) -> Callable[P, R]:
+    """A composite over shards' results. Each new length is a new signature, and few return."""
+    return composite(function, _MERGES_ON_TRUST)

@@ -11,7 +11,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from teletensor._base import sites
-from teletensor._core.composite import composite
+from teletensor._core.composite import composite_merge
 from teletensor._core.dispatch import call, is_offered
 from teletensor._sharded import cuts, merging, moving
 from teletensor._sharded.cuts import Partition, Pieces
@@ -64,7 +64,7 @@ def _is_widest(job: Job) -> bool:
     return dtypes.real_part(job.inputs[0].dtype) == dtypes.float64
 
 
-@composite
+@composite_merge
 def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     """The weights are exact, and add up to less than 1, so that nothing overflows."""
     scale = 1 << sum(lengths).bit_length()
@@ -72,7 +72,7 @@ def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     return (stacked * weights).sum(0) / (sum(lengths) / scale)
 
 
-@composite
+@composite_merge
 def _total(sums: Tensor, scaled: Tensor) -> Tensor:
     total, small = sums.sum(0), scaled.sum(0)
     pairs = [(total.real, small.real), *([(total.imag, small.imag)] if total.is_complex() else [])]
@@ -143,7 +143,7 @@ def _moments(job: Job) -> list[Pieces] | None:
     return cuts.pieces_of(*_pooled(spreads, means, lengths, _count(job), divisor, *options))
 
 
-@composite
+@composite_merge
 def _pooled(
     spreads: Tensor,
     means: Tensor,
@@ -181,7 +181,7 @@ def _extreme(job: Job) -> list[Pieces] | None:
     return cuts.pieces_of(*_first_extreme(values, indices, lengths, inner, is_first, largest))
 
 
-@composite
+@composite_merge
 def _first_extreme(
     values: Tensor, indices: Tensor, lengths: Shape, inner: int, is_first: bool, largest: bool
 ) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from teletensor._core import dense
-from teletensor._core.composite import composite
+from teletensor._core.composite import composite_merge
 from teletensor._core.dispatch import call, wrap
 from teletensor._sharded import backing, cuts, moving
 from teletensor._sharded.cuts import Pieces
@@ -72,7 +72,7 @@ def series(like: Tensor, lengths: Shape, term: Term) -> Tensor:
     return moving.cat(runs)
 
 
-@composite
+@composite_merge
 def best(
     values: Tensor, indices: Tensor, lengths: Shape, k: int, dim: int, largest: bool
 ) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,14 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Buffer
 from teletensor_worker.errors import DeviceLostError, InvalidError
-from teletensor_worker.executor.plan import CACHED_PLANS, MAX_CACHED_BYTES, Plan, Planner, View
+from teletensor_worker.executor.plan import (
+    CACHED_PLANS,
+    CACHED_VIEWS,
+    MAX_CACHED_BYTES,
+    Plan,
+    Planner,
+    View,
+)
 from teletensor_worker.executor.workspace import DONE, PAUSED, Outcome, Workspace, as_number
 from teletensor_worker.ops.registry import Launch
 from teletensor_worker.runtime.memory import Storage
@@ -49,7 +56,7 @@ class Recipes:
         self._planner = planner
         self.advance = planner.backend.advance
         self.for_call = functools.lru_cache(CACHED_PLANS)(self._for_call)
-        self.for_read = functools.lru_cache(CACHED_PLANS)(self._for_read)
+        self.for_read = functools.lru_cache(CACHED_VIEWS)(self._for_read)
 
     def _for_call(self, signature: object) -> _Recipe | None:
         if type(signature) is not bytes:

@@ -18,6 +18,7 @@ from teletensor_worker.errors import InvalidError, NoRoomError
 from teletensor_worker.ops.tiling import Tiler
 
 CACHED_PLANS = 4096
+CACHED_VIEWS = 512  # They are quick to make, and their sizes often come from the data.
 MAX_CACHED_BYTES = 1024
 _VAST = 1024
 _HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
@@ -96,7 +97,7 @@ class Planner:
         self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
         self._cached_shift = functools.lru_cache(CACHED_PLANS)(_shift)
         self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
-        self.sized_views = functools.lru_cache(CACHED_PLANS)(self._fresh_views)
+        self.sized_views = functools.lru_cache(CACHED_VIEWS)(self._fresh_views)
         # The most bytes in a chunk between workers.
         self.transfer_bytes = max(backend.passage.slot_bytes, limits.MAX_PAYLOAD_BYTES)
 

@@ -24,13 +24,14 @@ _REFUSED_SIGNATURES = 1024  # Signatures that were turned away.
 
 
 class TraceCache:
-    """Once it is full, it takes only what it is asked for a second time.
+    """Once it has `on_trust` signatures, or is full, it takes only what it is asked for again.
 
     So signatures that never return cost no compiling, and push out nothing that is in use.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, on_trust: int | None = None) -> None:
         self._capacity = capacity
+        self._on_trust = on_trust or capacity
         self._entries: OrderedDict[Key, tuple[TracedCall | Break, ...]] = OrderedDict()
         self._traced: dict[Key, int] = {}  # How often.
         self._watches: dict[Key, list[weakref.ref[object]]] = {}
@@ -59,14 +60,14 @@ class TraceCache:
     def admits(self, key: Key, flat: Flat, circumstances: Hashable = None) -> bool:
         """`circumstances` are whatever else tells this call from others of its signature."""
         with self._lock:
-            is_full = len(self._entries) + self._orphaned >= self._capacity
-            if is_full or key in self._entries:
+            is_wary = len(self._entries) + self._orphaned >= self._on_trust
+            if is_wary or key in self._entries:
                 self._drop_lost()
             if key in self._entries:
                 if self._traced.get(key, 0) < _TRACES_PER_SIGNATURE:
                     return True
                 mark = hash((key, circumstances, *flat.floats))
-            elif len(self._entries) + self._orphaned < self._capacity:
+            elif len(self._entries) + self._orphaned < self._on_trust:
                 return True
             else:
                 mark = hash(key)
