@@ -64,12 +64,14 @@ def _is_widest(job: Job) -> bool:
     return dtypes.real_part(job.inputs[0].dtype) == dtypes.float64
 
 
-@composite_merge
 def _weighted_mean(stacked: Tensor, lengths: Shape) -> Tensor:
     """The weights are exact, and add up to less than 1, so that nothing overflows."""
     scale = 1 << sum(lengths).bit_length()
     weights = _for_each(stacked, lengths, lambda start, length: (length / scale, 0.0))
     return (stacked * weights).sum(0) / (sum(lengths) / scale)
+
+
+_merged_means = composite_merge(_weighted_mean)
 
 
 @composite_merge
@@ -107,7 +109,7 @@ def _reduce_twice(job: Job) -> list[Pieces] | None:
     if by_sums:
         merged = stacked.sum(0) / _count(job)
     elif op is reduction.mean:
-        merged = _weighted_mean(stacked, lengths)
+        merged = _merged_means(stacked, lengths)
     elif op is reduction.count_nonzero or job.attrs.get("p") == 0:
         merged = stacked.sum(0)
     else:
