@@ -127,7 +127,9 @@ def encode_commands(first: int, ack: int, requests: Sequence[m.Request]) -> list
 
 
 def encode_reply(seq: int, result: m.Result) -> bytes:
-    """`encode` of a Reply, in half the time."""
+    """As good as `encode` of a Reply, in less time."""
+    if type(result) is m.Data or type(result) is m.Done:
+        return shortcuts.encode_plain_reply(seq, result)
     return _frame(("reply", seq, (_TAGS[type(result)], *result)))
 
 
@@ -206,6 +208,8 @@ def parse_command(header: Header) -> m.Command:
 
 def decode_to_master(packet: Packet) -> tuple[m.ToMaster, Frame]:
     """Returns the message and its payload, or raises MalformedError."""
+    if type(packet) is bytes and (plain := shortcuts.decode_plain_reply(packet)):
+        return plain
     header, payload = split(packet)
     return shortcuts.reply(header) or _parse_to_master(header), payload
 

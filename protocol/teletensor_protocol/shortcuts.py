@@ -1,7 +1,9 @@
-"""Parses the few messages that small ops are made of, three times as fast as the schema does.
+"""The few messages that small ops are made of, several times as fast as the schema has them.
 
-Each function returns what the schema would, or None to leave the header to the schema.
+Each function returns what the schema would, or None to leave the message to the schema.
 """
+
+import msgpack
 
 from teletensor_protocol import dtypes
 from teletensor_protocol import messages as m
@@ -11,6 +13,32 @@ from teletensor_protocol.messages.programs import RunProgram
 _new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 _DATA = {name: m.Data(dtype) for name, dtype in dtypes.BY_NAME.items()}
 _SYNCHRONIZE, _DONE = m.Synchronize(), m.Done()
+
+
+def _around_number(*result: str) -> tuple[bytes, bytes]:
+    """A reply's frame before and after its number, which takes 8 bytes however small it is."""
+    before, after = b"\x93\xa5reply\xcf", msgpack.packb(result)
+    return (len(before) + 8 + len(after)).to_bytes(4, "little") + before, after
+
+
+_AROUND_NUMBER: dict[m.Done | m.Data, tuple[bytes, bytes]] = {
+    _DONE: _around_number("done"),
+    **{data: _around_number("data", name) for name, data in _DATA.items()},
+}
+_RESULTS = {before + after: result for result, (before, after) in _AROUND_NUMBER.items()}
+
+
+def encode_plain_reply(seq: int, result: m.Done | m.Data) -> bytes:
+    before, after = _AROUND_NUMBER[result]
+    return before + seq.to_bytes(8) + after
+
+
+def decode_plain_reply(frame: bytes) -> tuple[m.Reply, bytes] | None:
+    """It knows only what `encode_plain_reply` makes. It also returns the payload."""
+    end = frame[0] + 4 if frame else 0
+    if (result := _RESULTS.get(frame[:12] + frame[20:end])) is None:
+        return None
+    return _new(m.Reply, (int.from_bytes(frame[12:20]), result)), frame[end:]
 
 
 def command(header: object) -> m.Command | None:
@@ -59,12 +87,6 @@ def command(header: object) -> m.Command | None:
 
 def reply(header: object) -> m.Reply | None:
     match header:
-        case ("reply", seq, ("data", name)) if (
-            type(seq) is int and type(name) is str and name in _DATA
-        ):
-            return _new(m.Reply, (seq, _DATA[name]))
-        case ("reply", seq, ("done",)) if type(seq) is int:
-            return _new(m.Reply, (seq, _DONE))
         case ("reply", seq, ("scalar", "int64", bits)) if type(seq) is int and type(bits) is bytes:
             return _new(m.Reply, (seq, _new(m.Scalar, (dtypes.int64, bits))))
     return None

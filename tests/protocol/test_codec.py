@@ -87,8 +87,6 @@ def test_a_damaged_frame_decodes_or_is_malformed(message, data):
         ("command", 2, 1, True, (7,), ("read", 1, ("int8", 0, (2, 3), (3, 1)))),
         ("command", 2, 1, False, (7,), ("runprogram", 5, (1, 2), (0, 4), b"bits", 9, (8,), 3)),
         ("command", 2, 1, True, (7,), ("synchronize",)),
-        ("reply", 2, ("data", "int8")),
-        ("reply", 2, ("done",)),
         ("reply", 2, ("scalar", "int64", bytes(8))),
     ],
 )
@@ -101,6 +99,15 @@ def test_the_shortcuts_agree_with_the_schema(usual):
             assert repr(message) == repr(parse(header))
             taken += 1
     assert 100 < taken < 900
+
+
+@pytest.mark.parametrize("seq", [1, 300, 2**40])
+@pytest.mark.parametrize("result", [m.Done(), *map(m.Data, dtypes.NAMES)], ids=str)
+def test_a_plain_reply_is_msgpack_like_any_other(seq, result):
+    frame, expected = codec.encode_reply(seq, result) + b"data", (m.Reply(seq, result), b"data")
+    assert repr(shortcuts.decode_plain_reply(frame)) == repr(expected)
+    assert codec.split(frame) == codec.split(codec.encode(m.Reply(seq, result)) + b"data")
+    assert not any(shortcuts.decode_plain_reply(frame[:cut]) for cut in range(len(frame) - 4))
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,8 @@ class Link:
             self._wait_for_window(session, self.channel.clock)
 
     def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
+        if reply.answer is None and polling.HAS_SPARE_CORES and not (self.needed or reply.into):
+            self._catch(reply)
         if reply.answer is None:
             polls = polling.POLLS_IN_BULK or reply.into is None
             self._wait(session, reply.since, reply.is_answered, polls)
@@ -252,6 +254,18 @@ class Link:
         """An RLock only because it knows its owner, who would otherwise wait for itself."""
         self._lock = threading.RLock()
         self.is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+
+    def _catch(self, reply: Pending) -> None:
+        """The short way for a reply that is the next thing to come by the lane."""
+        channel = self.channel
+        if (lane := channel.lane) is None or self._waiters or not lane.is_open:
+            return
+        if polling.watch(lane.fd, channel.connection.fd, reply.is_answered):
+            with self._lock:
+                if not (channel.closed or channel.in_use or self._waiters):
+                    channel.in_use = True
+                    channel.receive()
+                    channel.in_use = False
 
     def _wait_for_window(self, session: Session, started: float) -> None:
         self._wait(session, started, session.has_room, polls=polling.POLLS_IN_BULK)

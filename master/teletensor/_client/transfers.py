@@ -138,8 +138,14 @@ def read_small(tensor: StorageView) -> HostArray:
     pending = Pending(link.channel.clock)
     link.submit(session, tuple.__new__(m.Read, (tensor.storage.id, tensor.layout)), None, pending)
     link.round_trips += 1
+    out = np.empty(tensor.layout.shape, tensor.layout.dtype)  # While the worker is busy.
+    place = codec.encode_array(out, copy=False)
+    assert isinstance(place, memoryview)
     data, payload = device._receive(session, pending, m.Data)
-    return _values(tensor, data, payload).copy()
+    if data.dtype is not out.dtype or len(payload) != len(place):
+        return _values(tensor, data, payload).copy()
+    place[:] = payload
+    return out
 
 
 def _values(tensor: StorageView, data: m.Data, payload: Frame) -> HostArray:

@@ -78,6 +78,7 @@ class Cluster:
         asked = [(d, d._link.session_to_synchronize(), d._link.expect()) for d in self._devices]
         known = {session for _, session, _ in asked if session.told}
         lost: dict[Session, Error] = {}
+        done = 0
         self._devices[0]._link.round_trips += 1
         for device, session, pending in asked:
             try:
@@ -87,9 +88,11 @@ class Cluster:
         for device, session, pending in asked:
             try:
                 if session not in lost:
-                    device._link.wait(session, pending)
+                    done += type(device._link.wait(session, pending)[0]) is m.Done
             except Error as error:
                 lost[session] = error
+        if done == len(asked):
+            return
         try:
             for session, loss in lost.items():
                 if session.lost and session not in known:

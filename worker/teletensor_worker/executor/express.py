@@ -111,21 +111,27 @@ class Express:
         self._workspace = workspace
         self._storages = workspace.storages
         self._programs = workspace.programs.by_id
+        # What the running call has freed. A loop's next result mostly has the size of its last.
+        self._spares: list[Storage] = []
 
     def run(self, headers: Sequence[Header], is_queued: bool) -> Run:
         """Runs commands until one fails or pauses, or until another session wants a turn.
 
         Returns how many have run, and the outcome of the last that was tried.
         """
-        count, outcome = 0, DONE
+        count, outcome, storages = 0, DONE, self._storages
         for header in headers:
             _, _, _, wants_reply, freed, request = header
             try:
+                is_call = request[0] == "call" and not wants_reply
                 for number in freed:
-                    self._storages.free(number)
+                    if is_call and (spare := storages.vacate(number)):
+                        self._spares.append(spare)
+                    else:
+                        storages.free(number)
                     if number in self._programs:
                         self._workspace.programs.drop(number)
-                if request[0] == "call" and not wants_reply:
+                if is_call:
                     short = self._call(header, request, ())
                 elif request[0] == "shiftedcall" and not wants_reply:
                     short = self._call(header, request[:-1], request[-1]) if request[-1] else None
@@ -137,8 +143,10 @@ class Express:
                 raise
             except Exception:  # Nothing is checked beforehand that would raise by itself.
                 short = None
-            if short and self._storages.pinned:
-                self._storages.unpin()
+            if self._spares:
+                self._release_spares()
+            if short and storages.pinned:
+                storages.unpin()
             try:
                 outcome = short or self._workspace.run(codec.parse_command(header), b"")
             except MalformedError as error:
@@ -161,7 +169,7 @@ class Express:
         if shifts and len(shifts) != len(inputs) + 1:
             return None
         storages = self._storages
-        by_id, masks = storages.by_id, storages.doubts.masks
+        by_id, masks, spares = storages.by_id, storages.doubts.masks, self._spares
         values: list[object] = []
         mask = 0
         for (needs, locate), operand in zip(inputs, operands, strict=True):
@@ -191,6 +199,8 @@ class Express:
                 if any(x == number and by != own for x, by in zip(operands, others, strict=True)):
                     return None
                 buffer = self._shift(storage, needs, own)
+            if spares:
+                self._release_spares()
             try:
                 run(locate(buffer), *values)
             except Exception as error:
@@ -202,16 +212,26 @@ class Express:
             for (nbytes, locate), number in zip(outputs, numbers, strict=True):
                 if type(number) is not int or number in by_id or len(by_id) >= limits.MAX_STORAGES:
                     raise InvalidError
-                storage = by_id[number] = storages.allocator.allocate(nbytes, zeroed=zeroed)
+                if spares and spares[-1].nbytes == nbytes and not zeroed:
+                    storage = by_id[number] = spares.pop()
+                else:
+                    self._release_spares()
+                    storage = by_id[number] = storages.allocator.allocate(nbytes, zeroed=zeroed)
                 made.append(locate(storage.buffer))
                 if mask:
                     storages.doubts.cast(storage, mask, is_new=True)
+            if spares:
+                self._release_spares()
             run(*made, *values)
         except Exception:  # It has changed no input, so it can fail again the long way.
             for number in numbers[: len(made)]:
                 storages.free(number)
             return None
         return DONE
+
+    def _release_spares(self) -> None:
+        while self._spares:
+            self._storages.allocator.release(self._spares.pop())
 
     def _read(self, request: Header) -> Outcome | None:
         _, number, (dtype, offset, shape, strides) = request

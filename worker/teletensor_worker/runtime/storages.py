@@ -111,6 +111,16 @@ class Storages:
                 self.doubts.forget(storage)
             self.allocator.release(storage)
 
+    def vacate(self, number: int) -> Storage | None:
+        """Frees the id of an ordinary storage. The caller must give that a new id or release it."""
+        storage = self.by_id.get(number)
+        if storage is None or storage.failure or storage.block or storage.loan:
+            return None
+        if storage in self.doubts.masks:
+            return None
+        self.allocator.worker.charges += 1  # The worker is not at rest.
+        return self.by_id.pop(number)
+
     def spoil(self, number: int, failure: m.Failure, *, intact: bool) -> None:
         """An unused id becomes a storage that holds nothing but the failure."""
         storage = self.by_id.get(number)

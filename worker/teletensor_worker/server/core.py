@@ -23,7 +23,7 @@ from teletensor_worker.executor.jobs import Job, Streak
 from teletensor_worker.executor.plan import Planner
 from teletensor_worker.executor.programs import Compiler
 from teletensor_worker.executor.session import Session
-from teletensor_worker.executor.workspace import PAUSED, Outcome, Workspace
+from teletensor_worker.executor.workspace import DONE, PAUSED, Outcome, Workspace
 from teletensor_worker.ops import scratch
 from teletensor_worker.runtime.memory import Allocator, Budget
 from teletensor_worker.runtime.storages import Storages
@@ -233,8 +233,10 @@ class Core:
         self._totals.commands += count
         if isinstance(last, MalformedError):
             self._end(session, "protocol", str(last))
-        else:
-            self._conclude(session, last, session.finish_streak(headers, nbytes, count, last))
+            return
+        reply = session.finish_streak(headers, nbytes, count, last)
+        if reply or last is not DONE or session.queue or session.outbox:
+            self._conclude(session, last, reply)
 
     def _conclude(self, session: Session, outcome: Outcome, reply: Packet | None) -> None:
         if reply:
