@@ -56,6 +56,7 @@ fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.fuzz core --seed $(or $(SEED),0)
 	$(BIN)/python -m tests.fuzz data --seed $(or $(SEED),0)
 	$(BIN)/python -m tests.fuzz programs --seed $(or $(SEED),0)
+	$(BIN)/python -m tests.fuzz callers --seed $(or $(SEED),0)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

@@ -7,11 +7,18 @@ import sys
 import time
 
 from teletensor_protocol.ops import TABLE
+from tests.fuzz.callers import fuzz_callers
 from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder
 from tests.fuzz.programs import fuzz_programs
 
-FUZZERS = {"core": fuzz_core, "data": fuzz_data, "decoder": fuzz_decoder, "programs": fuzz_programs}
+FUZZERS = {
+    "callers": fuzz_callers,
+    "core": fuzz_core,
+    "data": fuzz_data,
+    "decoder": fuzz_decoder,
+    "programs": fuzz_programs,
+}
 
 
 def main():

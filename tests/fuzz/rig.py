@@ -69,9 +69,10 @@ class PoisonedBackend(NumpyBackend):
 class Rig(contextlib.ExitStack):
     """A context manager. `findings` maps each kind of breach to the details of the first one."""
 
-    def __init__(self):
+    def __init__(self, dial=lambda source: None):
         super().__init__()
         self.backend = PoisonedBackend()
+        self.shared = memoryview(bytearray(1024))
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="fuzz-")))
         np.save(self.folder / "secret.npy", SECRET)
         (self.folder / "data").mkdir()
@@ -80,9 +81,9 @@ class Rig(contextlib.ExitStack):
             max_lease=100.0,
             data_dir=self.folder / "data",
             state_dir=self.folder / "state",
-            shared=memoryview(bytearray(1024)),
+            shared=self.shared,
         )
-        self.core = Core(self.backend, policy, self._deliver)
+        self.core = Core(self.backend, policy, self._deliver, dial)
         self.delivery = Delivery.SENT  # For all but the bystander.
         self.inboxes = defaultdict(list)
         self.findings = {}

@@ -8,6 +8,7 @@ from teletensor_protocol.ops import TABLE
 from teletensor_worker.ops.registry import PREPARERS, Kernel
 from teletensor_worker.runtime.memory import Allocator
 from tests.fuzz import calls
+from tests.fuzz.callers import fuzz_callers
 from tests.fuzz.data import fuzz_data
 from tests.fuzz.episodes import Report, fuzz_core, fuzz_decoder
 from tests.fuzz.programs import fuzz_programs
@@ -44,6 +45,12 @@ def test_programs():
     report = run(fuzz_programs, 2)
     assert not report.findings
     assert all(report.counts[kind] for kind in ("RunProgram", "ExplainProgram", "invalid", "same"))
+
+
+def test_callers():
+    report = run(fuzz_callers, 6)
+    assert not report.findings
+    assert all(report.counts[kind] for kind in ("overtook", "same", "lost"))
 
 
 def test_every_row_can_be_fuzzed():

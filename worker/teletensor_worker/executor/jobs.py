@@ -63,5 +63,8 @@ class Transfers(Protocol):
     def note_passed(self, command: m.Command) -> None:
         """Later commands may run before this one."""
 
+    def end_wait(self, seq: int) -> None:
+        """A passed offer, or a passed command with a reply, has run."""
+
     def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
         """Turns the outcome of what `admit` chose into that of the offer or the take."""

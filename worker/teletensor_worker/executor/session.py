@@ -197,7 +197,10 @@ class Session:
         seq, _, wants_reply, _, request = job.command
         self._queued_cost -= job.cost
         self._unannounced_cost += job.cost
-        self.done = max(self.done, seq)
+        if job.passed is None:  # Frees that were put off may run before their own command.
+            self.done = seq
+        elif wants_reply or type(request) is m.Offer:
+            self._transfers.end_wait(seq)
         if type(request) in TRANSFERS:
             outcome = self._transfers.finish(job.command, ran, outcome)
         elif type(request) is m.SharedWrite:

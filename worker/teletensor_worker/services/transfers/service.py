@@ -85,6 +85,9 @@ class SessionTransfers:
         if command.wants_reply or type(command.request) is m.Offer:
             self._passed_waits.append((command.seq, self._awaited_since(command) or self._now))
 
+    def end_wait(self, seq: int) -> None:
+        del self._passed_waits[bisect.bisect_left(self._passed_waits, (seq,))]
+
     def finish(self, command: m.Command, job: Job, outcome: Outcome) -> Outcome:
         request, ran, result = command.request, job.command.request, outcome.result
         if type(request) is m.Take:
@@ -133,8 +136,7 @@ class SessionTransfers:
     def tick(self, now: float, settled: int, done: int, awaited: int) -> None:
         """Somebody waits for the command numbered `awaited`, unless it is `done`."""
         self._now, waits = now, self._waits
-        while self._passed_waits and self._passed_waits[0][0] <= settled:
-            self._passed_waits.popleft()
+        self._blockers = {seq: inlet for seq, inlet in self._blockers.items() if seq > settled}
         while waits and waits[0][0] <= done:
             waits.popleft()
         if awaited > (waits[-1][0] if waits else done):
