@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ import pytest
 
 import teletensor as tt
 from teletensor_protocol import limits
+from teletensor_protocol.messages import published
 from tests.faults.rig import MiB, connect, pid_of, raises_within
 from tests.support.workers import eventually, freeze
 
@@ -115,6 +117,59 @@ def test_another_task_goes_on(cluster, trio):
         assert await waiting == [1, 1]
 
     asyncio.run(main())
+
+
+def test_a_new_thread_is_not_taken_for_one_that_has_ended(cluster, trio):
+    near, x = cluster.devices[1], tt.ones(2)
+    trio[0].freeze()
+    results = []
+    for work in [lambda: x.to(near)] + [lambda: tt.zeros(2, device=near).tolist()] * 5:
+        thread = threading.Thread(target=lambda call: results.append(call()), args=[work])
+        thread.start()
+        thread.join(SOON)
+        assert not thread.is_alive()
+    trio[0].thaw()
+    assert results[0].tolist() == [1, 1]
+
+
+def test_a_new_task_is_not_taken_for_one_that_has_ended(cluster, trio):
+    near, x = cluster.devices[1], tt.ones(2)
+
+    async def copy():
+        return x.to(near)
+
+    async def read():
+        await tt.fetch_async(tt.zeros(2, device=near))
+
+    async def main():
+        trio[0].freeze()
+        copies = [await asyncio.create_task(copy()) for _ in range(5)]
+        for _ in range(5):
+            await asyncio.wait_for(asyncio.create_task(read()), SOON)
+        return copies
+
+    copies = asyncio.run(main())
+    trio[0].thaw()
+    assert [y.tolist() for y in copies] == [[1, 1]] * 5
+
+
+def test_long_replies_that_overtake_do_not_fill_the_window(threads, cluster, trio, elsewhere):
+    near, x = cluster.devices[1], tt.ones(2)
+    cluster.publish("wordy", tt.ones(1, device=near), metadata={"text": "x" * 60_000})
+    session = near._link.channel.session
+
+    def ask(request, kind):
+        return near._receive(session, near._send(session, request), kind)[0]
+
+    (state,) = ask(published.LookUpName("wordy"), published.NameList).states
+    question = published.DescribeVersion("wordy", state.commitments[0].version.id)
+    trio[0].freeze()
+    reading = threads.submit(lambda: x.to(near).tolist())
+    eventually(lambda: session.pending)
+    elsewhere(lambda: [ask(question, published.VersionContents) for _ in range(3000)])
+    trio[0].thaw()
+    assert reading.result(SOON) == [1, 1]
+    cluster.unpublish("wordy")
 
 
 def test_a_loop_does_not_run_ahead_of_its_frees(cluster, trio, elsewhere):

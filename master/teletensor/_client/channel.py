@@ -190,7 +190,7 @@ class Channel:
             self._send_hello()  # A hello that was late on an old connection can displace ours.
         elif self.welcomed and self.session.collected:
             self.post(m.Noop(), None, None)
-        elif self.welcomed and self.session.unacknowledged_cost:
+        elif self.welcomed and (self.session.unacknowledged_cost or self.session.early_replies):
             self._acknowledge()
 
     @property
