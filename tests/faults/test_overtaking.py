@@ -91,6 +91,19 @@ def test_another_thread_works_on_a_source_whose_destination_is_frozen(cluster, t
     assert y.sum().item() == z.sum().item() == x.sum().item()
 
 
+def test_another_thread_copies_from_a_source_that_is_full_of_chunks_for_a_frozen_worker(
+    cluster, trio, elsewhere
+):
+    _, near, far = cluster.devices
+    x = tt.arange(limits.WINDOW_BYTES * 3 // 8)
+    total = x.sum().item()
+    trio[1].freeze()
+    y = x.to(near)
+    assert elsewhere(lambda: x.to(far).sum().item()) == total
+    trio[1].thaw()
+    assert y.sum().item() == total
+
+
 def test_another_thread_works_on_a_worker_further_down_the_chain(cluster, trio, elsewhere):
     _, near, far = cluster.devices
     x = tt.arange(9)

@@ -2,15 +2,22 @@
 
 import asyncio
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
 
 import teletensor as tt
+from teletensor_protocol import polling
 from tests.support.workers import freeze
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["few cores", "spare cores"])
+def cores(request, monkeypatch):
+    monkeypatch.setattr(polling, "HAS_SPARE_CORES", request.param)
 
 
 @pytest.fixture
@@ -34,6 +41,29 @@ def test_small_ops_and_reads_take_it(device, by_connection):
         assert x.add_(1).sum().item() == 3 * count
     assert asyncio.run(tt.fetch_async(x))[0].tolist() == [49] * 3
     assert not by_connection
+
+
+def test_threads_that_wait_together_each_get_their_own_reply(device):
+    def count(step):
+        x = tt.zeros(1, device=device)
+        return [x.add_(step).item() for _ in range(200)]
+
+    with ThreadPoolExecutor(4) as pool:
+        for step, counted in enumerate(pool.map(count, range(1, 5)), 1):
+            assert counted == list(range(step, 201 * step, step))
+
+
+def test_a_result_takes_the_place_of_a_freed_tensor_only_if_nobody_needs_that(cluster, device):
+    x, before = tt.ones(100), device.memory().allocated
+    y = x + 1
+    cluster.publish("kept", y)
+    del y
+    y = x + 2
+    del y
+    assert not tt.zeros(100).any()
+    assert (cluster.get("kept") == 2).all()
+    cluster.unpublish("kept")
+    assert device.memory().allocated == before
 
 
 def test_commands_stay_in_order_when_some_do_not_fit(device, by_connection):

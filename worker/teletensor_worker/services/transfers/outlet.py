@@ -16,6 +16,7 @@ from teletensor_worker.runtime.memory import Block
 
 _MAX_RECEIVERS = 1024
 _MAX_CHUNKS = 1 << 17  # For each receiver.
+_SILENT_SECONDS = 0.6  # One that wants a chunk has pulled twice by then.
 
 # Takes a route, and returns whether the packet has gone.
 Send: TypeAlias = Callable[[bytes, Packet], bool]
@@ -60,7 +61,8 @@ def _cost(chunk: HeldVersion) -> int:
 class _Receiver:
     patience: float
     heard_at: float | None = None  # None until the next tick, which has a clock.
-    is_stalled: bool = False  # It is silent, or waits for a worker that is.
+    is_silent: bool = False
+    is_stalled: bool = False  # It has been so for its patience, or waits for a worker that has.
     route: bytes = b""
     taken: int = 0  # It wants no ticket up to this, which may be one that is still to be offered.
     wanted: tuple[m.Ticket, ...] = ()
@@ -103,11 +105,16 @@ class Outlet:
     def is_behind(self) -> bool:
         return bool(self._behind or self._spent)
 
-    def holds_earlier(self, offer: m.Offer) -> bool:
-        """An offer must not wait for later ones alone, since their takes may be waiting for it."""
-        firsts = (next(iter(each.held)) for each in self._receivers.values() if each.held)
-        number = offer.ticket.number
-        return number not in self.passed or any(first < number for first in firsts)
+    def is_worth_waiting(self, offer: m.Offer) -> bool:
+        """Whether it should wait for room, rather than go past the limit by its one chunk.
+
+        Not for a silent stranger, nor for later offers, whose takes may be waiting for this one.
+        """
+        own, number = self._receivers.get(offer.receiver), offer.ticket.number
+        return any(
+            (each is own or not each.is_silent) and next(iter(each.held), number) < number
+            for each in self._receivers.values()
+        )
 
     def hold(self, offer: m.Offer, chunk: HeldVersion) -> None:
         self.passed.discard(offer.ticket.number)
@@ -127,7 +134,7 @@ class Outlet:
     def pull(self, route: bytes, pull: m.Pull) -> None:
         receiver = self._receiver(pull.receiver, pull.patience)
         receiver.wanted, receiver.heard_at = pull.wanted[: limits.PULLED_CHUNKS], None
-        receiver.is_stalled = pull.is_held_up
+        receiver.is_silent, receiver.is_stalled = False, pull.is_held_up
         numbers = {ticket.number for ticket in receiver.wanted}
         receiver.sent = receiver.sent & numbers if route == receiver.route else set()
         receiver.route, receiver.taken = route, max(receiver.taken, pull.taken)
@@ -148,6 +155,7 @@ class Outlet:
         for name, receiver in list(self._receivers.items()):
             if receiver.heard_at is None:
                 receiver.heard_at = now
+            receiver.is_silent = now - receiver.heard_at > _SILENT_SECONDS
             overdue = now - receiver.heard_at - receiver.patience
             if overdue <= 0:
                 if receiver.wanted:

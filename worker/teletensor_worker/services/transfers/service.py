@@ -69,9 +69,13 @@ class SessionTransfers:
         if type(request) is m.Offer and request.by_passage:
             if free := self._passages.free_slots:
                 return replace(job, payload=free[-1])
-            if self.outlet.expects_a_slot and self.outlet.holds_earlier(request):
+            if self.outlet.expects_a_slot and self.outlet.is_worth_waiting(request):
                 return None
-        if type(request) is m.Offer and self.outlet.is_full and self.outlet.holds_earlier(request):
+        if (
+            type(request) is m.Offer
+            and self.outlet.is_full
+            and self.outlet.is_worth_waiting(request)
+        ):
             if not self.outlet.is_stalled:
                 return None
             # Reading nothing still finds out whether the storage is spoiled.
