@@ -66,21 +66,20 @@ class SessionTransfers:
         is_affected = self.has_late_takes and self._needs_late_takes(request)
         if is_affected and any(self._must_wait(command, each) for each in self._late.by_inlet):
             return None
-        if type(request) is m.Offer and request.by_passage:
+        return self._admit_offer(job, request) if type(request) is m.Offer else job
+
+    def _admit_offer(self, job: Job, request: m.Offer) -> Job | None:
+        if request.by_passage:
             if free := self._passages.free_slots:
                 return replace(job, payload=free[-1])
             if self.outlet.expects_a_slot and self.outlet.is_worth_waiting(request):
                 return None
-        if (
-            type(request) is m.Offer
-            and self.outlet.is_full
-            and self.outlet.is_worth_waiting(request)
-        ):
+        if self.outlet.is_full and self.outlet.is_worth_waiting(request):
             if not self.outlet.is_stalled:
                 return None
             # Reading nothing still finds out whether the storage is spoiled.
             nothing = request._replace(layout=Layout.contiguous(request.layout.dtype, (0,)))
-            return replace(job, command=command._replace(request=nothing))
+            return replace(job, command=job.command._replace(request=nothing))
         return job
 
     def note_passed(self, command: m.Command) -> None:
