@@ -126,11 +126,13 @@ def encode_commands(first: int, ack: int, requests: Sequence[m.Request]) -> list
     return frames
 
 
-def encode_reply(seq: int, result: m.Result) -> bytes:
-    """As good as `encode` of a Reply, in less time."""
-    if type(result) is m.Data or type(result) is m.Done:
-        return shortcuts.encode_plain_reply(seq, result)
-    return _frame(("reply", seq, (_TAGS[type(result)], *result)))
+def encode_reply(seq: int, result: m.Result, payload: Frame) -> Packet:
+    """As good as `attach` to the `encode` of a Reply, in less time."""
+    if type(result) is not m.Data and type(result) is not m.Done:
+        return attach(_frame(("reply", seq, (_TAGS[type(result)], *result))), payload)
+    if len(payload) < BULK_BYTES:
+        return shortcuts.encode_plain_reply(seq, result, payload)
+    return Bulk(shortcuts.encode_plain_reply(seq, result, b""), payload)
 
 
 def join(frames: Sequence[bytes]) -> bytes:

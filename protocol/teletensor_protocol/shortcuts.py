@@ -28,9 +28,9 @@ _AROUND_NUMBER: dict[m.Done | m.Data, tuple[bytes, bytes]] = {
 _RESULTS = {before + after: result for result, (before, after) in _AROUND_NUMBER.items()}
 
 
-def encode_plain_reply(seq: int, result: m.Done | m.Data) -> bytes:
+def encode_plain_reply(seq: int, result: m.Done | m.Data, payload: bytes | memoryview) -> bytes:
     before, after = _AROUND_NUMBER[result]
-    return before + seq.to_bytes(8) + after
+    return b"".join((before, seq.to_bytes(8), after, payload))
 
 
 def decode_plain_reply(frame: bytes) -> tuple[m.Reply, bytes] | None:

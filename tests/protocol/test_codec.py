@@ -104,7 +104,7 @@ def test_the_shortcuts_agree_with_the_schema(usual):
 @pytest.mark.parametrize("seq", [1, 300, 2**40])
 @pytest.mark.parametrize("result", [m.Done(), *map(m.Data, dtypes.NAMES)], ids=str)
 def test_a_plain_reply_is_msgpack_like_any_other(seq, result):
-    frame, expected = codec.encode_reply(seq, result) + b"data", (m.Reply(seq, result), b"data")
+    frame, expected = codec.encode_reply(seq, result, b"data"), (m.Reply(seq, result), b"data")
     assert repr(shortcuts.decode_plain_reply(frame)) == repr(expected)
     assert codec.split(frame) == codec.split(codec.encode(m.Reply(seq, result)) + b"data")
     assert not any(shortcuts.decode_plain_reply(frame[:cut]) for cut in range(len(frame) - 4))

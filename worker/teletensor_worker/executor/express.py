@@ -166,13 +166,18 @@ class Express:
         if not recipe:
             return None
         run, inputs, outputs, zeroed, clashing = recipe
+        if type(operands) is not tuple or type(numbers) is not tuple:
+            return None
+        if len(operands) != len(inputs) or len(numbers) != len(outputs):
+            return None
         if shifts and len(shifts) != len(inputs) + 1:
             return None
         storages = self._storages
         by_id, masks, spares = storages.by_id, storages.doubts.masks, self._spares
         values: list[object] = []
         mask = 0
-        for (needs, locate), operand in zip(inputs, operands, strict=True):
+        for needs, locate in inputs:
+            operand = operands[len(values)]
             if needs is None:
                 values += locate(operand)
                 continue
@@ -209,7 +214,8 @@ class Express:
 
         made: list[object] = []
         try:
-            for (nbytes, locate), number in zip(outputs, numbers, strict=True):
+            for nbytes, locate in outputs:
+                number = numbers[len(made)]
                 if type(number) is not int or number in by_id or len(by_id) >= limits.MAX_STORAGES:
                     raise InvalidError
                 if spares and spares[-1].nbytes == nbytes and not zeroed:
@@ -236,8 +242,9 @@ class Express:
     def _read(self, request: Header) -> Outcome | None:
         _, number, (dtype, offset, shape, strides) = request
         needs, data, read = self._recipes.for_read((dtype, 0, shape, strides))
-        shift = offset * data.dtype.itemsize
-        buffer = self._storages.usable(number, needs + shift).buffer
+        shift, storages = offset and offset * data.dtype.itemsize, self._storages
+        find = storages.usable if storages.doubts.open else storages.operand
+        buffer = find(number, needs + shift).buffer
         if offset:
             if type(offset) is not int or offset < 0:
                 return None

@@ -121,9 +121,10 @@ class Session:
         """Queues those after the first `count` again. Returns the reply, if one is wanted."""
         self.done += count
         self._unannounced_cost += nbytes + count * limits.FRAME_COST
-        if count == len(headers):
-            return self._answer(self.done, headers[-1][3], last)
-        self.enqueue(headers[count:], 0, is_first=True)
+        if count < len(headers):
+            self.enqueue(headers[count:], 0, is_first=True)
+        elif (wants_reply := headers[-1][3]) or self._unannounced_cost >= _PROGRESS_BYTES:
+            return self._answer(self.done, wants_reply, last)
         return None
 
     @property
@@ -209,7 +210,7 @@ class Session:
 
     def _answer(self, seq: int, wants_reply: bool, outcome: Outcome) -> Packet | None:
         if wants_reply:
-            packet = codec.attach(codec.encode_reply(seq, outcome.result), outcome.payload)
+            packet = codec.encode_reply(seq, *outcome)
             if seq == self.done:
                 self._replies.append((seq, packet))
             else:
