@@ -1,9 +1,8 @@
 """How both ends wait for a frame."""
 
 import os
-import select
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import zmq
@@ -34,18 +33,6 @@ _CROWDED_SECONDS = 0.1
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 _crowded_until = 0.0
-
-
-def watch(fd: int, other: int, is_over: Callable[[], bool]) -> bool:
-    """Whether `fd` becomes ready before `other` does, and soon. For Linux with spare cores."""
-    poller, deadline = select.poll(), time.perf_counter() + AWAKE_SECONDS
-    poller.register(fd, select.POLLIN)
-    poller.register(other, select.POLLIN)
-    while not (ready := poller.poll(0)):
-        if is_over() or time.perf_counter() > deadline:
-            return False
-        _give_way()
-    return ready[0][0] == fd
 
 
 def poll(watched: Watched, seconds: float, *, awake: float) -> Sequence[tuple[object, int]]:

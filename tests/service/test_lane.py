@@ -43,6 +43,15 @@ def test_small_ops_and_reads_take_it(device, by_connection):
     assert not by_connection
 
 
+def test_a_reply_counts_once_although_it_comes_two_ways(cluster):
+    x = tt.ones(1000)
+    cluster.synchronize()
+    before = cluster.stats().bytes_received
+    for _ in range(100):
+        assert x.numpy().all()
+    assert 100 * x.nbytes < cluster.stats().bytes_received - before < 110 * x.nbytes
+
+
 def test_threads_that_wait_together_each_get_their_own_reply(device):
     def count(step):
         x = tt.zeros(1, device=device)

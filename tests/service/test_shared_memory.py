@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import teletensor as tt
+from teletensor_protocol import board
 from teletensor_protocol import messages as m
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -27,7 +28,7 @@ def test_it_has_no_name_and_goes_with_the_cluster(backend):
         assert mapped() == before
         x = tt.tensor(DATA)
         assert np.array_equal(x.numpy(), DATA)
-        assert before < mapped() <= before + (64 << 20)
+        assert before < mapped() <= before + (64 << 20) + board.BYTES
         assert min(cluster.stats()[1:]) >= DATA.nbytes
     assert mapped() == before
 

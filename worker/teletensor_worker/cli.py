@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from teletensor_protocol import auth, copying, limits
+from teletensor_protocol import auth, board, copying, limits
 from teletensor_protocol.address import Address
 from teletensor_protocol.lane import Lane
 from teletensor_worker import ops
@@ -223,9 +223,11 @@ def _serve(args: argparse.Namespace) -> int:
     if args.strict_memory and backend.gpu is None:
         heap.keep_little()
     limit = args.memory_limit or backend.total_memory * 9 // 10
-    shared = None
+    shared = replies = None
     if args.shared_fd is not None:
         shared = memoryview(mmap.mmap(args.shared_fd, 0))
+        if args.lane_fd is not None:
+            shared, replies = shared[: -board.BYTES], board.Board(shared)
         backend.share(shared)
     router = Router(args.bind, keys)
     policy = Policy(
@@ -240,6 +242,7 @@ def _serve(args: argparse.Namespace) -> int:
         state_dir=args.state_dir,
         shared=shared,
         lane=None if args.lane_fd is None else Lane(args.lane_fd),
+        board=replies,
     )
     server = Server(router, backend, policy)
     if args.metrics_bind:

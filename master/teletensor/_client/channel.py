@@ -76,6 +76,7 @@ class Channel:
         self.batch: list[bytes] = []
         self._batch_limit = BATCH_COMMANDS
         self.lane = target.lane
+        self._shown: bytes | None = None  # The latest from the board. It has been counted.
         self._last_by_connection = 0  # The number of a command.
         self._refusal: Exception | None = None  # Why the worker will not have us.
         self._failed_handshakes = 0
@@ -96,6 +97,10 @@ class Channel:
     def lane_fds(self) -> tuple[int, ...]:
         """What a sleeper must watch besides the connection."""
         return (self.lane.fd,) if self.lane and self.lane.is_open else ()
+
+    @property
+    def is_on_lane(self) -> bool:
+        return bool(self.lane_fds) and self.session.done >= self._last_by_connection
 
     def begin(self) -> None:
         """Starts a use. The caller clears `in_use` at its end."""
@@ -166,12 +171,21 @@ class Channel:
         elif (frame := self.connection.receive()) is None:
             return False
         self._heard_at = self.clock
-        self.bytes_received += len(frame)
+        if frame != self._shown:
+            self.bytes_received += len(frame)
         self._handle(frame)
         session = self.session
         if session.unacknowledged_cost + session.early_cost >= session.window // 4:
             self._acknowledge()
         return True
+
+    def note_shown(self, frame: bytes, reply: Pending) -> None:
+        """For a frame from the board, which may be the answer to `reply`. It needs no lock."""
+        message, payload = codec.decode_to_master(frame)
+        if type(message) is m.Reply and self.session.pending.get(message.seq) is reply:
+            self._shown, self._batch_limit = frame, _FIRST_BATCH
+            self.bytes_received += len(frame)
+            reply.answer = message.result, payload
 
     def maintain(self) -> None:
         """Replaces a dead connection, and sends what no command has carried. For every tick."""

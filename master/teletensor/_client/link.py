@@ -183,8 +183,8 @@ class Link:
             self._wait_for_window(session, self.channel.clock)
 
     def wait(self, session: Session, reply: Pending) -> tuple[m.Result, Frame]:
-        if reply.answer is None and polling.HAS_SPARE_CORES and not (self.needed or reply.into):
-            self._catch(reply)
+        if reply.answer is None and polling.HAS_SPARE_CORES:
+            self._peek(session, reply)
         if reply.answer is None:
             polls = polling.POLLS_IN_BULK or reply.into is None
             self._wait(session, reply.since, reply.is_answered, polls)
@@ -255,17 +255,22 @@ class Link:
         self._lock = threading.RLock()
         self.is_locked_by_us: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
 
-    def _catch(self, reply: Pending) -> None:
-        """The short way for a reply that is the next thing to come by the lane."""
-        channel = self.channel
-        if (lane := channel.lane) is None or self._waiters or not lane.is_open:
+    def _peek(self, session: Session, reply: Pending) -> None:
+        """Takes the answer from a local worker's board if it shows up there soon.
+
+        The rest of receiving it is left to whoever next reads the lane. So that must not matter
+        to the shared memory that a read holds, nor to the way that the next commands take.
+        """
+        channel, board = self.channel, session.shared and session.shared.board
+        if not board or reply.into or reply.slot or self.needed or self.is_locked_by_us():
             return
-        if polling.watch(lane.fd, channel.connection.fd, reply.is_answered):
-            with self._lock:
-                if not (channel.closed or channel.in_use or self._waiters):
-                    channel.in_use = True
-                    channel.receive()
-                    channel.in_use = False
+        if self._is_ready(session, reply.since, reply.is_answered, None) or not channel.is_on_lane:
+            return
+        for frame in board.watch((*channel.lane_fds, channel.connection.fd)):
+            if frame:
+                channel.note_shown(frame, reply)
+            if reply.answer:
+                return
 
     def _wait_for_window(self, session: Session, started: float) -> None:
         self._wait(session, started, session.has_room, polls=polling.POLLS_IN_BULK)
@@ -328,7 +333,7 @@ class Link:
         session: Session | None,
         started: float,
         ready: Callable[[], bool],
-        own: Waker | TaskWaker,
+        own: Waker | TaskWaker | None,
     ) -> bool:
         """Receives what has come. Raises if there is no point in waiting any longer."""
         channel = self.channel
@@ -351,7 +356,7 @@ class Link:
         """Reads the socket empty, or, if `own` is the only waiter, until it has `enough`."""
         heard = False
         while self.channel.receive():
-            if enough and len(self._waiters) == 1 and enough():
+            if own and enough and len(self._waiters) == 1 and enough():
                 return
             heard = True
         if heard:

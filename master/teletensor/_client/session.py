@@ -28,11 +28,11 @@ class Pending:
     """A reply on its way."""
 
     __slots__ = ("answer", "into", "since", "slot")
-    slot: Slot | None  # Set for a read into it, which may run after later commands are done.
 
     def __init__(self, since: float) -> None:
         self.since = since  # The timeout counts from here, so that waits for many workers overlap.
         self.into: Frame | None = None  # Where a long payload may be put as it is received.
+        self.slot: Slot | None = None  # For a read, which may run after later commands are done.
         self.answer: tuple[m.Result, Frame] | None = None
 
     def is_answered(self) -> bool:

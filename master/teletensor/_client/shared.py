@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
-from teletensor_protocol import copying, limits
+from teletensor_protocol import board, copying, limits
 from teletensor_protocol.nameless import nameless_file
 
 SLOT_BYTES = copying.THREADS * copying.PIECE_BYTES
@@ -32,12 +32,13 @@ class SharedMemory:
     """A context manager, in which `fd` can be passed to a child. It takes no room until used."""
 
     def __init__(self) -> None:
-        self.fd = nameless_file(_SLOTS * SLOT_BYTES)
+        self.fd = nameless_file(_SLOTS * SLOT_BYTES + board.BYTES)
         try:
             self._memory = memoryview(mmap.mmap(self.fd, 0))
         except BaseException:
             os.close(self.fd)
             raise
+        self.board = board.Board(self._memory) if board.IS_SAFE else None
         # Nothing has to give a slot back, so no error and no Ctrl-C can lose one.
         self._holders: list[Callable[[], Slot | None]] = [lambda: None] * _SLOTS
         self._lock = threading.Lock()
@@ -59,7 +60,7 @@ class SharedMemory:
 
     def release(self) -> None:
         """Gives the memory back as soon as no slot is in use."""
-        self._holders, self._memory = [], memoryview(b"")
+        self._holders, self._memory, self.board = [], memoryview(b""), None
 
     def __enter__(self) -> Self:
         return self

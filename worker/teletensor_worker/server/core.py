@@ -240,6 +240,8 @@ class Core:
 
     def _conclude(self, session: Session, outcome: Outcome, reply: Packet | None) -> None:
         if reply:
+            if session.lane and self._policy.board:
+                self._policy.board.show(reply)
             if session.lane and session.lane.send(reply):
                 self._totals.bytes_sent += len(reply)
             else:

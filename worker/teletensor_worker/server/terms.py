@@ -5,6 +5,7 @@ from pathlib import Path
 
 from teletensor_protocol import capabilities, limits
 from teletensor_protocol import messages as m
+from teletensor_protocol.board import Board
 from teletensor_protocol.lane import Lane
 from teletensor_protocol.ops import TABLE
 from teletensor_protocol.schema import MalformedError
@@ -25,6 +26,7 @@ class Policy:
     state_dir: Path | None = None
     shared: memoryview | None = None  # What a worker from `tt.local` shares with its master.
     lane: Lane | None = None  # Likewise.
+    board: Board | None = None  # For the replies that go by the lane.
 
 
 def check_hello(route: bytes, hello: m.Hello) -> tuple[m.ClosedCode, str] | None:
