@@ -1,6 +1,7 @@
 """Small messages to a local worker go beside its ZeroMQ connection, and stay in order with it."""
 
 import asyncio
+import select
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 import teletensor as tt
+from teletensor_protocol import messages as m
 from teletensor_protocol import polling
 from tests.support.workers import freeze
 
@@ -73,6 +75,23 @@ def test_a_result_takes_the_place_of_a_freed_tensor_only_if_nobody_needs_that(cl
     assert (cluster.get("kept") == 2).all()
     cluster.unpublish("kept")
     assert device.memory().allocated == before
+
+
+def test_a_reply_may_overtake_a_second_welcome(device):
+    """A hello follows each Ctrl-C, and each long silence."""
+    x, link = tt.ones(1, device=device), device._link
+    channel, pending = link.channel, link.expect()
+    assert x.item() == 1
+    with link._lock:
+        link._pump()
+        channel._send_hello()
+        assert channel.connection.socket.poll(10_000)
+        channel.post(m.Synchronize(), None, pending)
+        channel.flush()
+        assert select.select([channel.lane.fd], [], [], 10)[0]
+        link._pump()
+    assert pending.is_answered()
+    assert all(x.item() == 1 for _ in range(100))
 
 
 def test_commands_stay_in_order_when_some_do_not_fit(device, by_connection):

@@ -181,7 +181,9 @@ class Session:
         self.pending.pop(self._log[-1][0] + 1, None)
 
     def packets_after(self, received: int) -> list[Packet]:
-        return [packet for seq, _, packet, _ in self._log if seq > received]
+        """`received` may be out of date, since replies by the lane can overtake a welcome."""
+        last = max(received, self.done)
+        return [packet for seq, _, packet, _ in self._log if seq > last]
 
     def note_done(self, done: int) -> None:
         log = self._log
