@@ -117,8 +117,9 @@ def solve(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
     if balancing.is_needed(backend, _finite(backend, a)) and max(a.ndim, b.ndim) > 2:
         balanced, of_rows, of_columns = balancing.balance(backend, a)
-        sides = _same_batch(backend, balanced, balancing.shrunk(backend, b, of_rows))
-        x = balancing.shrunk(backend, xp.linalg.solve(*sides), of_columns.swapaxes(-2, -1))
+        lifted, of_sides = balancing.lift(backend, b, of_rows)
+        x = xp.linalg.solve(*_same_batch(backend, balanced, lifted))
+        x = balancing.shrunk(backend, x, of_columns.swapaxes(-2, -1) - of_sides)
     else:
         x = xp.linalg.solve(*_same_batch(backend, a, b))
     # LAPACK notices only a pivot that is exactly zero, and rounding often leaves a speck instead.
