@@ -119,10 +119,6 @@ class Channel:
         if (packet := session.append(request, attachment, reply)) is None:
             return False
         if attachment is None and self.welcomed and len(packet) < _BATCH_BYTES:
-            if self._batch_limit == 1 and not self.batch:
-                self._batch_limit = 2
-                self._send_commands(packet)
-                return True
             self.batch.append(packet)  # type: ignore[arg-type]
             if len(self.batch) >= self._batch_limit:
                 self._batch_limit = min(2 * self._batch_limit, BATCH_COMMANDS)
