@@ -128,7 +128,9 @@ def test_ctrl_c_while_connecting_or_starting_leaves_no_descriptor_or_process(wor
                 try:
                     signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 8e-3))
                     start()
-                    time.sleep(60)
+                    for _ in range(1000):  # A signal that comes as a sleep begins waits it out.
+                        time.sleep(0.01)
+                    print("lost an interrupt")
                 except KeyboardInterrupt:
                     pass
                 for cluster in open_clusters():
