@@ -52,7 +52,8 @@ def variants() -> Iterator[Kernel]:
     for dtype in dtypes.FLOATING:
         wide = dtypes.widen_half(dtype)
         yield from (kernel(SOURCE, "row_terms", dtype, wide, n) for n in (1, _lanes(dtype)))
-        yield kernel(SOURCE, "group_ceilings", _product_dtype(dtype), wide)
+        for mask_varies in (0, 1):
+            yield kernel(SOURCE, "group_ceilings", _product_dtype(dtype), wide, mask_varies)
 
 
 def _lanes(dtype: DType) -> int:
@@ -166,6 +167,7 @@ class GpuSteps:
         step = min(groups, max(1, self._tile // (max(padded, width) * narrow.itemsize * group)))
         products = gpu.empty(step * group * padded, narrow).reshape(-1, padded)
         terms = gpu.empty(step * group * 4, wide)
+        mask_varies = int(mask is not None and mask.strides[0] != 0)
         for first in range(0, groups, step):
             part = slice(first * group, (first + step) * group)
             tile = self._blas.operand(corpus[part], factors)
@@ -174,7 +176,7 @@ class GpuSteps:
             self._blas.dots(tile, units, products[: len(tile)])
             blocks = ceil_div(ceil_div(len(tile), group) * padded // _lanes(narrow), THREADS)
             gpu.launch(
-                *(kernel(SOURCE, "group_ceilings", narrow, wide), blocks, THREADS),
+                *(kernel(SOURCE, "group_ceilings", narrow, wide, mask_varies), blocks, THREADS),
                 *(products, terms, weights, *map(np.int64, (len(tile), padded, group))),
                 *(_mask_argument(gpu, allowed), out[first:]),
             )

@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // `products` is (rows, queries). A thread walks down one group, for 16 bytes' worth of queries.
-template <class P, class A>
+template <class P, class A, bool MASK_VARIES>
 __global__ void __launch_bounds__(THREADS)
     group_ceilings(const P* __restrict__ products, const Terms<A>* __restrict__ terms,
                    const A* __restrict__ weights, i64 rows, i64 queries, i64 group, Mask mask,
@@ -70,13 +70,13 @@ __global__ void __launch_bounds__(THREADS)
     Vector<A, N> highest;
 #pragma unroll
     for (int i = 0; i < N; ++i) weight[i] = weights[column * N + i], highest.at[i] = -infinity;
-#pragma unroll 4
+#pragma unroll(MASK_VARIES ? 2 : 4)
     for (int down = 0; down < length; ++down) {
       const Vector<P, N> product = vectors[(first + down) * across + column];
       const Terms<A> row = terms[first + down];
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        if (!mask.varies() || mask.allows(column * N + i, first + down))
+        if (!MASK_VARIES || mask.allows(column * N + i, first + down))
           raise_to(highest.at[i], A(product.at[i]), row, weight[i]);
     }
     reinterpret_cast<Vector<A, N>*>(out)[at] = highest;

@@ -76,15 +76,21 @@ struct FloatProduct : Product<float, double> {
   }
 };
 
-// log(exp(a) + exp(b)), for logcumsumexp.
+// log(exp(a) + exp(b)).
+template <class C>
+__device__ C log_add(C a, C b) {
+  if (a == b) return a + C(0.693147180559945309);  // Infinities too.
+  return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+}
+
+// For doubles a call costs nothing beside the work, and a scan compiles in a quarter of the time.
+__device__ __noinline__ double log_add(double a, double b) { return log_add<double>(a, b); }
+
+// For logcumsumexp.
 template <class C>
 struct LogSum : Plain<LogSum<C>, C, C> {
   __device__ static C identity() { return __uint_as_float(0xff800000u); }
-
-  __device__ static C merge(C a, C b) {
-    if (a == b) return a + C(0.693147180559945309);  // Infinities too.
-    return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
-  }
+  __device__ static C merge(C a, C b) { return log_add(a, b); }
 };
 
 // The place of the extreme so far, for cummax and cummin. NaN wins, and among equals the latest.
