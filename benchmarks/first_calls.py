@@ -16,12 +16,19 @@ from everyday_cases import OPS, Below, Normal, case
 
 import teletensor as tt
 from teletensor.nn import functional
+from teletensor.nn._attention import Attention
 
 MATRIX, CORPUS = Normal((1000, 3000)), Normal((100_000, 128), "float16")
 
 
 def _attend(T, x):
     return functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+
+def _differentiate(T, x):
+    """What a PyTorch model's backward pass calls."""
+    attention = Attention(x, x, x, causal=True)
+    return attention.backward(x, *attention.forward(logsumexp=True))
 
 
 def _search(count, metric):
@@ -31,6 +38,8 @@ def _search(count, metric):
 CASES = {
     **OPS,
     "cdist": case(lambda T, x: T.cdist(x, x), Normal((8192, 128))),  # With no other op before it.
+    "cdist, p=3": case(lambda T, x: T.cdist(x, x, p=3), Normal((1000, 128))),
+    "logcumsumexp, float64": case(lambda T, x: x.logcumsumexp(1), MATRIX._replace(dtype="float64")),
     "sort flat, int64": case(lambda T, i: i.sort(0), Below(1 << 40, (1 << 20,))),
     "topk of 50": case(lambda T, x: x.topk(50), Normal((32, 128_256), "bfloat16")),
     "topk of 5,000": case(lambda T, x: x.topk(5000), Normal((1 << 20,), "float64")),
@@ -44,6 +53,7 @@ CASES = {
     "zeta": case(lambda T, x: T.special.zeta(x, x), MATRIX),
     "polygamma": case(lambda T, x: T.polygamma(2, x), MATRIX),
     "attention, float32": case(_attend, Normal((4, 8, 512, 64))),
+    "attention's gradients, float32": case(_differentiate, Normal((4, 8, 512, 64))),
     "attention of 8 tokens, float32": case(_attend, Normal((4, 8, 8, 64))),
     "attention of 8 tokens, float16": case(_attend, Normal((4, 8, 8, 64), "float16")),
     "knn of 4 queries": _search(4, "l2"),
