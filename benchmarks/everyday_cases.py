@@ -166,6 +166,7 @@ VARIED_OPS = {
     "to channels last": case(lambda T, x: x.view(-1, 64, 1024).mT.contiguous(), BFLOAT),
     "from 3 channels": case(lambda T, x: x.T.contiguous(), Normal((1 << 24, 3))),
     "cat of 8, dim 0": case(lambda T, x: T.cat(x.chunk(8)), BFLOAT),
+    "cat of 64, dim 1": case(lambda T, x: T.cat(x.chunk(64, 1), 1), X),
     "softmax of 64": case(lambda T, x: x.view(-1, 64).softmax(1), X),
     "softmax of 1,024, bfloat16": case(lambda T, x: x.view(-1, 1024).softmax(1), BFLOAT),
     "softmax of 32,768": case(lambda T, x: x.view(-1, 32768).softmax(1), X),

@@ -50,3 +50,12 @@ def test_a_bad_shift_fails_alone(device, shifts):
     device._link.submit(session, m.ShiftedCall(signature, (x.storage.id,), (number,), 0, shifts))
     with pytest.raises(tt.ProtocolError, match=r"shifts do not fit|view reaches|int64"):
         device._ask(session, m.Read(number, result.layout), m.Data)
+
+
+@pytest.mark.parametrize("count", [60, 200])
+def test_a_stack_of_many_rows_takes_each_time_the_rows_it_is_given(cluster, count):
+    data = np.arange(210 * 12, dtype=np.float32).reshape(210, 12)
+    x = tt.tensor(data)
+    for first in (0, 0, 1, 7):
+        rows = slice(first, first + count)
+        assert_same(tt.stack(x[rows].unbind(), 1), data[rows].T)

@@ -19,14 +19,7 @@ from teletensor_protocol.layout import Layout
 from teletensor_protocol.schema import MalformedError
 from teletensor_worker.backends.base import Buffer
 from teletensor_worker.errors import DeviceLostError, InvalidError
-from teletensor_worker.executor.plan import (
-    CACHED_PLANS,
-    CACHED_VIEWS,
-    MAX_CACHED_BYTES,
-    Plan,
-    Planner,
-    View,
-)
+from teletensor_worker.executor.plan import CACHED_VIEWS, Plan, Planner, View, by_signature
 from teletensor_worker.executor.workspace import DONE, PAUSED, Outcome, Workspace, as_number
 from teletensor_worker.ops.registry import Launch
 from teletensor_worker.runtime.memory import Storage
@@ -55,12 +48,10 @@ class Recipes:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self.advance = planner.backend.advance
-        self.for_call = functools.lru_cache(CACHED_PLANS)(self._for_call)
+        self.for_call = by_signature(self._for_call)
         self.for_read = functools.lru_cache(CACHED_VIEWS)(self._for_read)
 
-    def _for_call(self, signature: object) -> _Recipe | None:
-        if type(signature) is not bytes:
-            return None
+    def _for_call(self, signature: bytes) -> _Recipe | None:
         plan, on_gpu = self._planner.plan(signature), self._planner.backend.gpu is not None
         kernel = plan.kernel
         if plan.fresh is None or kernel.can_fail or (plan.heavy and not on_gpu):
@@ -162,7 +153,7 @@ class Express:
 
     def _call(self, header: Header, request: Header, shifts: Header) -> Outcome | None:
         _, signature, operands, numbers, _ = request
-        recipe = len(signature) <= MAX_CACHED_BYTES and self._recipes.for_call(signature)
+        recipe = type(signature) is bytes and self._recipes.for_call(signature)
         if not recipe:
             return None
         run, inputs, outputs, zeroed, clashing = recipe

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from teletensor_protocol import codec, dtypes, limits
 from teletensor_protocol.dtypes import DType
@@ -17,9 +17,13 @@ from teletensor_worker.backends.base import Array, Backend, Buffer
 from teletensor_worker.errors import InvalidError, NoRoomError
 from teletensor_worker.ops.tiling import Tiler
 
-CACHED_PLANS = 4096
+T = TypeVar("T")
+
+_CACHED_PLANS = 4096
+_CACHED_LONG_PLANS = 16
 CACHED_VIEWS = 512  # They are quick to make, and their sizes often come from the data.
-MAX_CACHED_BYTES = 1024
+_SHORT_BYTES = 1024
+_LONG_BYTES = 64 * limits.MAX_OPERANDS
 _VAST = 1024
 _HEAVY_ELEMENTS = 1 << 20  # With fewer, an op's scratch memory is too small to matter.
 
@@ -49,6 +53,18 @@ class Plan(NamedTuple):
         """The positions of the inputs that overlap the target, given the storages' ids."""
         pairs = enumerate(zip(self.inputs, operands, strict=True))
         return [at for at, (x, own) in pairs if type(x) is View and x.clashes and own == target]
+
+
+def by_signature(make: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """Caches `make`. Long signatures, as of a `cat` of many parts, take much room, so few stay."""
+    short, long = (functools.lru_cache(most)(make) for most in (_CACHED_PLANS, _CACHED_LONG_PLANS))
+
+    def find(signature: bytes) -> T:
+        if len(signature) <= _SHORT_BYTES:
+            return short(signature)
+        return long(signature) if len(signature) <= _LONG_BYTES else make(signature)
+
+    return find
 
 
 def _may_outgrow(op: Op, specs: Sequence[Spec], known: bool) -> bool:
@@ -94,22 +110,22 @@ class Planner:
             ops.register_all()
         self.backend = backend
         self.tiler = Tiler(backend)
-        self._cached = functools.lru_cache(CACHED_PLANS)(self._make)
-        self._cached_shift = functools.lru_cache(CACHED_PLANS)(_shift)
-        self.chunk_view = functools.lru_cache(CACHED_PLANS)(self._chunk_view)
+        self._cached = by_signature(self._make)
+        self._cached_shift = functools.lru_cache(_CACHED_PLANS)(_shift)
+        self.chunk_view = functools.lru_cache(_CACHED_PLANS)(self._chunk_view)
         self.sized_views = functools.lru_cache(CACHED_VIEWS)(self._fresh_views)
         # The most bytes in a chunk between workers.
         self.transfer_bytes = max(backend.passage.slot_bytes, limits.MAX_PAYLOAD_BYTES)
 
     def plan(self, signature: bytes) -> Plan:
         try:
-            return (self._cached if len(signature) <= MAX_CACHED_BYTES else self._make)(signature)
+            return self._cached(signature)
         except (ValueError, TypeError, IndexError) as error:
             raise InvalidError(str(error)) from None
 
     def shift(self, signature: bytes, shifts: tuple[int, ...]) -> bytes:
         """The signature that a ShiftedCall stands for."""
-        is_short = len(signature) <= MAX_CACHED_BYTES and len(shifts) <= len(signature)
+        is_short = len(shifts) <= len(signature) <= _SHORT_BYTES
         try:
             return (self._cached_shift if is_short else _shift)(signature, shifts)
         except (ValueError, OverflowError, KeyError) as error:
