@@ -9,20 +9,23 @@ from teletensor_protocol.layout import Layout, Shape, check_shape, contiguous_st
 # and None for each new one.
 Key: TypeAlias = tuple[int | slice | None, ...]
 
+ALL = slice(None)  # Any such slice is right in a key, and this one is quickest.
+
 
 def index(layout: Layout, key: Key) -> Layout:
-    offset, shape, strides = layout.offset, [], []
-    dim = 0
+    dtype, offset, sizes, steps = layout
+    shape, strides, dim = [], [], 0
     for item in key:
         if item is None:
             shape.append(1)
-            strides.append(
-                layout.shape[dim] * layout.strides[dim] if dim < len(layout.shape) else 1
-            )
+            strides.append(sizes[dim] * steps[dim] if dim < len(sizes) else 1)
             continue
-        size, stride = layout.shape[dim], layout.strides[dim]
+        size, stride = sizes[dim], steps[dim]
         dim += 1
-        if isinstance(item, slice):
+        if item is ALL:
+            shape.append(size)
+            strides.append(stride)
+        elif isinstance(item, slice):
             picked = range(size)[item]
             offset += max(picked.start, 0) * stride
             shape.append(len(picked))
@@ -30,8 +33,9 @@ def index(layout: Layout, key: Key) -> Layout:
             strides.append(stride * picked.step if abs(picked.step) <= size else stride)
         else:
             offset += item * stride
-    check_shape(tuple(shape), layout.dtype)
-    return Layout(layout.dtype, max(offset, 0), tuple(shape), tuple(strides))
+    if len(shape) > dim:  # No size can have grown, but the rank has.
+        check_shape(tuple(shape), dtype)
+    return tuple.__new__(Layout, (dtype, max(offset, 0), tuple(shape), tuple(strides)))
 
 
 def permute(layout: Layout, dims: Shape) -> Layout:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from teletensor._base.args import as_bool, public
+from teletensor._base.striding import ALL
 from teletensor._core.backing import Key
 from teletensor._core.dispatch import Value, call, wrap
 from teletensor._core.tensor import Tensor
@@ -28,7 +29,6 @@ from teletensor_protocol.ops import indexing
 
 __all__ = ["index_put"]
 
-_ALL = slice(None)
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 
 _Array: TypeAlias = "Tensor | HostArray"
@@ -96,7 +96,7 @@ def _parse(key: object, shape: Shape) -> tuple[Key, list[_Pick]]:
         elif item is Ellipsis:
             if seen_ellipsis:
                 raise IndexError("an index has one Ellipsis at most")
-            basic += [_ALL] * spare
+            basic += [ALL] * spare
             dim, seen_ellipsis = dim + spare, True
         else:
             used = _dims_used(item)
@@ -104,9 +104,9 @@ def _parse(key: object, shape: Shape) -> tuple[Key, list[_Pick]]:
                 item = _empty_mask(item.shape, shape, dim)
             # A mask of rank 0 gets a new dimension of size 1 to pick from.
             picks.append(_Pick(item if used else item.reshape(1), len(basic) - dropped))
-            basic += [_ALL if used else None] * (used or 1)
+            basic += [ALL if used else None] * (used or 1)
             dim += used
-    return (*basic, *[_ALL] * (len(shape) - dim)), picks
+    return (*basic, *[ALL] * (len(shape) - dim)), picks
 
 
 def _gathered(view: Tensor, picks: list[_Pick]) -> tuple[Tensor, list[Tensor], int]:
@@ -157,7 +157,7 @@ def _leading_picks(input: Tensor, indices: Sequence[Value]) -> list[_Pick]:
     shape = input._data.layout.shape
     items = [each if isinstance(each, Tensor) else host_index(each) for each in indices]
     basic, picks = _parse(tuple(items), shape)
-    if not picks or basic != (_ALL,) * len(shape):
+    if not picks or basic != (ALL,) * len(shape):
         raise ValueError("indices must be masks or arrays of integers, one at least")
     return picks
 

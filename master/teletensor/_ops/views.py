@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from teletensor._base.args import Dims, Size, as_dim, as_distinct_dims, as_int, as_ints, public
+from teletensor._base.striding import ALL
 from teletensor._core.dispatch import Value, wrap
 from teletensor_protocol import dtypes
 from teletensor_protocol.layout import Layout, Shape, check_shape
@@ -37,13 +38,12 @@ __all__ = [
     "unsqueeze",
 ]
 
-_ALL = slice(None)
-
 
 def _along(input: Tensor, dim: int, item: int | slice | None) -> Tensor:
     """Indexes one dimension, or with None inserts one."""
-    after = input.ndim - dim - (item is not None)
-    return wrap(input._data.index((*[_ALL] * dim, item, *[_ALL] * after)))
+    data = input._data
+    after = len(data.layout.shape) - dim - (item is not None)
+    return wrap(data.index((ALL,) * dim + (item,) + (ALL,) * after))
 
 
 def _sized_dim(input: Tensor, dim: int) -> tuple[int, int]:
@@ -91,7 +91,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 def split(tensor: Tensor, split_size_or_sections: Size, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: of the sizes listed, or of one size with the last cut short."""
     dim, size = _sized_dim(tensor, dim)
-    if np.ndim(split_size_or_sections):
+    if type(split_size_or_sections) is not int and np.ndim(split_size_or_sections):
         sizes = as_ints(split_size_or_sections, "a size")
         if sum(sizes) != size or min(sizes, default=0) < 0:
             raise ValueError(f"sizes {sizes} do not make up dim {dim}, of size {size}")
@@ -164,7 +164,7 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the dimensions of size 1, or without those of them that `dim` names."""
     shape = input._data.layout.shape
     named = range(len(shape)) if dim is None else as_distinct_dims(dim, len(shape))
-    key = tuple(0 if size == 1 and at in named else _ALL for at, size in enumerate(shape))
+    key = tuple(0 if size == 1 and at in named else ALL for at, size in enumerate(shape))
     return wrap(input._data.index(key))
 
 

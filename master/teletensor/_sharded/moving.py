@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 from teletensor._base import sites
+from teletensor._base.striding import ALL
 from teletensor._client.exchange import Copy
 from teletensor._core import dense
 from teletensor._core.dense import Dense
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from teletensor._core.device import Device
     from teletensor._core.tensor import Tensor
 
-_ALL = slice(None)
 _new = tuple.__new__  # Makes a record in half the time that calling its class takes.
 
 
@@ -107,7 +107,7 @@ class Shipment:
                     continue
                 for near in (on(wrap(parts[n]), device) for n in run):
                     spans.append(
-                        wrap(near._data.index((None, *[_ALL] * near.ndim))) if is_stack else near
+                        wrap(near._data.index((None, *[ALL] * near.ndim))) if is_stack else near
                     )
             result = cast(Dense, cat(spans, at)._data)
         storage, strides = result.storage, result.layout.strides
