@@ -164,6 +164,8 @@ def failover(workers: list[Worker]) -> None:
         with connect([each.address for each in workers], TIMEOUT) as cluster:
             search(table := cluster.get("t"))
             fault()
+            while victim.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+                time.sleep(0.001)  # It may still answer until the signal has arrived.
             start = time.perf_counter()
             try:
                 search(table)

@@ -9,7 +9,6 @@ import textwrap
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 import zmq
 
@@ -27,11 +26,6 @@ def connect(*ends, **options):
     """Attaches to workers or proxies."""
     addresses = [end.address for end in ends]
     return tt.connect(*addresses, **{"token": TOKEN, "timeout": TIMEOUT} | options)
-
-
-def pid_of(local_device):
-    children = psutil.Process().children()
-    return next(child.pid for child in children if local_device.address in child.cmdline())
 
 
 def start_rigged(workers, gate, *arguments, **options):

@@ -12,9 +12,9 @@ import pytest
 
 import teletensor as tt
 from teletensor._cluster import local
-from tests.faults.rig import BOUND, TIMEOUT, MiB, connect, pid_of, raises_within, start_rigged
+from tests.faults.rig import BOUND, TIMEOUT, MiB, connect, raises_within, start_rigged
 from tests.support.proxy import Proxy
-from tests.support.workers import eventually, freeze
+from tests.support.workers import eventually, freeze, pid_of
 
 OVER_THE_WINDOW = np.broadcast_to(np.int8(7), 48 * MiB)
 

@@ -13,8 +13,8 @@ import pytest
 import teletensor as tt
 from teletensor_protocol import limits
 from teletensor_protocol.messages import published
-from tests.faults.rig import MiB, connect, pid_of, raises_within
-from tests.support.workers import eventually, freeze
+from tests.faults.rig import MiB, connect, raises_within
+from tests.support.workers import eventually, freeze, pid_of
 
 PATIENT = 60  # A call that is held up for a timeout fails its test.
 SOON = 20

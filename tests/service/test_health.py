@@ -1,7 +1,6 @@
 """The health check. tests/compose runs it as Docker does, during a long op too."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -18,7 +17,7 @@ def test_it_passes_only_for_a_live_worker_with_our_token_and_leaves_no_trace(wor
     assert worker.log() == log
     assert not is_serving(address, auth.derive_keys("another token"), 0.2)
     assert not is_serving(address, None, 0.2)
-    worker.process.send_signal(signal.SIGSTOP)
+    worker.freeze()
     assert not is_serving(address, keys, 0.2)
 
 

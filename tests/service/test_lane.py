@@ -12,7 +12,7 @@ import pytest
 import teletensor as tt
 from teletensor_protocol import messages as m
 from teletensor_protocol import polling
-from tests.support.workers import freeze
+from tests.support.workers import freeze, pid_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -107,7 +107,7 @@ def test_commands_stay_in_order_when_some_do_not_fit(device, by_connection):
 
 
 def test_commands_overflow_from_it_while_the_worker_is_frozen(device, by_connection):
-    (worker,) = (p for p in psutil.Process().children() if device.address in p.cmdline())
+    worker = psutil.Process(pid_of(device))
     x = tt.zeros(1, dtype=tt.int64)
     freeze(worker.pid)
     try:

@@ -9,7 +9,7 @@ import pytest
 import teletensor as tt
 from teletensor_worker.backends.cuda import cards
 from teletensor_worker.errors import StartupError
-from tests.support.workers import TOKEN, eventually, run_program
+from tests.support.workers import TOKEN, eventually, pid_of, run_program
 
 # Every process that finds this file on its path does without what Windows lacks.
 WITHOUT_POSIX = """
@@ -61,7 +61,7 @@ def test_a_driver_with_a_broken_cupy_gets_one_warning_with_the_cure(tmp_path, mo
     said = r"CPU, .* libnvrtc.so.13: no such file.*teletensor\[cuda13\]"
     with pytest.warns(RuntimeWarning, match=said) as caught, tt.local() as cluster:
         (device,) = cluster.devices
-        (process,) = (p for p in psutil.Process().children() if device.address in p.cmdline())
+        process = psutil.Process(pid_of(device))
         assert device.backend == "numpy"
         assert "MALLOC_TRIM_THRESHOLD_" not in process.environ()
     assert [warning.filename for warning in caught] == [__file__]

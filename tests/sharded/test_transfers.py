@@ -1,5 +1,6 @@
 """Data goes from worker to worker, and not through the master."""
 
+import os
 import signal
 import socket
 import threading
@@ -7,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 import zmq
 
@@ -17,7 +17,7 @@ from teletensor_protocol import auth, codec, limits
 from teletensor_protocol import messages as m
 from tests.support.arrays import assert_same
 from tests.support.proxy import Proxy
-from tests.support.workers import TOKEN
+from tests.support.workers import TOKEN, Worker, freeze, pid_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -147,7 +147,7 @@ def test_a_connection_between_workers_may_drop_in_mid_transfer(workers, by_passa
             assert dropped.is_set()
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("fault", [Worker.kill, Worker.freeze])
 @pytest.mark.parametrize("victim", ["source", "destination"])
 def test_a_worker_lost_in_a_transfer_does_not_hold_up_the_other(workers, victim, fault):
     started = {"source": workers.start(), "destination": workers.start()}
@@ -155,11 +155,11 @@ def test_a_worker_lost_in_a_transfer_does_not_hold_up_the_other(workers, victim,
         source, destination = cluster.devices
         x = tt.arange(LARGE, device=source)
         x[:1].to(destination).item()
-        started["destination"].process.send_signal(signal.SIGSTOP)
+        started["destination"].freeze()
         y = x.to(destination)
-        started[victim].process.send_signal(fault)
+        fault(started[victim])
         if victim == "source":
-            started["destination"].process.send_signal(signal.SIGCONT)
+            started["destination"].thaw()
         began = time.monotonic()
         with pytest.raises(tt.WorkerLostError, match=started[victim].address):
             y.sum().item()
@@ -171,10 +171,9 @@ def test_a_local_source_that_exits_is_missed_at_once():
     with tt.local(2, backend="numpy") as cluster:
         x = tt.ones(4)
         x.to(cluster.devices[1]).numpy()
-        (source,) = (p for p in psutil.Process().children() if x.device.address in p.cmdline())
-        source.suspend()
+        freeze(source := pid_of(x.device))
         y = x.to(cluster.devices[1])
-        source.kill()
+        os.kill(source, signal.SIGKILL)
         began = time.monotonic()
         with pytest.raises(tt.WorkerLostError, match=x.device.address):
             y.numpy()

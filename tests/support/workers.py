@@ -82,7 +82,13 @@ def run_program(source, *arguments, **options):
     return done.stdout
 
 
+def pid_of(local_device):
+    children = psutil.Process().children()
+    return next(child.pid for child in children if local_device.address in child.cmdline())
+
+
 def freeze(pid):
+    """Waits, because the other threads go on until the one that gets the signal has had a turn."""
     os.kill(pid, signal.SIGSTOP)
     eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
 
