@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from teletensor_protocol import dtypes
+from teletensor_protocol.ops import TABLE
 from teletensor_worker.backends.cuda import distance
-from tests.cuda.support import Placed, poisoned
+from tests.cuda.support import Placed, poisoned, run
 
 pytestmark = pytest.mark.gpu
 rng = np.random.default_rng(0)
@@ -50,6 +51,21 @@ def test_every_power(gpu, way, p):
     a, b = points(WAYS[way])
     a[0, 3], a[1] = np.nan, b[1]
     check(gpu, a, b, p)
+
+
+@pytest.mark.parametrize("p", [0.25, 0.9, 1.001, 1.5, 7.3, 60])
+@pytest.mark.parametrize("way", ["a thread for each pair", "tiles"])
+def test_powers_over_the_whole_range(gpu, way, p):
+    a, b = points(WAYS[way])
+    for scale in (1e-37, 1e-25, 1e-12, 0.3, 1e12, 1e25, 1e32):
+        check(gpu, a * np.float32(scale), b * np.float32(scale), p)
+
+
+@pytest.mark.parametrize("p", [1e9, 1e300])
+def test_a_vast_power_gives_the_greatest_difference(gpu, p):
+    a, b = points(WAYS["tiles"])
+    wanted = abs(a[..., None, :].astype("f8") - b).max(-1)
+    np.testing.assert_allclose(run(gpu, TABLE["cdist"], a, b, p=p), wanted, rtol=1e-5)
 
 
 @pytest.mark.parametrize("way", WAYS)

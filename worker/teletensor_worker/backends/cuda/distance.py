@@ -29,6 +29,7 @@ SIDE = 64
 TILE_USE = 8  # Tiles pay if one pair in so many exists,
 WARP_WIDTH = 64  # and otherwise a pair gets a warp if it has so many coordinates.
 LEAST_FLOAT_POWER = 0.25  # The root of a lesser power magnifies float's errors too much.
+GREATEST_POWER = 1e30  # A float holds it, and no greater one gives other distances.
 DOT_WIDTH, DOT_POINTS, DOT_WORK = 24, 48, 1 << 19  # With less, factors cost more than they save.
 DOT_RUN = 2048  # Tensor cores truncate, so a sum's error grows with its length. This caps it.
 MENDING_BLOCKS = 3  # On each multiprocessor. They mostly find nothing to do.
@@ -75,7 +76,7 @@ class _Problem(NamedTuple):
     def argument(self) -> np.void:
         (m, (pitch, a_down, _)), (n, (_, _, b_down)) = self.axes[-2:]
         width, (_, a_across, b_across) = self.coordinates
-        fields = m, n, width, pitch, a_down, a_across, b_down, b_across, self.p
+        fields = m, n, width, pitch, a_down, a_across, b_down, b_across, min(self.p, GREATEST_POWER)
         return np.void(struct.pack("8qd", *fields))
 
 
