@@ -36,3 +36,8 @@ def test_counts(x):
 def test_ranks(x):
     assert [each.item() for each in x.kthvalue(LENGTH - 1)] == [3, PLACES[2]]
     assert [each.item() for each in x.kthvalue(LENGTH - 4)] == [0, LENGTH - 2]
+
+
+def test_a_cat(x):
+    joined = tt.cat([x[5:6], x, x[-1:]])
+    assert joined[tt.tensor([0, *(at + 1 for at in PLACES), -1])].tolist() == [1, 1, 2, 3, 4, 4]

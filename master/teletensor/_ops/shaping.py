@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from teletensor._base.args import Size, as_dim, as_distinct_dims, as_int, as_ints, public
+from teletensor._core.dense import Dense
+from teletensor._core.dispatch import deliver
 from teletensor._ops import creation, indexing
 from teletensor_protocol.codec import HostArray
 
@@ -21,8 +23,15 @@ def stack(
 ) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
     parts = indexing.as_tensors(tensors)
-    if len({part._data.layout.shape for part in parts}) > 1:
+    shapes = {part._data.layout.shape for part in parts}
+    if len(shapes) > 1:
         raise ValueError("the tensors must all have one shape")
+    if {type(part._data) for part in parts} == {Dense}:
+        (shape,) = shapes
+        dim = as_dim(dim, len(shape) + 1)
+        if dim < len(shape):  # One view of the result costs less than one of each part.
+            joined = indexing.cat(parts, dim).reshape(*shape[:dim], len(parts), *shape[dim:])
+            return deliver([joined], out)[0]
     return indexing.cat([part.unsqueeze(dim) for part in parts], dim, out=out)
 
 
