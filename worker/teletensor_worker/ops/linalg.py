@@ -86,13 +86,3 @@ def affine(
         total *= 0.5 + 0.5 * xp.tanh(math.sqrt(2 / math.pi) * (total + 0.044715 * total**3))
     if total is not out:
         store(backend, out, total)
-
-
-@implements(rows.cross)
-def cross(backend: Backend, outputs: list[Array], a: Array, b: Array, *, dim: int) -> None:
-    dtype = dtypes.widen_half(outputs[0].dtype)
-    # The added dimension keeps NumPy from turning the components of one vector into scalars.
-    out, a, b = (x[..., None].swapaxes(0, dim) for x in (outputs[0], a, b))
-    a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        store(backend, out[i], a[j] * b[k] - a[k] * b[j])
