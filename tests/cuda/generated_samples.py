@@ -57,7 +57,9 @@ def single_calls():
     yield from call("randint", seed, seed, seed, **small, dtype=dtypes.int32)
     yield from call("bernoulli", seed, tensor("float32", 8), **small, dtype=dtypes.bool_)
     for dtype in (dtypes.float32, dtypes.float64):
-        yield from call("normal", seed, number, number, **small, dtype=dtype)
+        for name in ("normal", "cauchy"):
+            yield from call(name, seed, number, number, **small, dtype=dtype)
+        yield from call("exponential", seed, number, **small, dtype=dtype)
     for shape, dim in [((9, 1001), 1), ((3, 10**6), 1), ((10**4, 64), 0)]:
         yield from call("softmax", tensor("bfloat16", *shape), dim=dim, dtype=dtypes.bfloat16)
     across = {"dims": (1,), "keepdim": False}

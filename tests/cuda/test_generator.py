@@ -264,6 +264,21 @@ def test_random_numbers_follow_philox_whatever_the_kernel(gpu, count):
     np.testing.assert_array_equal(backwards, -ours[::-1])
 
 
+@pytest.mark.parametrize("highest", [0, 99, 2**40, 2**62 + 12_345, 2**63 - 1])
+def test_a_random_integer_is_a_scaled_fraction_of_128_bits(gpu, highest):
+    seed, count = 0x1234_5678_9ABC_DEF0, 1001
+    upper, lower = (
+        np.array([philox(key, block) for block in range(count)], "u4").view("u8").ravel().tolist()
+        for key in (seed, seed ^ 0x9E3779B97F4A7C15)
+    )
+    wanted = [(upper[at] << 64 | lower[at]) * (highest + 1) >> 128 for at in range(count)]
+    p = Program()
+    (ours,) = generated(
+        gpu, p, [p("randint", seed, 0, highest, shape=(count,), dtype=dtypes.int64)]
+    )
+    assert ours.tolist() == wanted
+
+
 @pytest.mark.parametrize("number", [np.int8(-3), np.float16(0.5), np.complex64(2j)], ids=repr)
 def test_a_number_may_come_in_any_dtype(gpu, number):
     x, out = Placed(gpu, np.ones(3, "c8")), poisoned(gpu, (3,), "c8")

@@ -247,6 +247,29 @@ def test_multinomial_without_replacement_draws_one_after_another(dtype):
     assert_shares(draws @ [4, 1], [p[a] * p[b] / (1 - p[a]) * (a != b) for a, b in pairs])
 
 
+def test_multinomial_that_takes_all_takes_them_in_any_order():
+    tt.manual_seed(0)
+    order = tt.ones(1 << 21).multinomial(1 << 21).numpy()
+    assert_same(np.sort(order), np.arange(1 << 21))
+    assert abs((np.diff(order) > 0).mean() - 0.5) < 0.002
+
+
+@pytest.mark.parametrize("replacement", [False, True])
+@pytest.mark.parametrize("unit", [1e-45, 1e38])
+def test_weights_at_the_ends_of_the_range(unit, replacement):
+    tt.manual_seed(0)
+    weights = tt.tensor(np.float32([0, 1, 0, 3]) * np.float32(unit)).expand(20_000, 4)
+    assert_shares(weights.multinomial(1, replacement).numpy(), [0, 0.25, 0, 0.75])
+
+
+def test_float32_draws_reach_far_into_their_tails():
+    tt.manual_seed(0)
+    x = tt.empty(1 << 22)
+    for draws, law in [(x.clone().exponential_(), stats.expon()), (x.cauchy_(), stats.cauchy())]:
+        for beyond in (draws < law.ppf(1e-4), draws > law.isf(1e-4)):
+            assert 320 < beyond.sum().item() < 520
+
+
 def test_weights_whose_sum_overflows():
     tt.manual_seed(0)
     weights = tt.full((4,), 1e308, dtype=tt.float64)

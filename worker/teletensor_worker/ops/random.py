@@ -96,17 +96,19 @@ def normal(draws: Draws, dtype: DType, mean: Array, std: Array) -> Array:
 
 @_samples(rows.log_normal)
 def log_normal(draws: Draws, dtype: DType, mean: Array, std: Array) -> Array:
-    return np.exp(mean + draws.normal(dtypes.float64) * std)
+    return np.exp(normal(draws, draws.precision(dtype), mean, std))
 
 
 @_samples(rows.cauchy)
 def cauchy(draws: Draws, dtype: DType, median: Array, sigma: Array) -> Array:
-    return median + np.tan((draws.uniform(dtypes.float64) - 0.5) * math.pi) * sigma
+    wide = draws.precision(dtype)
+    return median.astype(wide) + draws.cauchy(wide) * sigma.astype(wide)
 
 
 @_samples(rows.exponential)
 def exponential(draws: Draws, dtype: DType, rate: Array) -> Array:
-    return -np.log1p(-draws.uniform(dtypes.float64)) / rate
+    wide = draws.precision(dtype)
+    return draws.exponential(wide) / rate.astype(wide)
 
 
 @_samples(rows.geometric)

@@ -106,6 +106,31 @@ __device__ inline float exponential_variate(u32 bits) {
   return rest < 1 / 32.f ? series : -log_of_normal(bits * 0x1p-32f + 0x1p-33f);
 }
 
+__device__ inline double exponential_variate(u64 bits) { return -log1p((bits >> 11) * -0x1p-53); }
+
+// The tails come from small angles, which keep all their digits.
+__device__ inline float cauchy_variate(u32 bits) {
+  float sine, cosine;
+  sincospif(i32(bits) * 0x1p-32f + 0x1p-33f, &sine, &cosine);
+  return __fdividef(cosine, sine);
+}
+__device__ __noinline__ double cauchy_variate(u64 bits) {
+  const double turn = i64(bits) * 0x1p-64 + 0x1p-65;
+  return cospi(turn) / sinpi(turn);
+}
+
+__device__ __noinline__ bool lower_half_carries(u64 rest, u64 count, u64 seed, u64 position) {
+  return __umul64hi(random_bits<u64, 1>(seed ^ 0x9e3779b97f4a7c15ull, position)[0], count) > ~rest;
+}
+
+// Scales a fraction of 128 bits, which leaves no bias that could be measured. Its lower half is
+// drawn only where it could carry, which is once in 2^64 / highest.
+__device__ inline u64 integer_variate(u64 bits, u64 highest, u64 seed, u64 position) {
+  const u64 count = highest + 1, rest = bits * count;
+  const u64 whole = count ? __umul64hi(bits, count) : bits;
+  return whole + (rest > ~count && lower_half_carries(rest, count, seed, position));
+}
+
 // Box and Muller's transform.
 template <class T, int N>
 __device__ Loose<T, N> random_normal(u64 seed, u64 start) {

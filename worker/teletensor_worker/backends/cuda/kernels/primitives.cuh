@@ -178,7 +178,6 @@ template <class T> __device__ T bitwise_or(T a, T b) { return a | b; }
 template <class T> __device__ T bitwise_xor(T a, T b) { return a ^ b; }
 template <class T> __device__ T left_shift(T x, T count) { return T(wrapping(x) << count); }
 template <class T> __device__ T right_shift(T x, T count) { return x >> count; }
-__device__ inline u64 high_word_of_product(u64 a, u64 b) { return __umul64hi(a, b); }
 
 template <class T> __device__ bool logical_not(T x) { return x == 0; }
 template <class T> __device__ bool logical_and(T a, T b) { return (a != 0) & (b != 0); }
