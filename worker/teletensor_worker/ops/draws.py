@@ -72,7 +72,7 @@ class KernelDraws(NamedTuple):
         return self._draw("random_bits", np.dtype(f"u{like.itemsize}"))
 
     def precision(self, dtype: DType) -> DType:
-        return dtypes.widen_half(dtype) if dtype in dtypes.FLOATING else dtypes.float64
+        return dtypes.widen_half(dtype)
 
     def uniform(self, dtype: DType) -> Symbol:
         digits = np.finfo(dtype).nmant + 1

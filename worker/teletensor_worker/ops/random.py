@@ -113,7 +113,8 @@ def exponential(draws: Draws, dtype: DType, rate: Array) -> Array:
 
 @_samples(rows.geometric)
 def geometric(draws: Draws, dtype: DType, p: Array) -> Array:
-    trials = np.floor(exponential(draws, dtype, -np.log1p(-p))) + 1
+    # In float32 a small p would skip counts, even some that a float32 holds.
+    trials = np.floor(exponential(draws, dtypes.float64, -np.log1p(-p))) + 1
     if dtype in dtypes.INTEGER:  # The last double that does not overflow it.
         return np.minimum(trials, math.nextafter(np.iinfo(dtype).max + 1, 0))
     return trials

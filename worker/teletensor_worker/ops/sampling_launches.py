@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from teletensor_worker.backends.cuda.gpu import Gpu
 
 _CACHED_SAMPLERS = 64
-_FEW_WINNERS = 128  # More would often tie in float32, and ties go by index.
+_FEW_WINNERS, _FEW_RUNNERS = 128, 1 << 22  # More would tie in float32, and ties go by index.
 
 # Takes the backend, the result, the seed and the weights.
 _Sampler: TypeAlias = Callable[[Backend, Array, int, Array], None]
@@ -67,7 +67,8 @@ def _fill(gpu: "Gpu", op: Op, out: Layout, parameters: int) -> Launch:
 
 
 def _by_race(gpu: "Gpu", weights: Layout, count: int) -> _Sampler:
-    dtype = dtypes.widen_half(weights.dtype) if count <= _FEW_WINNERS else dtypes.float64
+    is_small = count <= _FEW_WINNERS and weights.shape[-1] <= _FEW_RUNNERS
+    dtype = dtypes.widen_half(weights.dtype) if is_small else dtypes.float64
     layout = Layout.contiguous(dtype, weights.shape)
     draw = _fill(gpu, rows.exponential, layout, 1)
     weigh = prepare_map(gpu, functools.partial(traced, arrival), layout, layout, weights)

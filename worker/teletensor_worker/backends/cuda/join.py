@@ -1,4 +1,4 @@
-"""Launches `join.cu`, which takes a table of parts. So their number and lengths compile nothing."""
+"""Launches `join.cu`, which takes a table of parts. It compiles once for each word and rank."""
 
 from __future__ import annotations
 
