@@ -15,6 +15,7 @@ import sys
 import time
 
 import torch
+from composed_cases import COMPOSED_OPS
 from everyday_cases import OPS, PROGRAMS, VARIED_OPS, VARIED_PROGRAMS, WRITTEN_OPS, Below
 from layer_cases import LAYERS
 from sweep_cases import SWEPT_OPS, SWEPT_PROGRAMS
@@ -26,6 +27,7 @@ SETS = {
     "programs": PROGRAMS,
     "varied-ops": VARIED_OPS,
     "written-ops": WRITTEN_OPS,
+    "composed-ops": COMPOSED_OPS,
     "varied-programs": VARIED_PROGRAMS,
     "layers": LAYERS,
 }
